@@ -1,0 +1,30 @@
+// Package notice prints progress and warnings, which never go to stdout.
+package notice
+
+import (
+	"fmt"
+	"io"
+	"sync"
+)
+
+// Log is safe for concurrent use. A nil Log discards everything.
+type Log struct {
+	mu  sync.Mutex
+	out io.Writer
+}
+
+// New returns a Log that writes lines to out.
+func New(out io.Writer) *Log { return &Log{out: out} }
+
+// Infof reports a step or a fact.
+func (l *Log) Infof(format string, args ...any) {
+	if l == nil {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	_, _ = fmt.Fprintf(l.out, format+"\n", args...)
+}
+
+// Warnf reports something that the user may want to change.
+func (l *Log) Warnf(format string, args ...any) { l.Infof("warning: "+format, args...) }

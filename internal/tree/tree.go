@@ -1,0 +1,118 @@
+// Package tree reads a root filesystem that is not this process's own: a base's
+// index, a rendered image or a stack of layers. No path leads out of it.
+package tree
+
+import (
+	"fmt"
+	"io/fs"
+	"path"
+	"strings"
+
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// TypeOther is a device, FIFO or socket.
+const TypeOther layers.Type = "other"
+
+// Node is what stands at a path. A hard link appears as what it links to.
+type Node struct {
+	Type layers.Type
+	// Mode holds the twelve permission bits, as chmod(2) takes them.
+	Mode     uint32
+	UID, GID int
+	Size     int64
+	// Target is a symlink's text.
+	Target string
+	Xattrs map[string]string
+}
+
+// FS is a tree. Its methods take clean absolute paths and follow no symlink, in
+// any component; Resolve does that.
+type FS interface {
+	Lstat(path string) (Node, bool)
+	// List returns the sorted names in a directory, or nil for anything else.
+	List(dir string) []string
+	// ReadFile returns a regular file's bytes, or an error that wraps fs.ErrNotExist.
+	ReadFile(path string) ([]byte, error)
+}
+
+// MaxHops is the number of symlinks that one path may pass, as in Linux.
+const MaxHops = 40
+
+// ErrLoop reports a path that passes more than MaxHops symlinks.
+var ErrLoop = fmt.Errorf("more than %d symlinks on the way, probably a loop", MaxHops)
+
+// Resolve follows every symlink in name, as if the tree were the root: absolute
+// targets start at its top, and ".." stops there. The result need not exist.
+func Resolve(fsys FS, name string) (string, error) {
+	done, todo, hops := "/", name, 0
+	for todo != "" {
+		var part string
+		part, todo, _ = strings.Cut(todo, "/")
+		if part == "" {
+			continue
+		}
+		next := path.Join(done, part)
+		node, ok := fsys.Lstat(next)
+		if !ok || node.Type != layers.TypeSymlink {
+			done = next
+			continue
+		}
+		if hops++; hops > MaxHops {
+			return "", fmt.Errorf("%s: %w", name, ErrLoop)
+		}
+		if path.IsAbs(node.Target) {
+			done = "/"
+		}
+		todo = node.Target + "/" + todo
+	}
+	return done, nil
+}
+
+// ResolveParent is Resolve for all but the last component.
+func ResolveParent(fsys FS, name string) (string, error) {
+	dir, last := path.Split(path.Clean("/" + name))
+	dir, err := Resolve(fsys, dir)
+	if err != nil {
+		return "", err
+	}
+	return path.Join(dir, last), nil
+}
+
+// Stat follows name to its end, and returns the resolved path and its node.
+func Stat(fsys FS, name string) (string, Node, bool) {
+	resolved, err := Resolve(fsys, name)
+	if err != nil {
+		return "", Node{}, false
+	}
+	node, ok := fsys.Lstat(resolved)
+	return resolved, node, ok
+}
+
+// Read follows name to its end and returns that file's bytes.
+func Read(fsys FS, name string) ([]byte, error) {
+	resolved, node, ok := Stat(fsys, name)
+	if !ok || node.Type != layers.TypeFile {
+		return nil, &fs.PathError{Op: "read", Path: name, Err: fs.ErrNotExist}
+	}
+	return fsys.ReadFile(resolved)
+}
+
+// Walk calls visit for everything below dir, parents first, in name order.
+func Walk(fsys FS, dir string, visit func(path string, node Node)) {
+	for _, name := range fsys.List(dir) {
+		child := path.Join(dir, name)
+		if node, ok := fsys.Lstat(child); ok {
+			visit(child, node)
+			if node.Type == layers.TypeDir {
+				Walk(fsys, child, visit)
+			}
+		}
+	}
+}
+
+// Within reports whether name is dir or lies below it.
+func Within(name, dir string) bool {
+	rest, ok := strings.CutPrefix(name, dir)
+	return ok && (rest == "" || rest[0] == '/' || dir == "/")
+}

@@ -1,0 +1,94 @@
+// Package problem collects what is wrong with the input, so that one run lists it all.
+package problem
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// Severity says what a problem does to the run.
+type Severity string
+
+// An Error stops the build, a Warning does so under --strict, and a Notice never.
+const (
+	Error   Severity = "error"
+	Warning Severity = "warning"
+	Notice  Severity = "notice"
+)
+
+// Place is a spot in the input. Any part may be empty.
+type Place struct {
+	File   string `json:"file,omitempty"`
+	Line   int    `json:"line,omitempty"`
+	Config string `json:"config,omitempty"`
+	// Field is a path such as spec.config.storage.files[0].mode.
+	Field string `json:"field,omitempty"`
+}
+
+// Problem is one finding. Its message ends with the cure.
+type Problem struct {
+	Severity Severity `json:"severity"`
+	Place
+	Message string `json:"message"`
+}
+
+// String has the form "file:line: severity: config: field: message".
+func (p Problem) String() string {
+	file := p.File
+	if p.Line > 0 {
+		file = fmt.Sprintf("%s:%d", file, p.Line)
+	}
+	parts := []string{file, string(p.Severity), p.Config, p.Field, p.Message}
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ": ")
+}
+
+// List is safe for concurrent use, and its zero value is empty.
+type List struct {
+	mu    sync.Mutex
+	items []Problem
+}
+
+// Errorf adds an Error.
+func (l *List) Errorf(at Place, format string, args ...any) {
+	l.Add(Problem{Error, at, fmt.Sprintf(format, args...)})
+}
+
+// Warnf adds a Warning.
+func (l *List) Warnf(at Place, format string, args ...any) {
+	l.Add(Problem{Warning, at, fmt.Sprintf(format, args...)})
+}
+
+// Notef adds a Notice.
+func (l *List) Notef(at Place, format string, args ...any) {
+	l.Add(Problem{Notice, at, fmt.Sprintf(format, args...)})
+}
+
+// Add adds ready problems.
+func (l *List) Add(problems ...Problem) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.items = append(l.items, problems...)
+}
+
+// All returns the problems by file and line, without repeats.
+func (l *List) All() []Problem {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Compact(slices.SortedFunc(slices.Values(l.items), func(a, b Problem) int {
+		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Field, b.Field), cmp.Compare(a.Message, b.Message))
+	}))
+}
+
+// Count returns the number of problems of one severity.
+func (l *List) Count(severity Severity) int {
+	count := 0
+	for _, p := range l.All() {
+		if p.Severity == severity {
+			count++
+		}
+	}
+	return count
+}

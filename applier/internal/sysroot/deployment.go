@@ -1,0 +1,75 @@
+package sysroot
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"strconv"
+)
+
+const deploymentFile = "deployment.json"
+
+// Deployment is one image, made ready to boot. It never changes once written.
+type Deployment struct {
+	Format int `json:"format"`
+	// Number rises with each deployment of a host.
+	Number int `json:"number"`
+	// Image is the reference that was asked for, and Digest what it resolved to.
+	Image  string `json:"image"`
+	Digest string `json:"digest"`
+	// Layers run from the lowest to the highest.
+	Layers []Layer `json:"layers"`
+	// KernelArguments are the image's own.
+	KernelArguments []string `json:"kernelArguments,omitempty"`
+	// Kernel names the directory of kernel and initramfs on the boot partition.
+	// Deployments with identical ones share it. It is empty without a boot loader.
+	Kernel string `json:"kernel,omitempty"`
+}
+
+// Layer is an unpacked layer in the store.
+type Layer struct {
+	DiffID string `json:"diffID"`
+	// Dir is relative to hostlayer's directory, so the root may move.
+	Dir string `json:"dir"`
+}
+
+// LayerDirs returns the absolute directories of d's layers, from the lowest to the highest.
+func (r *Root) LayerDirs(d *Deployment) []string {
+	dirs := make([]string, len(d.Layers))
+	for i, layer := range d.Layers {
+		dirs[i] = r.Path(layer.Dir)
+	}
+	return dirs
+}
+
+// Deployment reads deployment n.
+func (r *Root) Deployment(n int) (*Deployment, error) {
+	var d Deployment
+	if err := ReadDocument(r.DeploymentPath(n, deploymentFile), &d); err != nil {
+		return nil, err
+	}
+	return &d, nil
+}
+
+// WriteDeployment writes d into its directory, which must exist.
+func (r *Root) WriteDeployment(d *Deployment) error {
+	d.Format = FormatVersion
+	return WriteDocument(r.DeploymentPath(d.Number, deploymentFile), d)
+}
+
+// DeploymentNumbers lists the directories of deployments in rising order, the unfinished too.
+func (r *Root) DeploymentNumbers() ([]int, error) {
+	entries, err := os.ReadDir(r.Path("deployments"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var numbers []int
+	for _, entry := range entries {
+		if n, err := strconv.Atoi(entry.Name()); err == nil && n > 0 {
+			numbers = append(numbers, n)
+		}
+	}
+	slices.Sort(numbers)
+	return numbers, nil
+}

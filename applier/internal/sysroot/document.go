@@ -1,0 +1,40 @@
+package sysroot
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+
+	"github.com/hostlayer/hostlayer/internal/durable"
+)
+
+// ReadDocument reads one of the host's JSON files. Each has a "format" field,
+// and a newer one is refused.
+func ReadDocument[T any](name string, into *T) error {
+	data, err := os.ReadFile(name)
+	if err != nil {
+		return err
+	}
+	var head struct {
+		Format int `json:"format"`
+	}
+	if err = json.Unmarshal(data, &head); err == nil {
+		if head.Format > FormatVersion {
+			return fmt.Errorf("%s has host format %d, and this release reads formats up to %d: use a newer hostlayer-applier", name, head.Format, FormatVersion)
+		}
+		err = json.Unmarshal(data, into)
+	}
+	if err != nil {
+		return fmt.Errorf("%s is damaged: %w", name, err)
+	}
+	return nil
+}
+
+// WriteDocument replaces one of the host's JSON files, atomically and for root alone.
+func WriteDocument[T any](name string, document *T) error {
+	data, err := json.MarshalIndent(document, "", "  ")
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(name, append(data, '\n'), 0o600)
+}

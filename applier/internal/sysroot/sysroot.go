@@ -1,0 +1,41 @@
+// Package sysroot is the on-disk format of a native host. Init uses it, so it
+// stays clear of the containers libraries.
+package sysroot
+
+import (
+	"path/filepath"
+	"strconv"
+)
+
+// FormatVersion is the newest host format that this release reads, and the one it writes.
+const FormatVersion = 1
+
+// Root is a host's physical root filesystem.
+type Root struct {
+	// Dir is absolute: /sysroot on a running host.
+	Dir string
+	// Boot is where the boot partition is mounted.
+	Boot string
+	// Run is the host's /run.
+	Run string
+	// Live is true on the running host, and false under --sysroot.
+	Live bool
+}
+
+// Offline returns the host at dir, which is absolute and not running.
+func Offline(dir string) *Root {
+	return &Root{Dir: dir, Boot: filepath.Join(dir, "boot"), Run: filepath.Join(dir, "run")}
+}
+
+// Path returns a path in hostlayer's own directory.
+func (r *Root) Path(names ...string) string {
+	return filepath.Join(append([]string{r.Dir, "hostlayer"}, names...)...)
+}
+
+// StatePath returns where a path of machine state, such as /var/lib/x or /home, is kept.
+func (r *Root) StatePath(path string) string { return r.Path("var", path) }
+
+// DeploymentPath returns a path in the directory of deployment n.
+func (r *Root) DeploymentPath(n int, names ...string) string {
+	return r.Path(append([]string{"deployments", strconv.Itoa(n)}, names...)...)
+}

@@ -1,0 +1,55 @@
+// Package hostfiles is the content of the applier layer: the two host programs
+// and their units. The builder appends that layer, and the applier stacks the
+// same one on an image that lacks it.
+package hostfiles
+
+import (
+	"embed"
+	"io/fs"
+	"path"
+
+	"github.com/hostlayer/hostlayer/internal/tarball"
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+const unitDir = "/usr/lib/systemd/system"
+
+//go:embed units
+var unitFiles embed.FS
+
+// pulledInBy lists the links that start the units. They are below /usr, where
+// no preset and no `systemctl disable` reaches.
+var pulledInBy = map[string]string{
+	"hostlayer-verify.timer": "timers.target.wants",
+}
+
+// Files returns the layer's entries, resolved through the symlinks of base and
+// with the parents that base has.
+func (p Programs) Files(base tree.FS) ([]tarball.File, error) {
+	files := []tarball.File{
+		tarball.Regular(layers.ApplierPath, 0o755, p.Applier),
+		tarball.Regular(layers.InitPath, 0o755, p.Init),
+	}
+	units, err := fs.ReadDir(unitFiles, "units")
+	if err != nil {
+		return nil, err
+	}
+	for _, unit := range units {
+		name := unit.Name()
+		text, err := unitFiles.ReadFile("units/" + name)
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, tarball.Regular(path.Join(unitDir, name), 0o644, text))
+		if dir, ok := pulledInBy[name]; ok {
+			files = append(files, tarball.Symlink(path.Join(unitDir, dir, name), "../"+name))
+		}
+	}
+	for i := range files {
+		if files[i].Path, err = tree.ResolveParent(base, files[i].Path); err != nil {
+			return nil, err
+		}
+	}
+	return tarball.WithParents(files, base), nil
+}

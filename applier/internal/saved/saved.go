@@ -1,0 +1,155 @@
+// Package saved keeps the local copies that an image replaces, under
+// /var/lib/hostlayer/saved. A copy has its original's path there, owner and
+// mode; where that name is taken by something else, ".1", ".2" and so on is added.
+package saved
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/hostlayer/hostlayer/applier/internal/beneath"
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// Dir is where a host sees the copies. Only root may enter it.
+const Dir = "/var/lib/hostlayer/saved"
+
+// Keep copies what from has at name, a directory with all that it holds, and
+// returns the copy's path as the host sees it. varDir is where the host's /var
+// is. An equal copy is not made twice, and no other is overwritten. The path is
+// empty if there is nothing to keep: no node, or a device, FIFO or socket.
+func Keep(varDir, name string, from tree.FS) (string, error) {
+	if node, ok := from.Lstat(name); !ok || node.Type == tree.TypeOther {
+		return "", nil
+	}
+	store := beneath.Dir(varDir)
+	place, done, err := placeFor(store, name, func(place string) bool { return equal(store, place, from, name) })
+	if err == nil && !done {
+		err = copyTree(store, place, from, name)
+	}
+	if err != nil {
+		return "", fmt.Errorf("save the local %s: %w", name, err)
+	}
+	return "/var" + place, nil
+}
+
+// Move is Keep by one rename, for a directory of any size. It fails across mounts.
+func Move(varDir, name string, from beneath.Dir) (string, error) {
+	store := beneath.Dir(varDir)
+	place, _, err := placeFor(store, name, func(string) bool { return false })
+	if err == nil {
+		err = from.Move(name, store, place)
+	}
+	if err != nil {
+		return "", fmt.Errorf("save the local %s: %w", name, err)
+	}
+	return "/var" + place, nil
+}
+
+// Prepare makes Dir and its parents.
+func Prepare(varDir string) error {
+	if err := os.MkdirAll(varDir, 0o755); err != nil {
+		return err
+	}
+	store, dir := beneath.Dir(varDir), strings.TrimPrefix(Dir, "/var")
+	for _, parent := range []string{"/lib", path.Dir(dir)} {
+		if _, ok := store.Lstat(parent); !ok {
+			if err := store.Put(parent, ownDir(0o755), nil); err != nil {
+				return err
+			}
+		}
+	}
+	if node, ok := store.Lstat(dir); ok && (node.Type != layers.TypeDir || node.Mode == 0o700) {
+		return nil
+	}
+	return store.Put(dir, ownDir(0o700), nil)
+}
+
+func ownDir(mode uint32) tree.Node {
+	return tree.Node{Type: layers.TypeDir, Mode: mode, UID: os.Geteuid(), GID: os.Getegid()}
+}
+
+// placeFor makes the parents of name's copy, and returns a place that is free or holds it already.
+func placeFor(store beneath.Dir, name string, holds func(place string) bool) (place string, taken bool, err error) {
+	if err := Prepare(string(store)); err != nil {
+		return "", false, err
+	}
+	isDir := func(place string) bool {
+		node, _ := store.Lstat(place)
+		return node.Type == layers.TypeDir
+	}
+	place = strings.TrimPrefix(Dir, "/var")
+	for part := range strings.FieldsFuncSeq(path.Dir(name), func(r rune) bool { return r == '/' }) {
+		if place, taken, err = pick(store, place, part, isDir); err == nil && !taken {
+			err = store.Put(place, ownDir(0o700), nil)
+		}
+		if err != nil {
+			return "", false, err
+		}
+	}
+	return pick(store, place, path.Base(name), holds)
+}
+
+// pick returns the first name for base in dir that is free or fits.
+func pick(store beneath.Dir, dir, base string, fits func(place string) bool) (place string, taken bool, err error) {
+	place = path.Join(dir, base)
+	for n := 1; ; n++ {
+		_, err := store.Stat(place)
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			return place, false, nil
+		case err != nil:
+			return "", false, err
+		case fits(place):
+			return place, true, nil
+		}
+		// A name has at most 255 bytes, the number included.
+		place = fmt.Sprintf("%s/%s.%d", dir, base[:min(len(base), 240)], n)
+	}
+}
+
+func copyTree(store beneath.Dir, place string, from tree.FS, name string) error {
+	node, ok := from.Lstat(name)
+	if !ok || node.Type == tree.TypeOther {
+		return nil
+	}
+	if err := store.Copy(place, node, from, name); err != nil {
+		return err
+	}
+	for _, child := range from.List(name) {
+		if err := copyTree(store, path.Join(place, child), from, path.Join(name, child)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func equal(store beneath.Dir, place string, from tree.FS, name string) bool {
+	kept, _ := store.Lstat(place)
+	node, _ := from.Lstat(name)
+	switch {
+	case node.Type == tree.TypeOther:
+		return true
+	case kept.Type != node.Type || kept.UID != node.UID || kept.GID != node.GID:
+		return false
+	case node.Type == layers.TypeSymlink:
+		return kept.Target == node.Target
+	case kept.Mode != node.Mode:
+		return false
+	case node.Type == layers.TypeDir:
+		return !slices.ContainsFunc(from.List(name), func(child string) bool {
+			return !equal(store, path.Join(place, child), from, path.Join(name, child))
+		})
+	case kept.Size != node.Size:
+		return false
+	}
+	a, errA := beneath.Sum(store, place)
+	b, errB := beneath.Sum(from, name)
+	return errA == nil && errB == nil && a == b
+}

@@ -1,0 +1,172 @@
+package units
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/hostlayer/hostlayer/internal/tree"
+)
+
+// dependencies are the settings that put a link in another unit's directory.
+var dependencies = []struct{ key, dirSuffix string }{
+	{"WantedBy", ".wants"}, {"RequiredBy", ".requires"}, {"UpheldBy", ".upholds"},
+}
+
+// install is the sum of the [Install] sections of a unit and its drop-ins.
+type install struct {
+	located
+	fsys tree.FS
+	// lists holds Alias and the dependencies, with their specifiers unexpanded.
+	lists           map[string][]string
+	also            []name
+	defaultInstance string
+	faults          []string
+}
+
+func (t *Tree) load(unit located) *install {
+	in := &install{located: unit, fsys: t.fsys, lists: map[string][]string{}}
+	for _, file := range append([]string{unit.path}, t.dropIns(unit.name)...) {
+		data, err := tree.Read(t.fsys, file)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue // A masked or dangling drop-in.
+		}
+		var settings []setting
+		if err == nil {
+			settings, err = parseInstall(string(data))
+		}
+		if err != nil {
+			in.faultf("%s: %v", file, err)
+		}
+		for _, s := range settings {
+			in.set(s)
+		}
+	}
+	return in
+}
+
+func (in *install) faultf(format string, args ...any) {
+	in.faults = append(in.faults, in.name.String()+": "+fmt.Sprintf(format, args...))
+}
+
+func (in *install) set(s setting) {
+	switch s.key {
+	case "Alias", "WantedBy", "RequiredBy", "UpheldBy":
+		if s.key == "Alias" && !slices.Contains(aliasTypes, in.name.suffix) {
+			return
+		}
+		if s.value == "" {
+			delete(in.lists, s.key)
+		}
+		words, closed := quotedWords(s.value)
+		if !closed {
+			in.faultf("%s=%.300s has a quote that is not closed", s.key, s.value)
+		}
+		in.lists[s.key] = append(in.lists[s.key], words...)
+	case "Also":
+		// systemctl takes these as it reads, so an empty Also= resets nothing.
+		for _, word := range escapedWords(s.value) {
+			if other, ok := in.unitName(s.key, word); ok {
+				in.also = append(in.also, other)
+			}
+		}
+	case "DefaultInstance":
+		if !in.name.isTemplate() {
+			return
+		}
+		instance, err := in.expand(s.value)
+		if err == nil {
+			err = CheckName(in.name.with(instance).String())
+		}
+		if err != nil {
+			in.faultf("DefaultInstance=%.300s: %v", s.value, err)
+			return
+		}
+		in.defaultInstance = instance
+	}
+}
+
+// unitName expands and checks a word, and records a fault where it names no unit.
+func (in *install) unitName(key, word string) (name, bool) {
+	text, err := in.expand(word)
+	var n name
+	if err == nil {
+		if n, err = parseName(text); err != nil {
+			err = fmt.Errorf("not a unit name: %w", err)
+		}
+	}
+	if err != nil {
+		in.faultf("%s=%.300s: %v", key, word, err)
+	}
+	return n, err == nil
+}
+
+// effective is the name that is enabled: a template's default instance, if it has one.
+func (in *install) effective() name {
+	if in.name.isTemplate() {
+		return in.name.with(in.defaultInstance)
+	}
+	return in.name
+}
+
+var osReleaseKeys = map[byte]string{
+	'o': "ID", 'w': "VERSION_ID", 'W': "VARIANT_ID", 'B': "BUILD_ID", 'M': "IMAGE_ID", 'A': "IMAGE_VERSION",
+}
+
+// expand replaces the specifiers that [Install] allows.
+func (in *install) expand(word string) (string, error) {
+	var out strings.Builder
+	n := in.effective()
+	for i := 0; i < len(word); i++ {
+		if out.Len() > 2*maxName {
+			return "", errors.New("too long for a unit name")
+		}
+		if word[i] != '%' || i == len(word)-1 {
+			out.WriteByte(word[i])
+			continue
+		}
+		i++
+		switch c := word[i]; c {
+		case 'n':
+			out.WriteString(n.String())
+		case 'N':
+			out.WriteString(n.stem())
+		case 'p':
+			out.WriteString(n.prefix)
+		case 'i':
+			out.WriteString(n.instance)
+		case 'j':
+			out.WriteString(n.prefix[strings.LastIndexByte(n.prefix, '-')+1:])
+		case 'u', 'g':
+			out.WriteString("root")
+		case 'U', 'G':
+			out.WriteByte('0')
+		case '%':
+			out.WriteByte('%')
+		case 'o', 'w', 'W', 'B', 'M', 'A':
+			out.WriteString(osRelease(in.fsys, osReleaseKeys[c]))
+		case 'a', 'b', 'H', 'l', 'm', 'q', 'v':
+			return "", fmt.Errorf("%%%c depends on the machine, and one image serves many: write the value out", c)
+		default:
+			return "", fmt.Errorf("[Install] has no specifier %q: use %%n, %%N, %%p, %%i or %%j", word[i-1:i+1])
+		}
+	}
+	return out.String(), nil
+}
+
+// osRelease returns a field of the tree's os-release, or nothing.
+func osRelease(fsys tree.FS, key string) string {
+	data, err := tree.Read(fsys, "/etc/os-release")
+	if err != nil {
+		data, _ = tree.Read(fsys, "/usr/lib/os-release")
+	}
+	value := ""
+	for line := range strings.Lines(string(data)) {
+		if text, ok := strings.CutPrefix(strings.TrimSpace(line), key+"="); ok {
+			value = strings.Trim(text, `"'`)
+		}
+	}
+	return value
+}

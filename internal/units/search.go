@@ -1,0 +1,219 @@
+package units
+
+import (
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+const (
+	// Dir is where units are enabled and masked.
+	Dir = "/etc/systemd/system"
+	// MaskTarget is the text of a mask's link.
+	MaskTarget = "/dev/null"
+
+	vendorDir = "/usr/lib/systemd/system"
+	splitDir  = "/lib/systemd/system"
+)
+
+// searchPath is systemd's, first match first, without what lasts one boot only.
+var searchPath = []string{
+	"/etc/systemd/system.control", Dir, "/etc/systemd/system.attached",
+	"/usr/local/lib/systemd/system", splitDir, vendorDir,
+}
+
+// Tree answers many questions about one tree. Find, Masked and Enable follow
+// changes to it, as long as the unit directories are not turned into symlinks.
+// Disable lists the links once, at its first call. It is not safe for concurrent use.
+type Tree struct {
+	fsys  tree.FS
+	dirs  []searchDir
+	links map[string][]string
+}
+
+// searchDir has the name that links use, and the place where that leads.
+type searchDir struct{ name, real string }
+
+// New returns a Tree that reads fsys.
+func New(fsys tree.FS) *Tree {
+	t := &Tree{fsys: fsys}
+	vendor, _ := tree.Resolve(fsys, vendorDir)
+	for _, dir := range searchPath {
+		// With a merged /usr, links name /usr/lib.
+		if resolved, err := tree.Resolve(fsys, dir); err == nil && (dir != splitDir || resolved != vendor) {
+			t.dirs = append(t.dirs, searchDir{dir, resolved})
+		}
+	}
+	return t
+}
+
+// Find is Tree.Find for one call.
+func Find(fsys tree.FS, unit string) (string, bool) { return New(fsys).Find(unit) }
+
+// Masked is Tree.Masked for one call.
+func Masked(fsys tree.FS, unit string) bool { return New(fsys).Masked(unit) }
+
+// Find returns the file that defines a unit, as a link would name it: the
+// template's for an instance, the real unit's for an alias. A masked unit has none.
+func (t *Tree) Find(unit string) (string, bool) {
+	found := t.lookupText(unit, stopAtMasks)
+	return found.path, found.state == present
+}
+
+// Masked reports whether the unit's file is a link to /dev/null, or empty.
+func (t *Tree) Masked(unit string) bool { return t.lookupText(unit, stopAtMasks).state == masked }
+
+type state int
+
+const (
+	missing state = iota
+	present
+	masked
+)
+
+type maskRule bool
+
+const (
+	stopAtMasks maskRule = false
+	passMasks   maskRule = true
+)
+
+// located is where a search ended.
+type located struct {
+	state state
+	// name is the unit's own, which differs from an alias's.
+	name name
+	path string
+	// linked is set where path lies outside the search path.
+	linked bool
+}
+
+func (t *Tree) lookupText(unit string, rule maskRule) located {
+	n, err := parseName(unit)
+	if err != nil {
+		return located{}
+	}
+	return t.lookup(n, rule)
+}
+
+func (t *Tree) lookup(n name, rule maskRule) located {
+	return (&search{t, rule, map[name]bool{}}).unit(n)
+}
+
+// search is one lookup. Each name is tried once, which ends loops of aliases.
+type search struct {
+	*Tree
+	rule  maskRule
+	tried map[name]bool
+}
+
+// unit passes over dangling links, since Dangling repairs them.
+func (s *search) unit(n name) located {
+	if s.tried[n] || len(s.tried) > tree.MaxHops {
+		return located{name: n}
+	}
+	s.tried[n] = true
+	for _, file := range fileNames(n) {
+		for _, dir := range s.dirs {
+			found := s.follow(n, dir.name+"/"+file, dir.real+"/"+file)
+			if found.state == present || found.state == masked && s.rule == stopAtMasks {
+				return found
+			}
+		}
+	}
+	return located{name: n}
+}
+
+// fileNames lists the names under which a unit's file and drop-ins may stand.
+func fileNames(n name) []string {
+	if n.isInstance() {
+		return []string{n.String(), n.template().String()}
+	}
+	return []string{n.String()}
+}
+
+// follow reads the entry at resolved, which links would call shown.
+func (s *search) follow(n name, shown, resolved string) located {
+	linked := false
+	for range tree.MaxHops {
+		if resolved == MaskTarget {
+			return located{state: masked, name: n}
+		}
+		node, ok := s.fsys.Lstat(resolved)
+		switch {
+		case ok && node.Type == layers.TypeFile && node.Size == 0:
+			return located{state: masked, name: n}
+		case ok && node.Type == layers.TypeFile:
+			return located{present, n, shown, linked}
+		case !ok || node.Type != layers.TypeSymlink:
+			return located{}
+		}
+		target := node.Target
+		if !path.IsAbs(target) {
+			target = path.Dir(resolved) + "/" + target
+		}
+		var err error
+		if resolved, err = tree.ResolveParent(s.fsys, target); err != nil {
+			return located{}
+		}
+		if shown, linked = s.shownName(resolved); linked {
+			// A file that is linked in from outside may have any name.
+			continue
+		}
+		other, err := parseName(path.Base(resolved))
+		if err != nil {
+			return located{}
+		}
+		if other.isTemplate() {
+			other = other.with(n.instance)
+		}
+		if other != n {
+			if !n.mayAlias(other) {
+				return located{}
+			}
+			return s.unit(other)
+		}
+	}
+	return located{}
+}
+
+// shownName turns a resolved path into the one that a link should name.
+func (t *Tree) shownName(resolved string) (shown string, outside bool) {
+	for _, dir := range t.dirs {
+		if tree.Within(resolved, dir.real) {
+			return dir.name + resolved[len(dir.real):], false
+		}
+	}
+	return resolved, true
+}
+
+// dropIns lists a unit's drop-ins in the order they are read. Unlike the
+// manager, systemctl leaves out foo-.service.d and service.d.
+func (t *Tree) dropIns(n name) []string {
+	byName := map[string]string{}
+	for _, file := range fileNames(n) {
+		for _, dir := range t.dirs {
+			if _, ok := t.fsys.Lstat(dir.real + "/" + file + ".d"); !ok {
+				continue
+			}
+			resolved, _, _ := tree.Stat(t.fsys, dir.real+"/"+file+".d")
+			if resolved == "" {
+				continue
+			}
+			for _, entry := range t.fsys.List(resolved) {
+				if byName[entry] == "" && strings.HasSuffix(entry, ".conf") && entry[0] != '.' {
+					byName[entry] = path.Join(resolved, entry)
+				}
+			}
+		}
+	}
+	var paths []string
+	for _, entry := range slices.Sorted(maps.Keys(byName)) {
+		paths = append(paths, byName[entry])
+	}
+	return paths
+}

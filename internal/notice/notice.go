@@ -28,3 +28,11 @@ func (l *Log) Infof(format string, args ...any) {
 
 // Warnf reports something that the user may want to change.
 func (l *Log) Warnf(format string, args ...any) { l.Infof("warning: "+format, args...) }
+
+// Output returns where the lines go, for what draws on a terminal. It is nil for a nil Log.
+func (l *Log) Output() io.Writer {
+	if l == nil {
+		return nil
+	}
+	return l.out
+}

@@ -1,0 +1,274 @@
+package registry
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"os"
+	"strings"
+
+	"github.com/containers/image/v5/image"
+	"github.com/containers/image/v5/manifest"
+	"github.com/containers/image/v5/oci/layout"
+	"github.com/containers/image/v5/pkg/blobinfocache/none"
+	"github.com/containers/image/v5/storage"
+	"github.com/containers/image/v5/types"
+	"github.com/opencontainers/go-digest"
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/progress"
+)
+
+const maxConfigSize = 4 << 20
+
+// Image is one platform's image, open for reading. Its methods may run in parallel.
+type Image struct {
+	Ref Ref
+	// Digest is that of the platform's manifest, as it is stored.
+	Digest digest.Digest
+	// IndexDigest is that of the index that Ref names, or empty.
+	IndexDigest digest.Digest
+	// Manifest is in OCI form, whatever is stored. Config has a diff ID for each of its layers.
+	Manifest v1.Manifest
+	Config   v1.Image
+
+	opts     Options
+	source   types.ImageSource
+	policy   *policy
+	progress *progress.Display
+	// signed lists the manifests whose signature vouches for the image: its own, and its index's.
+	signed []types.UnparsedImage
+}
+
+// Open reads and checks the manifest and the config, and no layer.
+func Open(ctx context.Context, ref Ref, opts Options) (*Image, error) {
+	sys, err := opts.System(ref)
+	if err != nil {
+		return nil, err
+	}
+	rules, err := opts.loadPolicy()
+	if err != nil {
+		return nil, err
+	}
+	if rules != nil && rules.sigstore && ref.Remote() {
+		if sys.RegistriesDirPath, err = opts.attachmentSettings(sys, ref); err != nil {
+			return nil, fmt.Errorf("switch on sigstore attachments: %w", err)
+		}
+		defer os.RemoveAll(sys.RegistriesDirPath) //nolint:errcheck // a scratch folder, read only while opening
+	}
+	var img *Image
+	err = opts.Retry(ctx, ref, func(ctx context.Context, _ *Watch) error {
+		img = &Image{Ref: ref, opts: opts, policy: rules, progress: progress.New(opts.Log)}
+		err := img.open(ctx, sys)
+		if err != nil && img.source != nil {
+			_ = img.Close()
+		}
+		return err
+	})
+	switch {
+	case err == nil:
+		return img, nil
+	case isAbsent(err):
+		return nil, exit.Errorf(exit.BadInput, "there is no image %s (%w): check the name and the tag", ref, err)
+	}
+	return nil, fmt.Errorf("open %s: %w", ref, err)
+}
+
+func isAbsent(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, storage.ErrNoSuchImage) ||
+		errors.As(err, new(layout.ImageNotFoundError)) || statusOf(err) == http.StatusNotFound
+}
+
+// Close releases the connections, and the unpacked copy of an archive.
+func (img *Image) Close() error { return img.source.Close() }
+
+func (img *Image) open(ctx context.Context, sys *types.SystemContext) error {
+	if img.Ref.Transport == Archive {
+		if _, err := os.Stat(img.Ref.Name); err != nil {
+			return err
+		}
+	}
+	reference, err := img.Ref.Reference()
+	if err != nil {
+		return err
+	}
+	source, err := reference.NewImageSource(ctx, sys)
+	if err != nil {
+		return err
+	}
+	img.source = source
+	if err := img.readManifest(ctx, sys); err != nil {
+		return err
+	}
+	if err := img.readConfig(ctx); err != nil {
+		return err
+	}
+	if want := sys.ArchitectureChoice; want != "" && (want != img.Config.Architecture || sys.OSChoice != img.Config.OS) {
+		return exit.Errorf(exit.BadInput, "the image is for %s/%s, not for %s: use an image of that platform",
+			img.Config.OS, img.Config.Architecture, img.opts.Platform)
+	}
+	return img.useStoredLayers(ctx)
+}
+
+func (img *Image) readManifest(ctx context.Context, sys *types.SystemContext) error {
+	data, mediaType, err := img.fetchManifest(ctx, nil)
+	if err != nil {
+		return err
+	}
+	img.Digest = digest.FromBytes(data)
+	if manifest.MIMETypeIsMultiImage(mediaType) {
+		index, err := manifest.ListFromBlob(data, mediaType)
+		if err != nil {
+			return fmt.Errorf("the index is damaged: %w", err)
+		}
+		instance, err := index.ChooseInstance(sys)
+		if err != nil {
+			return exit.Errorf(exit.BadInput, "%w: choose another platform", err)
+		}
+		img.IndexDigest, img.Digest = img.Digest, instance
+		if data, mediaType, err = img.fetchManifest(ctx, &instance); err != nil {
+			return err
+		}
+	}
+	if img.Manifest, err = toOCI(data, mediaType); err != nil {
+		return fmt.Errorf("the manifest is unusable: %w", err)
+	}
+	return nil
+}
+
+// fetchManifest reads the manifest that Ref names, or an instance of that index.
+func (img *Image) fetchManifest(ctx context.Context, instance *digest.Digest) ([]byte, string, error) {
+	want := img.Ref.Digest
+	if instance != nil {
+		want = *instance
+		if err := want.Validate(); err != nil {
+			return nil, "", fmt.Errorf("the index lists %q: %w", want, err)
+		}
+	}
+	// This keeps the bytes, so the policy judges them and not those of a second request.
+	unparsed := image.UnparsedInstance(img.source, instance)
+	data, mediaType, err := unparsed.Manifest(ctx)
+	if err != nil {
+		// The library's own digest check has no error type.
+		if strings.Contains(err.Error(), "does not match provided manifest digest") {
+			err = fmt.Errorf("%w: %w", ErrWrongBytes, err)
+		}
+		return nil, "", err
+	}
+	if want != "" && want.Algorithm().FromBytes(data) != want {
+		return nil, "", fmt.Errorf("%w: the manifest is %s, not %s", ErrWrongBytes, digest.FromBytes(data), want)
+	}
+	if !json.Valid(data) {
+		return nil, "", fmt.Errorf("%w: the manifest is not JSON", ErrWrongBytes)
+	}
+	if mediaType == "" || mediaType == "text/plain" {
+		mediaType = manifest.GuessMIMEType(data)
+	}
+	img.signed = append(img.signed, unparsed)
+	return data, mediaType, nil
+}
+
+// ociTypes maps the media types of Docker schema 2. The blobs stay as they are.
+var ociTypes = map[string]string{
+	manifest.DockerV2Schema2ConfigMediaType:             v1.MediaTypeImageConfig,
+	manifest.DockerV2Schema2LayerMediaType:              v1.MediaTypeImageLayerGzip,
+	manifest.DockerV2SchemaLayerMediaTypeUncompressed:   v1.MediaTypeImageLayer,
+	"application/vnd.docker.image.rootfs.diff.tar.zstd": v1.MediaTypeImageLayerZstd,
+}
+
+func toOCI(data []byte, mediaType string) (v1.Manifest, error) {
+	var m v1.Manifest
+	if mediaType != v1.MediaTypeImageManifest && mediaType != manifest.DockerV2Schema2MediaType {
+		return m, fmt.Errorf("its type is %q, and only OCI and Docker schema 2 are read: convert it with `skopeo copy --format oci`", mediaType)
+	}
+	// The library's parser refuses a manifest that could be read as two formats.
+	if _, err := manifest.FromBlob(data, mediaType); err != nil {
+		return m, err
+	}
+	if err := json.Unmarshal(data, &m); err != nil {
+		return m, err
+	}
+	m.MediaType = v1.MediaTypeImageManifest
+	if err := normalize(&m.Config); err != nil {
+		return m, err
+	}
+	if m.Config.MediaType != v1.MediaTypeImageConfig {
+		return m, fmt.Errorf("it is an artifact of type %q, not an image", m.Config.MediaType)
+	}
+	for i := range m.Layers {
+		if err := normalize(&m.Layers[i]); err != nil {
+			return m, err
+		}
+	}
+	return m, nil
+}
+
+func normalize(blob *v1.Descriptor) error {
+	if mediaType, ok := ociTypes[blob.MediaType]; ok {
+		blob.MediaType = mediaType
+	}
+	if err := blob.Digest.Validate(); err != nil {
+		return fmt.Errorf("blob %q: %w", blob.Digest, err)
+	}
+	if blob.Size < 0 {
+		return fmt.Errorf("blob %s has no size", blob.Digest)
+	}
+	return nil
+}
+
+func (img *Image) readConfig(ctx context.Context) error {
+	blob := img.Manifest.Config
+	if blob.Size > maxConfigSize {
+		return fmt.Errorf("the config has %d bytes, and the limit is %d", blob.Size, maxConfigSize)
+	}
+	body, _, err := img.source.GetBlob(ctx, types.BlobInfo{Digest: blob.Digest, Size: blob.Size}, none.NoCache)
+	if err != nil {
+		return fmt.Errorf("read the config: %w", err)
+	}
+	defer body.Close() //nolint:errcheck // only read
+	data, err := io.ReadAll(verify(body, blob))
+	if err == nil {
+		err = json.Unmarshal(data, &img.Config)
+	}
+	if err != nil {
+		return fmt.Errorf("read the config: %w", err)
+	}
+	if ids := img.Config.RootFS.DiffIDs; len(ids) != len(img.Manifest.Layers) {
+		return fmt.Errorf("the manifest has %d layers and the config %d: build the image again", len(img.Manifest.Layers), len(ids))
+	}
+	for _, id := range img.Config.RootFS.DiffIDs {
+		if err := id.Validate(); err != nil {
+			return fmt.Errorf("the config has the diff ID %q: %w", id, err)
+		}
+	}
+	return nil
+}
+
+// useStoredLayers describes the layers as a container store gives them: it keeps
+// no compressed blob, only what makes the plain tar again.
+func (img *Image) useStoredLayers(ctx context.Context) error {
+	if img.Ref.Transport != Storage {
+		return nil
+	}
+	var instance *digest.Digest
+	if img.IndexDigest != "" {
+		instance = &img.Digest
+	}
+	stored, err := img.source.LayerInfosForCopy(ctx, instance)
+	if err != nil {
+		return err
+	}
+	if len(stored) != len(img.Manifest.Layers) {
+		return fmt.Errorf("the manifest has %d layers and the store %d: pull the image again", len(img.Manifest.Layers), len(stored))
+	}
+	for i, info := range stored {
+		layer := &img.Manifest.Layers[i]
+		layer.MediaType, layer.Digest, layer.Size = v1.MediaTypeImageLayer, info.Digest, info.Size
+	}
+	return nil
+}

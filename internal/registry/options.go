@@ -1,0 +1,132 @@
+package registry
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/containers/image/v5/types"
+	"github.com/spf13/pflag"
+
+	"github.com/hostlayer/hostlayer/internal/command"
+	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/notice"
+)
+
+// Options says how to reach images. Its zero value is usable.
+type Options struct {
+	// Insecure allows plain http and unknown certificates: --tls-verify=false.
+	Insecure                  bool
+	AuthFile, CertDir, Policy string
+	// Platform is OS/ARCH[/VARIANT]. Empty takes this machine's from an index,
+	// and any from a single image.
+	Platform string
+	// Offline refuses registries.
+	Offline bool
+	// TempDir is where an archive is unpacked, by default the system's.
+	TempDir string
+	// Root, if set, is the root of the host whose policy.json, auth file,
+	// registries.conf and certificates apply.
+	Root string
+	Log  *notice.Log
+
+	// Attempts bounds the tries of one request; Backoff is the first wait between
+	// them, and doubles; Stall is how long a registry may stay silent. Zero means
+	// 5 tries, one second and one minute.
+	Attempts       int
+	Backoff, Stall time.Duration
+}
+
+// hostAuthFiles are the places of a host's logins, in order.
+var hostAuthFiles = []string{
+	"etc/hostlayer/auth.json", "etc/containers/auth.json",
+	"run/ostree/auth.json", "etc/ostree/auth.json", "usr/lib/ostree/auth.json",
+}
+
+// AddFlags adds the flags that both programs have.
+func (o *Options) AddFlags(flags *pflag.FlagSet) {
+	flags.VarPF(negated{&o.Insecure}, "tls-verify", "", "require https and a trusted certificate of registries").NoOptDefVal = "true"
+	flags.StringVar(&o.AuthFile, "authfile", "", "read registry logins from `FILE` (default $REGISTRY_AUTH_FILE, then the usual places)")
+	flags.StringVar(&o.CertDir, "cert-dir", "", "read CAs (*.crt) and client certificates (*.cert, *.key) from `DIR`")
+	flags.StringVar(&o.Policy, "policy", "", "read the signature policy from `FILE` (default /etc/containers/policy.json)")
+}
+
+// negated is a boolean flag that stores its opposite, so that the zero value is the safe one.
+type negated struct{ off *bool }
+
+func (n negated) String() string { return strconv.FormatBool(!*n.off) }
+func (negated) Type() string     { return "bool" }
+
+func (n negated) Set(text string) error {
+	on, err := strconv.ParseBool(text)
+	if err == nil {
+		*n.off = !on
+	}
+	return err
+}
+
+// System returns the library's settings for reaching ref, or refuses to.
+func (o Options) System(ref Ref) (*types.SystemContext, error) {
+	if o.Offline && ref.Remote() {
+		return nil, exit.Errorf(exit.BadInput, "%s is in a registry, and --offline forbids the network: use an oci: layout, or leave out --offline", ref)
+	}
+	for _, given := range [][2]string{{"--authfile", o.AuthFile}, {"--cert-dir", o.CertDir}} {
+		// The library takes a missing one for an empty one.
+		if given[1] == "" {
+			continue
+		}
+		if _, err := os.Stat(given[1]); err != nil {
+			return nil, exit.Errorf(exit.BadInput, "%s: %w", given[0], err)
+		}
+	}
+	sys := &types.SystemContext{
+		AuthFilePath:            cmp.Or(o.AuthFile, os.Getenv("REGISTRY_AUTH_FILE")),
+		DockerCertPath:          o.CertDir,
+		BigFilesTemporaryDir:    cmp.Or(o.TempDir, os.TempDir()),
+		DockerRegistryUserAgent: "hostlayer/" + command.Version,
+	}
+	if o.Insecure {
+		// Otherwise left unset, so that `insecure` in registries.conf holds.
+		sys.DockerInsecureSkipTLSVerify = types.OptionalBoolTrue
+	}
+	if o.Root != "" && o.Root != "/" {
+		sys.RootForImplicitAbsolutePaths = o.Root
+	}
+	if o.Root != "" && sys.AuthFilePath == "" {
+		sys.AuthFilePath = firstPresent(o.Root, hostAuthFiles...)
+	}
+	if o.Platform != "" {
+		parts := strings.Split(o.Platform, "/")
+		if len(parts) < 2 || len(parts) > 3 || slices.Contains(parts, "") {
+			return nil, exit.Errorf(exit.BadInput, "%q is not a platform: write it like linux/arm64", o.Platform)
+		}
+		parts = append(parts, "")
+		sys.OSChoice, sys.ArchitectureChoice, sys.VariantChoice = parts[0], parts[1], parts[2]
+	}
+	return sys, nil
+}
+
+// firstPresent counts a file that cannot be examined as present, so that reading it fails aloud.
+func firstPresent(root string, names ...string) string {
+	for _, name := range names {
+		if _, err := os.Lstat(filepath.Join(root, name)); !os.IsNotExist(err) {
+			return filepath.Join(root, name)
+		}
+	}
+	return ""
+}
+
+// setting returns the file or folder of that name that configures containers/image, or "".
+func (o Options) setting(name string) string {
+	if home, err := os.UserHomeDir(); err == nil && o.Root == "" {
+		own := filepath.Join(home, ".config/containers", name)
+		if _, err := os.Lstat(own); err == nil {
+			return own
+		}
+	}
+	return firstPresent(cmp.Or(o.Root, "/"), "etc/containers/"+name)
+}

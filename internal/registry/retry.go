@@ -1,0 +1,171 @@
+package registry
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/containers/image/v5/docker"
+	"github.com/docker/distribution/registry/api/errcode"
+)
+
+// ErrWrongBytes is in the chain of an error about bytes that do not match their digest.
+var ErrWrongBytes = errors.New("wrong bytes")
+
+var errStalled = errors.New("the registry stalled")
+
+// TryLaterError is a fault of the registry or the network that outlasted the retries.
+type TryLaterError struct {
+	Attempts int
+	Err      error
+}
+
+func (e *TryLaterError) Error() string {
+	return fmt.Sprintf("%v; gave up after %d attempts: try again later", e.Err, e.Attempts)
+}
+
+func (e *TryLaterError) Unwrap() error { return e.Err }
+
+// Watch cancels an attempt whose registry stays silent. A nil Watch never does.
+type Watch struct {
+	timer *time.Timer
+	limit time.Duration
+}
+
+// Restart gives the registry its whole time again.
+func (w *Watch) Restart() {
+	if w != nil {
+		w.timer.Reset(w.limit)
+	}
+}
+
+// Pause stops the clock, for time that is spent on this side.
+func (w *Watch) Pause() {
+	if w != nil {
+		w.timer.Stop()
+	}
+}
+
+// finalError is one that Retry hands on as it is, whatever it wraps.
+type finalError struct{ error }
+
+// Retry runs a request to ref's registry until it passes, fails for good, or has
+// used up its attempts. The Watch is running when attempt starts. For a local
+// ref there is one attempt, and no Watch.
+func (o Options) Retry(ctx context.Context, ref Ref, attempt func(context.Context, *Watch) error) error {
+	wait := cmp.Or(o.Backoff, time.Second)
+	for try := 1; ; try++ {
+		err := o.watched(ctx, ref, attempt)
+		var final finalError
+		switch {
+		case errors.As(err, &final):
+			return final.error
+		case err == nil, ctx.Err() != nil, !ref.Remote():
+			return err
+		case !mayPass(err):
+			return withCure(err)
+		case try >= cmp.Or(o.Attempts, 5):
+			return &TryLaterError{try, err}
+		}
+		// The jitter keeps a fleet from coming back in step.
+		pause := wait + rand.N(wait/4+1)
+		o.Log.Infof("%s: %v; trying again in %s", ref, err, pause.Round(time.Millisecond))
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		wait = min(2*wait, time.Minute)
+	}
+}
+
+func (o Options) watched(ctx context.Context, ref Ref, attempt func(context.Context, *Watch) error) error {
+	if !ref.Remote() {
+		return attempt(ctx, nil)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	watch := &Watch{limit: cmp.Or(o.Stall, time.Minute)}
+	watch.timer = time.AfterFunc(watch.limit, func() { cancel(errStalled) })
+	defer watch.Pause()
+	err := attempt(ctx, watch)
+	if err != nil && !errors.As(err, new(finalError)) && errors.Is(context.Cause(ctx), errStalled) {
+		return fmt.Errorf("%w for %s", errStalled, watch.limit)
+	}
+	return err
+}
+
+func mayPass(err error) bool {
+	if errors.As(err, new(*TryLaterError)) {
+		return false
+	}
+	for _, passing := range []error{ErrWrongBytes, errStalled, docker.ErrTooManyRequests, io.EOF, io.ErrUnexpectedEOF, syscall.ECONNRESET, syscall.EPIPE} {
+		if errors.Is(err, passing) {
+			return true
+		}
+	}
+	var (
+		network *net.OpError
+		timeout net.Error
+	)
+	if errors.As(err, &network) {
+		// "remote error" is a TLS alert, such as a refused client certificate.
+		return network.Op != "remote error"
+	}
+	if errors.As(err, &timeout) && timeout.Timeout() {
+		return true
+	}
+	if status := statusOf(err); status != 0 {
+		return status == http.StatusTooManyRequests || status == http.StatusRequestTimeout ||
+			status >= http.StatusInternalServerError && status != http.StatusNotImplemented
+	}
+	// These have no exported type.
+	text := err.Error()
+	return strings.Contains(text, "http2: ") || strings.Contains(text, "stream error: ") || strings.Contains(text, "server closed idle connection")
+}
+
+// statusOf returns the HTTP status behind an error of the library, or 0.
+func statusOf(err error) int {
+	var (
+		unexpected docker.UnexpectedHTTPStatusError
+		coded      errcode.ErrorCoder
+		status     int
+	)
+	switch {
+	case errors.As(err, new(docker.ErrUnauthorizedForCredentials)):
+		return http.StatusUnauthorized
+	case errors.As(err, &unexpected):
+		return unexpected.StatusCode
+	case errors.As(err, &coded):
+		// A code that the library does not know came with a 4xx, though it maps to 500.
+		if coded.ErrorCode() == errcode.ErrorCodeUnknown {
+			return http.StatusBadRequest
+		}
+		return coded.ErrorCode().Descriptor().HTTPStatusCode
+	}
+	// A 4xx whose body is not JSON has an unexported type.
+	if _, rest, ok := strings.Cut(err.Error(), "StatusCode: "); ok {
+		_, _ = fmt.Sscanf(rest, "%d", &status)
+	}
+	return status
+}
+
+func withCure(err error) error {
+	switch status, text := statusOf(err), err.Error(); {
+	case status == http.StatusUnauthorized, status == http.StatusForbidden:
+		return fmt.Errorf("%w: log in to the registry, or give --authfile", err)
+	case strings.Contains(text, "HTTP response to HTTPS client"):
+		return fmt.Errorf("%w: for a registry on plain http, give --tls-verify=false", err)
+	case strings.Contains(text, "x509: "):
+		return fmt.Errorf("%w: give the registry's CA with --cert-dir", err)
+	}
+	return err
+}

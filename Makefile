@@ -9,18 +9,18 @@ TAGS    := containers_image_openpgp
 # The host programs go into images, so their bytes must not depend on the checkout's place.
 GOBUILD := $(GO) build -tags $(TAGS) -trimpath -buildvcs=false \
 	-ldflags '-s -w -buildid= -X github.com/hostlayer/hostlayer/internal/command.Version=$(VERSION:v%=%)'
-GOTEST  := $(GO) test -trimpath
+GOTEST  := HOSTLAYER_BIN=$(CURDIR)/bin HOSTLAYER_TEST_CACHE=$(CURDIR)/.cache $(GO) test -trimpath -count=1
 
-.PHONY: build demo test vet lint debian-base test-real clean
+.PHONY: build demo test vet lint debian-base test-real test-corpus clean
 
 build:
 	$(GOBUILD) -o bin/ ./cmd/...
 
 demo: build
-	$(GO) run -tags $(TAGS) -trimpath ./test/demo bin examples
+	$(GO) run -tags $(TAGS) -trimpath ./test/demo bin examples/configs
 
 test: build
-	$(GOTEST) -count=1 -tags $(TAGS) ./...
+	$(GOTEST) -tags $(TAGS) ./...
 
 vet:
 	$(GO) vet -trimpath -tags $(TAGS),real,vm,faults,bench ./...
@@ -31,15 +31,29 @@ lint:
 export HOSTLAYER_DEBIAN_TAR ?= $(CACHE)/debian-13.tar
 DEBIAN_PACKAGES := systemd,systemd-sysv,udev,dbus,kmod,linux-image-cloud-amd64,systemd-boot,openssh-server,ca-certificates,iproute2,dracut
 
-debian-base: $(HOSTLAYER_DEBIAN_TAR)
+debian-base: $(HOSTLAYER_DEBIAN_TAR).oci
 
 $(HOSTLAYER_DEBIAN_TAR):
 	mkdir -p $(@D)
 	mmdebstrap --variant=minbase --format=tar --include=$(DEBIAN_PACKAGES) trixie $@.part
 	mv $@.part $@
 
+$(HOSTLAYER_DEBIAN_TAR).oci: $(HOSTLAYER_DEBIAN_TAR)
+	rm -rf $@ $@.part
+	umoci init --layout $@.part
+	umoci new --image $@.part:13
+	umoci raw add-layer --image $@.part:13 $<
+	umoci gc --layout $@.part
+	mv $@.part $@
+
 test-real: build debian-base
-	$(GOTEST) -count=1 -tags $(TAGS),real ./test/real/...
+	$(GOTEST) -tags $(TAGS),real ./test/real/...
+
+# The corpus of real MachineConfigs is not ours to ship, so it lies beside the repository.
+CORPUS_CHECK := ../shared/tools/check-corpus
+
+test-corpus: build
+	@if [ -e $(CORPUS_CHECK) ]; then $(CORPUS_CHECK) bin/hostlayer; else echo "skipped: $(CORPUS_CHECK) is absent"; fi
 
 clean:
-	rm -rf bin dist
+	rm -rf bin dist .cache

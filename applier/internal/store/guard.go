@@ -1,0 +1,79 @@
+package store
+
+import (
+	"archive/tar"
+	"errors"
+	"io"
+	"path"
+	"strings"
+
+	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/space"
+)
+
+// Limit bounds a layer.
+type Limit struct {
+	// Bytes bounds both the tar stream and the sum of its files, which may be sparse.
+	Bytes   int64
+	Entries int64
+}
+
+// copyChecked copies a tar stream, to its very end, and stops at what no honest
+// layer holds. Symlinks need no check, since the unpacker runs in a chroot.
+func copyChecked(to io.Writer, from io.Reader, limit Limit) error {
+	source := io.TeeReader(from, &boundedWriter{to, limit.Bytes, limit})
+	entries := tar.NewReader(source)
+	buffer := make([]byte, 64<<10)
+	room := limit
+	for {
+		head, err := entries.Next()
+		switch {
+		case err == io.EOF: //nolint:errorlint // A source's error that wraps EOF is no end of the archive.
+			return drain(source, buffer)
+		case errors.Is(err, tar.ErrHeader):
+			return exit.Errorf(exit.BadInput, "it is not a tar archive (%w): build the image again", err)
+		case err != nil:
+			return err
+		case escapes(head.Name):
+			return exit.Errorf(exit.BadInput, "its entry %q leads outside the image: build the image again", head.Name)
+		case head.Typeflag == tar.TypeLink && escapes(head.Linkname):
+			return exit.Errorf(exit.BadInput, "its hard link %q leads outside the image, to %q: build the image again", head.Name, head.Linkname)
+		case room.Entries == 0:
+			return exit.Errorf(exit.BadInput, "it has over %d entries, far more than the image declares: build the image again", limit.Entries)
+		case head.Size > room.Bytes:
+			return limit.exceeded()
+		}
+		room.Entries--
+		room.Bytes -= max(head.Size, 0)
+		if err := drain(entries, buffer); err != nil {
+			return err
+		}
+	}
+}
+
+func drain(from io.Reader, buffer []byte) error {
+	// The wrapper hides io.Discard's ReadFrom, which reads in small pieces.
+	_, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, from, buffer)
+	return err
+}
+
+func escapes(name string) bool {
+	return strings.HasPrefix(path.Clean(strings.TrimLeft(name, "/"))+"/", "../")
+}
+
+func (l Limit) exceeded() error {
+	return exit.Errorf(exit.BadInput, "it holds over %s, far more than the image declares: build the image again", space.Format(l.Bytes))
+}
+
+type boundedWriter struct {
+	to    io.Writer
+	room  int64
+	limit Limit
+}
+
+func (w *boundedWriter) Write(p []byte) (int, error) {
+	if w.room -= int64(len(p)); w.room < 0 {
+		return 0, w.limit.exceeded()
+	}
+	return w.to.Write(p)
+}

@@ -1,0 +1,141 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/containers/storage"
+	"github.com/opencontainers/go-digest"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// smallDownloads is how many layers that fit in memory are fetched at once.
+const smallDownloads = 4
+
+// Layer is a layer that can be pulled.
+type Layer struct {
+	DiffID digest.Digest
+	// Needs is what the layer is expected to take.
+	Needs layers.LayerNeeds
+	// Limit is the size past which unpacking is cut off.
+	Limit Limit
+	// Read gives use the uncompressed tar, maybe more than once. The reader must
+	// fail at its end if the bytes do not match DiffID.
+	Read func(ctx context.Context, use func(io.Reader) error) error
+}
+
+// Pull fetches and unpacks the layers that are missing, which must be distinct.
+// Those that it finishes are kept, even if others fail.
+func (s *Store) Pull(ctx context.Context, wanted []Layer) error {
+	missing := s.Missing(wanted)
+	if len(missing) == 0 {
+		return nil
+	}
+	var small, large []Layer
+	var diffIDs []digest.Digest
+	for _, layer := range missing {
+		diffIDs = append(diffIDs, layer.DiffID)
+		if layer.Needs.Tar < readAhead {
+			small = append(small, layer)
+		} else {
+			large = append(large, layer)
+		}
+	}
+	// A marker whose layer has gone would vouch for the one that is half unpacked.
+	if err := s.unmark(diffIDs); err != nil {
+		return err
+	}
+	if err := s.open(); err != nil {
+		return err
+	}
+
+	// Only one layer is unpacked at a time, and a large one that waited for its
+	// turn would leave its connection idle, so those go one by one.
+	batch := batch{store: s}
+	var lanes sync.WaitGroup
+	lanes.Go(func() { batch.run(ctx, large, 1) })
+	batch.run(ctx, small, smallDownloads)
+	lanes.Wait()
+	if err := s.mark(batch.finished); batch.err == nil {
+		return err
+	}
+	return batch.err
+}
+
+// batch collects the outcome of a pull. After a failure it starts no more
+// layers, and lets those under way finish, since they need not be fetched again.
+type batch struct {
+	store    *Store
+	mu       sync.Mutex
+	finished []digest.Digest
+	err      error
+}
+
+func (b *batch) run(ctx context.Context, queue []Layer, width int) {
+	var group errgroup.Group
+	group.SetLimit(width)
+	for _, layer := range queue {
+		group.Go(func() error {
+			if b.failed() {
+				return nil
+			}
+			b.record(layer, layer.Read(ctx, func(tar io.Reader) error { return b.store.put(layer, tar) }))
+			return nil
+		})
+	}
+	_ = group.Wait()
+}
+
+func (b *batch) failed() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.err != nil
+}
+
+func (b *batch) record(layer Layer, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err == nil {
+		b.finished = append(b.finished, layer.DiffID)
+	} else if b.err == nil {
+		b.err = err
+	}
+}
+
+// put unpacks one layer, and leaves it unmarked.
+func (s *Store) put(layer Layer, tar io.Reader) error {
+	stream := newStream(func(w io.Writer) error { return copyChecked(w, tar, layer.Limit) })
+	if err := stream.fill(); err != nil {
+		return err
+	}
+	s.unpacking.Lock()
+	defer s.unpacking.Unlock()
+	err := s.unpack(layer.DiffID, stream)
+	// The source's own error comes first: the caller retries by its type.
+	if cause := stream.close(); cause != nil && !errors.Is(cause, io.ErrClosedPipe) {
+		return cause
+	}
+	if err != nil {
+		return fmt.Errorf("unpack into %s: %w", s.path(), typed(err))
+	}
+	return nil
+}
+
+func (s *Store) unpack(diffID digest.Digest, tar io.Reader) error {
+	if err := s.forget(diffID); err != nil {
+		return err
+	}
+	// With both digests given, the library does not hash the stream again.
+	options := &storage.LayerOptions{OriginalDigest: diffID, UncompressedDigest: diffID}
+	if _, _, err := s.backend.PutLayer(diffID.Encoded(), "", nil, "", false, options, tar); err != nil {
+		return err
+	}
+	// The digest is checked at the very end, which an unpacker need not reach.
+	_, err := io.Copy(io.Discard, tar)
+	return err
+}

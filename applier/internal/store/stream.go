@@ -1,0 +1,103 @@
+package store
+
+import (
+	"io"
+	"sync"
+)
+
+const (
+	chunkSize = 256 << 10
+	// readAhead is how far a download may run ahead of its unpacking.
+	readAhead = 4 << 20
+)
+
+// stream is a pipe with a buffer, which lets a download and its unpacking run
+// side by side. The producer's latest write is held back until its next one, so
+// the reader never gets a tar header that the producer goes on to refuse.
+type stream struct {
+	chunks chan []byte
+	// filled is closed once the buffer is full or the producer has ended.
+	filled     chan struct{}
+	markFilled func()
+	ended      chan struct{}
+	abandoned  chan struct{}
+	// err is the producer's, and is set before ended is closed.
+	err error
+
+	writing, reading []byte
+}
+
+func newStream(produce func(io.Writer) error) *stream {
+	s := &stream{
+		chunks: make(chan []byte, readAhead/chunkSize),
+		filled: make(chan struct{}), ended: make(chan struct{}), abandoned: make(chan struct{}),
+	}
+	s.markFilled = sync.OnceFunc(func() { close(s.filled) })
+	go func() {
+		if s.err = produce(s); s.err == nil {
+			s.err = s.send()
+		}
+		close(s.ended)
+		close(s.chunks)
+		s.markFilled()
+	}()
+	return s
+}
+
+func (s *stream) Write(p []byte) (int, error) {
+	if len(s.writing)+len(p) > chunkSize {
+		if err := s.send(); err != nil {
+			return 0, err
+		}
+		s.writing = make([]byte, 0, chunkSize)
+	}
+	s.writing = append(s.writing, p...)
+	return len(p), nil
+}
+
+func (s *stream) send() error {
+	if len(s.chunks) == cap(s.chunks) {
+		s.markFilled()
+	}
+	select {
+	case s.chunks <- s.writing:
+		return nil
+	case <-s.abandoned:
+		return io.ErrClosedPipe
+	}
+}
+
+func (s *stream) Read(p []byte) (int, error) {
+	for len(s.reading) == 0 {
+		var more bool
+		if s.reading, more = <-s.chunks; more {
+			continue
+		}
+		if s.err != nil {
+			return 0, s.err
+		}
+		return 0, io.EOF
+	}
+	n := copy(p, s.reading)
+	s.reading = s.reading[n:]
+	return n, nil
+}
+
+// fill waits until reading is worth starting. It returns the error of a
+// producer that has failed already, which needs no close.
+func (s *stream) fill() error {
+	<-s.filled
+	select {
+	case <-s.ended:
+		return s.err
+	default:
+		return nil
+	}
+}
+
+// close stops the producer and returns its error: io.ErrClosedPipe if it was not done.
+func (s *stream) close() error {
+	close(s.abandoned)
+	<-s.ended
+	return s.err
+}

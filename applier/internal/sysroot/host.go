@@ -1,0 +1,65 @@
+package sysroot
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"strconv"
+
+	"github.com/hostlayer/hostlayer/internal/kargs"
+)
+
+const (
+	settingsFile = "host.json"
+	// InitFile is the program in a deployment's directory that its boot entry starts.
+	InitFile = "init"
+)
+
+// Settings are what an install decides for the life of a host.
+type Settings struct {
+	Format int `json:"format"`
+	// KernelArguments are the host's own, which precede an image's.
+	KernelArguments []string `json:"kernelArguments,omitempty"`
+	// NoBootloader keeps kernels and entries off the boot partition.
+	NoBootloader bool `json:"noBootloader,omitempty"`
+}
+
+// Settings reads the host's settings. The error wraps fs.ErrNotExist where no
+// install has begun.
+func (r *Root) Settings() (Settings, error) {
+	var settings Settings
+	err := ReadDocument(r.Path(settingsFile), &settings)
+	return settings, err
+}
+
+// WriteSettings replaces the host's settings.
+func (r *Root) WriteSettings(settings Settings) error {
+	settings.Format = FormatVersion
+	return WriteDocument(r.Path(settingsFile), &settings)
+}
+
+// InitArgument returns the value of init= that boots deployment n.
+func InitArgument(n int) string { return initPath(strconv.Itoa(n)) }
+
+func initPath(number string) string { return path.Join("/hostlayer/deployments", number, InitFile) }
+
+// Running returns the host whose booted root is at top, which is "/" outside
+// tests. It fails on a machine that hostlayer-init did not boot, and only reads.
+func Running(top string) (*Root, error) {
+	root := &Root{Dir: filepath.Join(top, "sysroot"), Boot: filepath.Join(top, "boot"), Run: filepath.Join(top, "run"), Live: true}
+	line, err := os.ReadFile(filepath.Join(top, "proc/cmdline"))
+	if err != nil {
+		return nil, fmt.Errorf("cannot tell how this machine was booted: %w", err)
+	}
+	first, _ := kargs.Lookup(kargs.Split(string(line)), "init")
+	if ours, _ := path.Match(initPath("*"), first); !ours {
+		return nil, errors.New("this machine was not booted by hostlayer-init: its kernel command line names no deployment")
+	}
+	// A container on a host sees the same command line, and no physical root.
+	if _, err := os.Lstat(root.Path("booted")); err != nil {
+		return nil, fmt.Errorf("this root was not set up by hostlayer-init: %w", err)
+	}
+	return root, nil
+}

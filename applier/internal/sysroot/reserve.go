@@ -1,0 +1,49 @@
+package sysroot
+
+import (
+	"os"
+	"strconv"
+
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// The reserve is room that is set aside for a full disk, on which even removing
+// a layer has to write. It is many files, since inodes run out too.
+const (
+	reserveDir      = "reserve"
+	reserveFiles    = 32
+	reserveFileSize = 32 << 10
+)
+
+func (r *Root) missingReserve() []string {
+	var missing []string
+	for i := range reserveFiles {
+		name := r.Path(reserveDir, strconv.Itoa(i))
+		if info, err := os.Lstat(name); err != nil || info.Size() != reserveFileSize {
+			missing = append(missing, name)
+		}
+	}
+	return missing
+}
+
+// ReserveNeeds returns what KeepReserve would write.
+func (r *Root) ReserveNeeds() layers.Usage {
+	files := int64(len(r.missingReserve()))
+	return layers.Usage{Bytes: files * reserveFileSize, Inodes: files}
+}
+
+// KeepReserve makes the reserve whole.
+func (r *Root) KeepReserve() error {
+	if err := os.MkdirAll(r.Path(reserveDir), 0o700); err != nil {
+		return err
+	}
+	for _, name := range r.missingReserve() {
+		if err := os.WriteFile(name, make([]byte, reserveFileSize), 0o600); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// FreeReserve gives the reserve back to the filesystem.
+func (r *Root) FreeReserve() error { return os.RemoveAll(r.Path(reserveDir)) }

@@ -1,0 +1,188 @@
+// Package statefiles puts an image's state files in place, and removes those of
+// earlier images, by a ledger in /var. It touches only the paths that an image
+// lists, follows no symlink, and saves a local copy before it replaces it.
+package statefiles
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+
+	"github.com/hostlayer/hostlayer/applier/internal/beneath"
+	"github.com/hostlayer/hostlayer/applier/internal/overlay"
+	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/internal/notice"
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// Sync runs Job.Sync on a native host's own state directories. d's /etc must be
+// merged by then, since owners are looked up there.
+func Sync(root *sysroot.Root, d *sysroot.Deployment, log *notice.Log) error {
+	return SyncMounted(root, d, root.StatePath("/"), log)
+}
+
+// SyncMounted is Sync for d as it is mounted at dir: "/" on a running host. It
+// serves the filesystems that were mounted at or below the state directories
+// after Sync, and does nothing if there are none.
+func SyncMounted(root *sysroot.Root, d *sysroot.Deployment, dir string, log *notice.Log) error {
+	job, err := NewJob(root, d, dir)
+	if err != nil {
+		return err
+	}
+	job.Log = log
+	return job.Sync()
+}
+
+// NewJob returns the Job of a native deployment whose state directories are in dir.
+func NewJob(root *sysroot.Root, d *sysroot.Deployment, dir string) (*Job, error) {
+	image := overlay.Image(root, d)
+	contents, err := layers.ReadContents(image.ReadFile)
+	if err != nil {
+		return nil, err
+	}
+	return &Job{
+		Image: image, Contents: contents, Deployment: fmt.Sprintf("%d %s", d.Number, d.Digest),
+		Host: overlay.Host(root, d), Dest: beneath.Dir(dir), Early: root.StatePath("/"),
+	}, nil
+}
+
+// Job is one image's state files and the place for them. The caller keeps other
+// jobs on the same place away.
+type Job struct {
+	Image    tree.FS
+	Contents *layers.Contents
+	// Deployment is any text that changes whenever the host's deployment does.
+	Deployment string
+	// Host has the host's account files.
+	Host tree.FS
+	// Dest holds var, home and the other state directories.
+	Dest beneath.Dir
+	// Early, if set, holds the state directories that are bound into Dest, and
+	// that may have been synced before that.
+	Early string
+	Log   *notice.Log
+}
+
+// step is a path that is not yet in place for this deployment.
+type step struct {
+	entry  layers.Entry
+	record *record
+	done   string
+}
+
+// Sync handles each path once for a deployment, so a later local edit stays, as
+// drift. A path that something on the host blocks gets a warning, and another
+// try next time. A Sync that is cut off leaves each path old or new, and the
+// ledger knowing both, so a Sync for any deployment can follow.
+func (j *Job) Sync() error {
+	wanted, err := Wanted(j.Image, j.Contents, j.Host)
+	if err != nil {
+		return err
+	}
+	book, err := j.readLedger()
+	if err != nil {
+		return err
+	}
+	steps, stale := j.plan(book, wanted)
+	if len(steps)+len(stale) == 0 {
+		return nil
+	}
+	if err := j.writeLedger(book); err != nil {
+		return err
+	}
+	var failures []error
+	for _, r := range stale {
+		if err := j.remove(r); err != nil {
+			failures = append(failures, j.excuse(r.Path, "removed", err))
+		} else if len(failures) == 0 || !r.Made {
+			// After a failure, a directory may be full only of what we still owe.
+			delete(book, r.place)
+		}
+	}
+	for _, s := range steps {
+		if err := j.put(s.entry, s.record.Versions, false); err != nil {
+			failures = append(failures, j.excuse(s.entry.Path, "placed", err))
+		} else {
+			s.record.Done, s.record.Versions = s.done, []version{wantedVersion(s.entry)}
+			s.record.Made = s.record.Made && s.entry.Type == layers.TypeDir
+		}
+	}
+	return errors.Join(append(failures, j.writeLedger(book))...)
+}
+
+// plan returns the work, and enters it in book. Children precede their directories in stale.
+func (j *Job) plan(book ledger, wanted []layers.Managed) (steps []step, stale []*record) {
+	mounts, keep := map[string]mount{}, map[place]bool{}
+	for _, m := range wanted {
+		on := j.mountOf(m.Path, mounts)
+		at, done := place{m.Path, on.point}, j.Deployment+on.birth
+		keep[at] = true
+		if book[at] == nil {
+			book[at] = &record{place: at}
+		}
+		r := book[at]
+		if r.Done != "" && r.Done == done {
+			continue
+		}
+		r.Done = ""
+		if v := wantedVersion(m.Entry); !slices.Contains(r.Versions, v) {
+			r.Versions = append(r.Versions, v)
+		}
+		if node, _ := j.Dest.Lstat(m.Path); m.Type == layers.TypeDir && node.Type != layers.TypeDir {
+			r.Made = path.Dir(m.Path) != "/"
+		}
+		steps = append(steps, step{m.Entry, r, done})
+	}
+	for _, r := range slices.Backward(book.sorted()) {
+		// What is on a filesystem that is out of sight waits for its return.
+		if !keep[r.place] && j.mountOf(r.Path, mounts).point == r.Mount {
+			r.Done = ""
+			stale = append(stale, r)
+		}
+	}
+	return steps, stale
+}
+
+// Restore puts the named paths back at once, with the directories that they
+// need. Unlike Sync, it saves and replaces a symlink where such a directory belongs.
+func (j *Job) Restore(paths []string) error {
+	wanted, err := Wanted(j.Image, j.Contents, j.Host)
+	if err != nil {
+		return err
+	}
+	needed := map[string]bool{}
+	for _, name := range paths {
+		for ; name != "/" && !needed[name]; name = path.Dir(name) {
+			needed[name] = true
+		}
+	}
+	wanted = slices.DeleteFunc(wanted, func(m layers.Managed) bool { return !needed[m.Path] })
+	book, err := j.readLedger()
+	if err != nil {
+		return err
+	}
+	// The ledger learns of a path before it is written, also if Sync never got to it.
+	if steps, _ := j.plan(book, wanted); len(steps) > 0 {
+		err = j.enter(steps)
+	}
+	for _, m := range wanted {
+		if err == nil {
+			err = j.put(m.Entry, nil, true)
+		}
+	}
+	return err
+}
+
+// enter adds the records of steps to the ledger, and leaves the others as they are.
+func (j *Job) enter(steps []step) error {
+	book, err := j.readLedger()
+	if err != nil {
+		return err
+	}
+	for _, s := range steps {
+		book[s.record.place] = s.record
+	}
+	return j.writeLedger(book)
+}

@@ -1,6 +1,7 @@
 package layers
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -80,7 +81,7 @@ func (c *Contents) Managed() []Managed {
 	for _, record := range c.Records {
 		for _, entry := range record.Paths {
 			if _, taken := byPath[entry.Path]; !taken || !entry.Implied {
-				byPath[entry.Path] = Managed{entry, record.Config}
+				byPath[entry.Path] = Managed{entry, cmp.Or(entry.DeclaredBy, record.Config)}
 			}
 		}
 	}

@@ -36,6 +36,9 @@ type Entry struct {
 	Implied bool `json:"implied,omitempty"`
 	// Declared is the path as the config spelled it, where that differs from Path.
 	Declared string `json:"declared,omitempty"`
+	// DeclaredBy names the config that declared a hard link, where the link is in
+	// the layer and the Record of another config: the one that set its target.
+	DeclaredBy string `json:"declaredBy,omitempty"`
 	// Overrides names the earlier configs that also set the path, in merge order.
 	Overrides []string `json:"overrides,omitempty"`
 }

@@ -85,7 +85,8 @@ func (j *Job) Sync() error {
 	if err != nil {
 		return err
 	}
-	steps, stale := j.plan(book, wanted)
+	steps := j.plan(book, wanted)
+	stale := j.stale(book, wanted)
 	if len(steps)+len(stale) == 0 {
 		return nil
 	}
@@ -112,13 +113,12 @@ func (j *Job) Sync() error {
 	return errors.Join(append(failures, j.writeLedger(book))...)
 }
 
-// plan returns the work, and enters it in book. Children precede their directories in stale.
-func (j *Job) plan(book ledger, wanted []layers.Managed) (steps []step, stale []*record) {
-	mounts, keep := map[string]mount{}, map[place]bool{}
+// plan returns what is to be placed, and enters it in book.
+func (j *Job) plan(book ledger, wanted []layers.Managed) (steps []step) {
+	mounts := map[string]mount{}
 	for _, m := range wanted {
 		on := j.mountOf(m.Path, mounts)
 		at, done := place{m.Path, on.point}, j.Deployment+on.birth
-		keep[at] = true
 		if book[at] == nil {
 			book[at] = &record{place: at}
 		}
@@ -135,14 +135,23 @@ func (j *Job) plan(book ledger, wanted []layers.Managed) (steps []step, stale []
 		}
 		steps = append(steps, step{m.Entry, r, done})
 	}
+	return steps
+}
+
+// stale returns what is to be removed, children first, and marks it in book.
+func (j *Job) stale(book ledger, wanted []layers.Managed) (stale []*record) {
+	mounts, keep := map[string]mount{}, map[string]bool{}
+	for _, m := range wanted {
+		keep[m.Path] = true
+	}
 	for _, r := range slices.Backward(book.sorted()) {
 		// What is on a filesystem that is out of sight waits for its return.
-		if !keep[r.place] && j.mountOf(r.Path, mounts).point == r.Mount {
+		if !keep[r.Path] && j.mountOf(r.Path, mounts).point == r.Mount {
 			r.Done = ""
 			stale = append(stale, r)
 		}
 	}
-	return steps, stale
+	return stale
 }
 
 // Restore puts the named paths back at once, with the directories that they
@@ -152,9 +161,9 @@ func (j *Job) Restore(paths []string) error {
 	if err != nil {
 		return err
 	}
-	needed := map[string]bool{}
+	asked, needed := map[string]bool{}, map[string]bool{}
 	for _, name := range paths {
-		for ; name != "/" && !needed[name]; name = path.Dir(name) {
+		for asked[name] = true; name != "/" && !needed[name]; name = path.Dir(name) {
 			needed[name] = true
 		}
 	}
@@ -164,25 +173,18 @@ func (j *Job) Restore(paths []string) error {
 		return err
 	}
 	// The ledger learns of a path before it is written, also if Sync never got to it.
-	if steps, _ := j.plan(book, wanted); len(steps) > 0 {
-		err = j.enter(steps)
-	}
-	for _, m := range wanted {
-		if err == nil {
-			err = j.put(m.Entry, nil, true)
+	if len(j.plan(book, wanted)) > 0 {
+		if err := j.writeLedger(book); err != nil {
+			return err
 		}
 	}
-	return err
-}
-
-// enter adds the records of steps to the ledger, and leaves the others as they are.
-func (j *Job) enter(steps []step) error {
-	book, err := j.readLedger()
-	if err != nil {
-		return err
+	var failures []error
+	for _, m := range wanted {
+		if err := j.put(m.Entry, nil, true); err != nil {
+			failures = append(failures, fmt.Errorf("restore %s: %w", m.Path, err))
+		} else if asked[m.Path] {
+			j.Log.Infof("restored %s", m.Path)
+		}
 	}
-	for _, s := range steps {
-		book[s.record.place] = s.record
-	}
-	return j.writeLedger(book)
+	return errors.Join(failures...)
 }

@@ -1,0 +1,185 @@
+package drift
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/hostlayer/hostlayer/applier/internal/beneath"
+	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
+	"github.com/hostlayer/hostlayer/internal/textdiff"
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/internal/units"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+type checker struct {
+	image, host tree.FS
+	found       map[string]*Finding
+	err         error
+}
+
+// Check returns the host's drift, sorted by path. It reads the managed paths
+// and the links that enable units, and changes nothing.
+func (h *Host) Check() ([]Finding, error) {
+	c := &checker{image: h.State.Image, host: h.View(), found: map[string]*Finding{}}
+	for _, m := range h.State.Contents.Managed() {
+		if !layers.IsState(m.Path) {
+			// The layer has the last word on metadata, since that is what the host was given.
+			want, _ := c.image.Lstat(m.Path)
+			if want.Type == "" && m.Type != layers.TypeAbsent {
+				want = statefiles.Node(m.Entry)
+			}
+			c.compare(m, want, c.host)
+		}
+	}
+	state, err := statefiles.Wanted(c.image, h.State.Contents, c.host)
+	if err != nil {
+		return nil, err
+	}
+	for _, m := range state {
+		if _, err := h.State.Dest.Stat(m.Path); !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, beneath.ErrBlocked) {
+			c.err = errors.Join(c.err, err)
+		}
+		if !m.Implied {
+			c.compare(m, statefiles.Node(m.Entry), h.State.Dest)
+		}
+	}
+	c.checkUnits(h.State.Contents.Summary.Units)
+	if err := errors.Join(c.err, readError(c.image), readError(c.host)); err != nil {
+		return nil, fmt.Errorf("check for drift: %w", err)
+	}
+	findings := make([]Finding, 0, len(c.found))
+	for _, name := range slices.Sorted(maps.Keys(c.found)) {
+		findings = append(findings, *c.found[name])
+	}
+	return findings, nil
+}
+
+// readError tells a path that cannot be read from a missing one, for the trees that can.
+func readError(fsys tree.FS) error {
+	if fsys, ok := fsys.(interface{ Err() error }); ok {
+		return fsys.Err()
+	}
+	return nil
+}
+
+// compare records how host differs from want at one path. An empty want is an absent path.
+func (c *checker) compare(m layers.Managed, want tree.Node, host tree.FS) {
+	have, _ := host.Lstat(m.Path)
+	f := Finding{Path: m.Path, Config: m.Config, local: fmt.Sprint(have.Size)}
+	differ := func(kind Kind, image, local string) {
+		if image != local {
+			f.Changes = append(f.Changes, Change{kind, image, local})
+		}
+	}
+	switch {
+	case have.Type == "":
+		differ(Missing, string(want.Type), "")
+	case want.Type == "":
+		differ(Present, "", string(have.Type))
+	case want.Type != have.Type:
+		differ(Type, string(want.Type), string(have.Type))
+	default:
+		if want.Type == layers.TypeFile {
+			c.err = errors.Join(c.err, c.compareContents(&f, m.Entry, want, have, host))
+		}
+		differ(Target, want.Target, have.Target)
+		if want.Type != layers.TypeSymlink {
+			differ(Mode, fmt.Sprintf("%04o", want.Mode), fmt.Sprintf("%04o", have.Mode))
+		}
+		differ(Owner, fmt.Sprintf("%d:%d", want.UID, want.GID), fmt.Sprintf("%d:%d", have.UID, have.GID))
+	}
+	if len(f.Changes) > 0 {
+		c.found[m.Path] = &f
+	}
+}
+
+func (c *checker) compareContents(f *Finding, e layers.Entry, want, have tree.Node, host tree.FS) (err error) {
+	// The size alone convicts a huge file, which a user could make of any size.
+	if have.Size == want.Size || have.Size <= textdiff.MaxSize {
+		if f.local, err = beneath.Sum(host, e.Path); err == nil && e.SHA256 == "" {
+			e.SHA256, err = beneath.Sum(c.image, e.ShipPath())
+		}
+		if err != nil || f.local == e.SHA256 {
+			return err
+		}
+	}
+	f.Changes = append(f.Changes, Change{Kind: Contents})
+	diff, err := textdiff.Files(
+		textdiff.File{
+			Label: "image" + e.Path, Size: want.Size, Public: want.Mode&0o004 != 0,
+			Read: func() ([]byte, error) { return c.image.ReadFile(e.ShipPath()) },
+		},
+		textdiff.File{
+			Label: "host" + e.Path, Size: have.Size, Public: isPublic(host, e.Path, have),
+			Read: func() ([]byte, error) { return host.ReadFile(e.Path) },
+		})
+	f.Diff, f.Withheld = diff.Unified, diff.Withheld
+	return err
+}
+
+// isPublic reports whether everyone may read a file, which a closed directory above it prevents.
+func isPublic(fsys tree.FS, name string, file tree.Node) bool {
+	for dir := path.Dir(name); dir != "/"; dir = path.Dir(dir) {
+		if node, _ := fsys.Lstat(dir); node.Mode&0o001 == 0 {
+			return false
+		}
+	}
+	return file.Mode&0o004 != 0
+}
+
+// checkUnits finds the paths that give a unit another state than its config decided.
+func (c *checker) checkUnits(list []layers.Unit) {
+	image, host := units.New(c.image), units.New(c.host)
+	for _, unit := range list {
+		if unit.Enabled == nil && unit.Masked == nil {
+			continue
+		}
+		if masked := host.Masked(unit.Name); masked != image.Masked(unit.Name) {
+			kind := Unmasked
+			if masked {
+				kind = Masked
+			}
+			c.blame(unit, kind, units.Dir+"/"+unit.Name)
+		}
+		switch {
+		case unit.Enabled == nil:
+		case *unit.Enabled:
+			for _, link := range unit.Links {
+				c.blame(unit, Disabled, link)
+			}
+		default:
+			for _, link := range slices.Concat(unit.Links, host.Disable(unit.Name)) {
+				c.blame(unit, Enabled, link)
+			}
+		}
+	}
+}
+
+// blame names the unit in the finding for a path, if that differs from the image.
+func (c *checker) blame(unit layers.Unit, kind Kind, name string) {
+	name, err := tree.ResolveParent(c.image, name)
+	if err != nil || !strings.HasPrefix(name, "/etc/") {
+		return
+	}
+	if c.found[name] == nil {
+		want, _ := c.image.Lstat(name)
+		c.compare(layers.Managed{Entry: layers.Entry{Path: name}}, want, c.host)
+	}
+	f := c.found[name]
+	if f == nil || f.Unit != "" {
+		return
+	}
+	if f.Config == "" {
+		f.Config = unit.Config
+	}
+	// A link that is there enables the unit, whatever else is wrong with it.
+	if kind != Disabled || f.Changes[0].Kind == Missing {
+		f.Unit, f.Changes = unit.Name, append(f.Changes, Change{Kind: kind})
+	}
+}

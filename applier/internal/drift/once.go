@@ -1,0 +1,75 @@
+package drift
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/internal/durable"
+)
+
+// ForceFile, in the host's /run, lets one apply pass over drift.
+const ForceFile = "machine-config-daemon-force"
+
+// reportedFile is in /run too: that is writable on a full disk, and each boot's log gets the drift.
+const reportedFile = "hostlayer-drift.json"
+
+// ForcePresent reports whether the force file is there, and leaves it.
+func ForcePresent(root *sysroot.Root) bool {
+	_, err := os.Lstat(filepath.Join(root.Run, ForceFile))
+	return err == nil
+}
+
+// ConsumeForce removes the force file, and reports whether it was there. One
+// that cannot be removed forces nothing, or it would hide all later drift.
+func ConsumeForce(root *sysroot.Root) (bool, error) {
+	err := os.Remove(filepath.Join(root.Run, ForceFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	if err == nil {
+		// Under --sysroot, /run is on a disk.
+		err = durable.SyncDir(root.Run)
+	}
+	if err != nil {
+		return false, fmt.Errorf("the force file cannot be used up: %w: remove it, and pass --force", err)
+	}
+	return true, nil
+}
+
+type reported struct {
+	Format       int      `json:"format"`
+	Fingerprints []string `json:"fingerprints"`
+}
+
+// FirstReport reports whether any of findings is new since the last call. Call
+// it with no findings too, so that drift that goes and returns is new again. An
+// error means that the findings are not remembered; the answer still holds.
+func FirstReport(root *sysroot.Root, findings []Finding) (bool, error) {
+	name := filepath.Join(root.Run, reportedFile)
+	if len(findings) == 0 {
+		return false, durable.Remove(name)
+	}
+	var last reported
+	// With no readable memory, all is new.
+	_ = sysroot.ReadDocument(name, &last)
+	slices.Sort(last.Fingerprints)
+	now, fresh := reported{Format: sysroot.FormatVersion}, false
+	for _, f := range findings {
+		fingerprint := fmt.Sprintf("%x", sha256.Sum256([]byte(f.String()+"\n"+f.local)))
+		_, known := slices.BinarySearch(last.Fingerprints, fingerprint)
+		now.Fingerprints, fresh = append(now.Fingerprints, fingerprint), fresh || !known
+	}
+	if !fresh && len(now.Fingerprints) == len(last.Fingerprints) {
+		return false, nil
+	}
+	if err := os.MkdirAll(root.Run, 0o755); err != nil {
+		return fresh, err
+	}
+	return fresh, sysroot.WriteDocument(name, &now)
+}

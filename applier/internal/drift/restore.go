@@ -1,0 +1,118 @@
+package drift
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/hostlayer/hostlayer/applier/internal/saved"
+	"github.com/hostlayer/hostlayer/internal/textdiff"
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// Restore puts back the image's version of each finding, after saving the local
+// one. It goes on past a path that it cannot restore, and is safe to repeat.
+func (h *Host) Restore(findings []Finding) error {
+	var failures []error
+	var state []string
+	local := h.View()
+	etc := &restorer{Host: h, local: local, ready: map[string]bool{"/": true, "/etc": true}}
+	for _, f := range findings {
+		var err error
+		switch {
+		case layers.IsState(f.Path):
+			state = append(state, f.Path)
+			continue
+		case tree.Within(f.Path, "/etc"):
+			err = etc.restore(f.Path)
+		default:
+			err = errors.New("it is in a read-only layer, so the store is damaged: apply an image that has another version of it")
+		}
+		if err != nil {
+			failures = append(failures, fmt.Errorf("restore %s: %w", textdiff.Line(f.Path), err))
+		} else {
+			h.State.Log.Infof("restored %s", textdiff.Line(f.Path))
+		}
+	}
+	if len(state) > 0 {
+		// The account files may be among what was just restored.
+		h.State.Host = h.View()
+		failures = append(failures, h.State.Restore(state))
+	}
+	return errors.Join(failures...)
+}
+
+// restorer writes to /etc. Each step works alike through the mount and on an
+// unmounted upper directory, where a whiteout is one more node to replace.
+type restorer struct {
+	*Host
+	// local is the host as it was before the first change.
+	local tree.FS
+	// ready holds the directories that Etc is known to have.
+	ready map[string]bool
+}
+
+func inEtc(name string) string { return path.Join("/", strings.TrimPrefix(name, "/etc")) }
+
+func (r *restorer) restore(name string) error {
+	want, wanted := r.State.Image.Lstat(name)
+	if wanted {
+		if err := r.makeDir(path.Dir(name)); err != nil {
+			return err
+		}
+	}
+	return r.replace(name, want)
+}
+
+// replace makes name the image's node, or removes it for an empty one.
+func (r *restorer) replace(name string, want tree.Node) error {
+	have, _ := r.local.Lstat(name)
+	if want.Type != layers.TypeDir || have.Type != layers.TypeDir {
+		if err := r.save(name); err != nil {
+			return err
+		}
+		if have.Type == layers.TypeDir || want.Type == "" {
+			if err := r.removeAll(inEtc(name)); err != nil || want.Type == "" {
+				return err
+			}
+		}
+	}
+	r.ready[name] = want.Type == layers.TypeDir
+	return r.Etc.Copy(inEtc(name), want, r.State.Image, name)
+}
+
+func (r *restorer) makeDir(dir string) error {
+	if r.ready[dir] {
+		return nil
+	}
+	if err := r.makeDir(path.Dir(dir)); err != nil {
+		return err
+	}
+	if node, _ := r.Etc.Lstat(inEtc(dir)); node.Type == layers.TypeDir {
+		r.ready[dir] = true
+		return nil
+	}
+	want, _ := r.State.Image.Lstat(dir)
+	return r.replace(dir, want)
+}
+
+func (r *restorer) save(name string) error {
+	kept, err := saved.Keep(filepath.Join(string(r.State.Dest), "var"), name, r.local)
+	if kept != "" {
+		r.State.Log.Infof("saved the local %s as %s", textdiff.Line(name), textdiff.Line(kept))
+	}
+	return err
+}
+
+// removeAll removes what save has just kept.
+func (r *restorer) removeAll(name string) error {
+	for _, child := range r.Etc.List(name) {
+		if err := r.removeAll(path.Join(name, child)); err != nil {
+			return err
+		}
+	}
+	return r.Etc.Remove(name)
+}

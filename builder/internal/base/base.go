@@ -1,0 +1,198 @@
+// Package base reads a base image as a file tree without unpacking it. Each layer
+// is streamed once into an index, which is cached by the layer's digest.
+package base
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"github.com/opencontainers/go-digest"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hostlayer/hostlayer/internal/notice"
+)
+
+// Options say where indexes are kept.
+type Options struct {
+	// CacheDir gets a subdirectory "index". Empty means no cache on disk.
+	CacheDir string
+	// CacheLimit is in bytes. Zero means DefaultCacheLimit.
+	CacheLimit int64
+	// Remote, if set, is asked for what the disk cache lacks.
+	Remote Remote
+	Log    *notice.Log
+}
+
+// Remote keeps encoded indexes for runners with no disk cache. It must be as
+// trusted and as private as the base, and safe for concurrent use. Its failures
+// are warnings.
+//
+// Save puts the layers that Get lacked. If the Remote also has the method
+// Has(context.Context, digest.Digest) bool, Save asks it about those that came
+// from the disk cache, and puts the missing ones too.
+type Remote interface {
+	// Get returns nil, or an error that wraps fs.ErrNotExist, for an unknown layer.
+	Get(ctx context.Context, layer digest.Digest) ([]byte, error)
+	Put(ctx context.Context, layer digest.Digest, index []byte) error
+}
+
+// Index is the tree of a base's stacked layers. It implements tree.FS, and is safe
+// for concurrent use.
+type Index struct {
+	// ctx is Open's, kept because ReadFile takes none.
+	ctx   context.Context
+	opts  Options
+	cache cache
+	// slots has one element for each layer. A repeated layer shares its slot.
+	slots    []*slot
+	distinct []*slot
+	root     *node
+	paths    int
+
+	// mu guards the entries' data, what follows, and the changing parts of slots.
+	mu sync.Mutex
+	// large holds fetched files that are too large for the cache.
+	large   map[*entry]string
+	fetched int64
+}
+
+// blob is a layer of the image, to be read when its index is not enough.
+type blob struct {
+	digest, diffID digest.Digest
+	read           func(ctx context.Context, use func(io.Reader) error) error
+}
+
+type origin int
+
+const (
+	fromDisk origin = iota
+	fromRemote
+	fromBlob
+)
+
+// slot is a layer with its index.
+type slot struct {
+	blob   blob
+	index  *layer
+	origin origin
+	// unsaved is set while the disk cache lacks some of index. encoded is made on demand.
+	unsaved bool
+	encoded []byte
+}
+
+func (s *slot) opener(ctx context.Context) opener {
+	return func(use func(io.Reader) error) error { return s.blob.read(ctx, use) }
+}
+
+func (s *slot) wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("base layer %s: %w", s.blob.digest, err)
+}
+
+// workers keeps a few transfers going on a small machine, and memory bounded on a large one.
+func workers() int { return min(max(runtime.GOMAXPROCS(0), 4), 8) }
+
+func open(ctx context.Context, blobs []blob, opts Options) (*Index, error) {
+	ix := &Index{ctx: ctx, opts: opts, root: newDir(), large: map[*entry]string{}}
+	if opts.CacheDir != "" {
+		ix.cache = cache{filepath.Join(opts.CacheDir, "index"), cmp.Or(opts.CacheLimit, DefaultCacheLimit)}
+	}
+	known := map[[2]digest.Digest]*slot{}
+	for _, b := range blobs {
+		if err := b.digest.Validate(); err != nil {
+			return nil, refuse("the base names a layer %.100q (%w)", b.digest, err)
+		}
+		key := [2]digest.Digest{b.digest, b.diffID}
+		if known[key] == nil {
+			known[key] = &slot{blob: b}
+			ix.distinct = append(ix.distinct, known[key])
+		}
+		ix.slots = append(ix.slots, known[key])
+	}
+	if err := ix.loadAll(ctx); err != nil {
+		return nil, err
+	}
+	for i, s := range ix.slots {
+		if err := ix.stack(i, s.index); err != nil {
+			return nil, s.wrap(err)
+		}
+	}
+	return ix, nil
+}
+
+func (ix *Index) loadAll(ctx context.Context) error {
+	var entries, text atomic.Int64
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(workers())
+	for _, s := range ix.distinct {
+		group.Go(func() error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			if err := ix.load(ctx, s); err != nil {
+				return s.wrap(err)
+			}
+			size := s.index.kept
+			for i := range s.index.entries {
+				size += int64(s.index.entries[i].textSize())
+			}
+			if entries.Add(int64(len(s.index.entries))) > maxImagePaths || text.Add(size) > maxImageText {
+				return refuse("the base has more than %d paths, or an index of more than %d MiB", maxImagePaths, maxImageText>>20)
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+func (ix *Index) load(ctx context.Context, s *slot) error {
+	if ix.adopt(s, ix.cache.read(s.blob.digest), "cached") {
+		return nil
+	}
+	s.unsaved = true
+	if ix.opts.Remote != nil {
+		data, err := ix.opts.Remote.Get(ctx, s.blob.digest)
+		if err == nil && ix.adopt(s, data, "published") {
+			s.origin = fromRemote
+			return nil
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && ctx.Err() == nil {
+			ix.opts.Log.Warnf("cannot fetch the published index of base layer %s, so the layer is read: %v", s.blob.digest, err)
+		}
+	}
+	index, err := scan(s.opener(ctx))
+	if err != nil {
+		return err
+	}
+	index.digest, index.diffID = s.blob.digest, s.blob.diffID
+	s.index, s.origin = index, fromBlob
+	return nil
+}
+
+// adopt takes an encoded index if it is sound. With the diff ID compared, a warm
+// cache lets no image through that reading the layer would refuse.
+func (ix *Index) adopt(s *slot, data []byte, where string) bool {
+	if data == nil {
+		return false
+	}
+	index, err := decode(data)
+	if err == nil && (index.digest != s.blob.digest || index.diffID != s.blob.diffID) {
+		err = errors.New("it describes another layer")
+	}
+	if err != nil {
+		ix.opts.Log.Infof("ignoring the %s index of base layer %s: %v", where, s.blob.digest, err)
+		return false
+	}
+	s.index = index
+	return true
+}

@@ -1,0 +1,24 @@
+package base
+
+import (
+	"context"
+	"io"
+
+	"github.com/hostlayer/hostlayer/internal/registry"
+)
+
+// Open indexes img.Manifest.Layers, and writes nothing. ctx and img must outlive
+// the Index, which reads through them.
+func Open(ctx context.Context, img *registry.Image, opts Options) (*Index, error) {
+	diffIDs := img.Config.RootFS.DiffIDs
+	if len(diffIDs) < len(img.Manifest.Layers) {
+		return nil, refuse("the base has %d layers, and its config lists %d", len(img.Manifest.Layers), len(diffIDs))
+	}
+	blobs := make([]blob, len(img.Manifest.Layers))
+	for i, descriptor := range img.Manifest.Layers {
+		blobs[i] = blob{descriptor.Digest, diffIDs[i], func(ctx context.Context, use func(io.Reader) error) error {
+			return img.ReadLayer(ctx, i, use)
+		}}
+	}
+	return open(ctx, blobs, opts)
+}

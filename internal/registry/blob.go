@@ -123,7 +123,7 @@ func (img *Image) stream(ctx context.Context, blob v1.Descriptor, use func(io.Re
 			return fault
 		}
 		if err != nil {
-			return finalError{err}
+			return Final(err)
 		}
 		return nil
 	})

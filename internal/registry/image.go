@@ -272,3 +272,12 @@ func (img *Image) useStoredLayers(ctx context.Context) error {
 	}
 	return nil
 }
+
+// Pinned returns a reference by digest that opens this image again. Only a
+// registry finds a platform's manifest without its index.
+func (img *Image) Pinned() string {
+	if img.IndexDigest != "" && !img.Ref.Remote() {
+		return img.Ref.Pinned(img.IndexDigest)
+	}
+	return img.Ref.Pinned(img.Digest)
+}

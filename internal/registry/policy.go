@@ -67,7 +67,7 @@ func (img *Image) CheckPolicy(ctx context.Context) error {
 			}
 			reason = err
 		}
-		return finalError{exit.Errorf(exit.Refused, "the signature policy %s refuses %s: %w", img.policy.file, img.Ref, reason)}
+		return Final(exit.Errorf(exit.Refused, "the signature policy %s refuses %s: %w", img.policy.file, img.Ref, reason))
 	})
 }
 

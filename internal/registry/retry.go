@@ -54,8 +54,10 @@ func (w *Watch) Pause() {
 	}
 }
 
-// finalError is one that Retry hands on as it is, whatever it wraps.
 type finalError struct{ error }
+
+// Final marks an attempt's error as none of the registry's doing: Retry hands it on as it is.
+func Final(err error) error { return finalError{err} }
 
 // Retry runs a request to ref's registry until it passes, fails for good, or has
 // used up its attempts. The Watch is running when attempt starts. For a local

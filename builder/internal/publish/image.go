@@ -1,0 +1,113 @@
+// Package publish turns a base and rendered trees into an OCI image, and writes
+// that image to a registry or a local place.
+package publish
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/opencontainers/go-digest"
+	"github.com/opencontainers/image-spec/specs-go"
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// Provenance is what an image says of where it came from. Any part may be empty.
+type Provenance struct {
+	BaseName, Source, Revision string
+	// Created is nil for an image that takes its base's time.
+	Created *time.Time
+}
+
+// Image is a finished image. Making one reads no base layer and writes nothing.
+type Image struct {
+	Digest digest.Digest
+	// Added are the layers on top of the base.
+	Added []Layer
+
+	base                     Base
+	manifest                 v1.Manifest
+	needs                    layers.Needs
+	manifestJSON, configJSON []byte
+}
+
+// Assemble appends added to base. In needs, Layers lists the base's only.
+func Assemble(base Base, added []Layer, needs layers.Needs, from Provenance) (*Image, error) {
+	img := &Image{Added: added, base: base, needs: needs}
+	descriptors := slices.Clone(base.Image.Manifest.Layers)
+	img.needs.Layers = slices.Clone(needs.Layers)
+	for _, layer := range added {
+		descriptors = append(descriptors, layer.descriptor())
+		img.needs.Layers = append(img.needs.Layers, layer.Needs)
+	}
+	annotations, err := annotate(base, img.needs, from)
+	if err != nil {
+		return nil, err
+	}
+	if img.configJSON, err = json.Marshal(extendConfig(base.Image.Config, added, from.Created)); err != nil {
+		return nil, fmt.Errorf("write the image's config: %w", err)
+	}
+	img.manifest = v1.Manifest{
+		Versioned:   specs.Versioned{SchemaVersion: 2},
+		MediaType:   v1.MediaTypeImageManifest,
+		Config:      v1.Descriptor{MediaType: v1.MediaTypeImageConfig, Digest: digest.FromBytes(img.configJSON), Size: int64(len(img.configJSON))},
+		Layers:      descriptors,
+		Annotations: annotations,
+	}
+	if img.manifestJSON, err = json.Marshal(img.manifest); err != nil {
+		return nil, fmt.Errorf("write the image's manifest: %w", err)
+	}
+	img.Digest = digest.FromBytes(img.manifestJSON)
+	return img, nil
+}
+
+func extendConfig(config v1.Image, added []Layer, created *time.Time) v1.Image {
+	config.RootFS.DiffIDs = slices.Clone(config.RootFS.DiffIDs)
+	config.History = slices.Clone(config.History)
+	// Tools refuse a history that accounts for only some of the layers.
+	for range len(config.RootFS.DiffIDs) - len(layerSteps(config.History)) {
+		config.History = append(config.History, v1.History{Comment: "base layer"})
+	}
+	if created == nil {
+		// The base's own `created` does not survive a build that sets one, and its history does.
+		for _, step := range config.History {
+			if step.Created != nil {
+				created = step.Created
+			}
+		}
+	}
+	config.Created = created
+	for _, layer := range added {
+		config.RootFS.DiffIDs = append(config.RootFS.DiffIDs, layer.DiffID)
+		config.History = append(config.History, v1.History{Created: created, CreatedBy: historyPrefix + layer.title()})
+	}
+	return config
+}
+
+func annotate(base Base, needs layers.Needs, from Provenance) (map[string]string, error) {
+	needsJSON, err := json.Marshal(needs)
+	if err != nil {
+		return nil, err
+	}
+	annotations := base.inherited()
+	annotations[layers.AnnotationFormat] = strconv.Itoa(layers.FormatVersion)
+	annotations[layers.AnnotationNeeds] = string(needsJSON)
+	for key, value := range map[string]string{
+		v1.AnnotationBaseImageDigest: base.Origin.String(),
+		v1.AnnotationBaseImageName:   from.BaseName,
+		v1.AnnotationSource:          from.Source,
+		v1.AnnotationRevision:        from.Revision,
+	} {
+		if value != "" {
+			annotations[key] = value
+		}
+	}
+	if from.Created != nil {
+		annotations[v1.AnnotationCreated] = from.Created.UTC().Format(time.RFC3339)
+	}
+	return annotations, nil
+}

@@ -1,0 +1,220 @@
+package publish
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/containers/image/v5/types"
+	"github.com/opencontainers/go-digest"
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hostlayer/hostlayer/internal/progress"
+	"github.com/hostlayer/hostlayer/internal/registry"
+)
+
+const parallelBlobs = 8
+
+// blob is a layer or the config, with a way to its bytes.
+type blob struct {
+	v1.Descriptor
+	read func(ctx context.Context, use func(io.Reader) error) error
+}
+
+// blobs lists each blob of the image once.
+func (img *Image) blobs() []blob {
+	var all []blob
+	for i, layer := range img.base.Image.Manifest.Layers {
+		all = append(all, blob{layer, func(ctx context.Context, use func(io.Reader) error) error {
+			return img.base.Image.ReadBlob(ctx, i, use)
+		}})
+	}
+	for _, layer := range img.Added {
+		all = append(all, inMemory(layer.descriptor(), layer.load))
+	}
+	all = append(all, inMemory(img.manifest.Config, ready(img.configJSON)))
+	seen := map[digest.Digest]bool{}
+	return slices.DeleteFunc(all, func(b blob) bool {
+		repeated := seen[b.Digest]
+		seen[b.Digest] = true
+		return repeated
+	})
+}
+
+func inMemory(descriptor v1.Descriptor, load func() ([]byte, error)) blob {
+	return blob{descriptor, func(_ context.Context, use func(io.Reader) error) error {
+		data, err := load()
+		if err != nil {
+			return err
+		}
+		return use(bytes.NewReader(data))
+	}}
+}
+
+// Push writes the image. The tag moves last, so a failure leaves to naming what
+// it named before; in a folder it also leaves no file behind.
+func (img *Image) Push(ctx context.Context, to registry.Ref, opts registry.Options) error {
+	if err := img.push(ctx, to, opts); err != nil {
+		return fmt.Errorf("write %s: %w", to, err)
+	}
+	return nil
+}
+
+func (img *Image) push(ctx context.Context, to registry.Ref, opts registry.Options) error {
+	p := &push{img: img, to: to, opts: opts, hints: mountHints(img.base.Image), progress: progress.New(opts.Log)}
+	if to.Remote() || to.Transport == registry.Storage {
+		return p.run(ctx, to)
+	}
+	stage, err := openStage(to)
+	if err != nil {
+		return err
+	}
+	defer stage.close()
+	if err := p.run(ctx, stage.ref); err != nil {
+		return err
+	}
+	return stage.commit(img)
+}
+
+type push struct {
+	img      *Image
+	to       registry.Ref
+	opts     registry.Options
+	hints    types.BlobInfoCache
+	progress *progress.Display
+
+	sys       *types.SystemContext
+	reference types.ImageReference
+	dest      types.ImageDestination
+}
+
+// run writes to target, which is p.to or its stage.
+func (p *push) run(ctx context.Context, target registry.Ref) (err error) {
+	if p.sys, err = p.opts.System(target); err != nil {
+		return err
+	}
+	if p.reference, err = target.Reference(); err != nil {
+		return err
+	}
+	previous := make(chan map[digest.Digest]bool, 1)
+	if p.to.Remote() {
+		go func() { previous <- p.previousBlobs(ctx) }()
+	} else {
+		close(previous)
+	}
+	if err := p.connect(ctx); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, p.dest.Close()) }()
+
+	present := <-previous
+	if err := p.putBlobs(ctx, present); err != nil {
+		return err
+	}
+	err = p.putManifest(ctx)
+	if err != nil && len(present) > 0 && !errors.As(err, new(*registry.TryLaterError)) {
+		// The registry may have collected a blob that its tag still lists.
+		if err = p.putBlobs(ctx, nil); err == nil {
+			err = p.putManifest(ctx)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return p.dest.Commit(ctx, written{p.reference, p.img.manifestJSON})
+}
+
+// connect makes the first request, since a destination remembers for good how
+// that one failed and must then be made anew.
+func (p *push) connect(ctx context.Context) error {
+	return p.opts.Retry(ctx, p.to, func(ctx context.Context, _ *registry.Watch) (err error) {
+		if p.dest, err = p.reference.NewImageDestination(ctx, p.sys); err != nil || !p.to.Remote() {
+			return err
+		}
+		if _, _, err = p.dest.TryReusingBlob(ctx, blobInfo(p.img.manifest.Config), p.hints, false); err != nil {
+			_ = p.dest.Close()
+		}
+		return err
+	})
+}
+
+func blobInfo(blob v1.Descriptor) types.BlobInfo {
+	return types.BlobInfo{Digest: blob.Digest, Size: blob.Size, MediaType: blob.MediaType}
+}
+
+func (p *push) putBlobs(ctx context.Context, present map[digest.Digest]bool) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelBlobs)
+	if !p.dest.HasThreadSafePutBlob() {
+		group.SetLimit(1)
+	}
+	for _, b := range p.img.blobs() {
+		if present[b.Digest] || holds(p.to, b.Descriptor) {
+			continue
+		}
+		group.Go(func() error {
+			return p.opts.Retry(ctx, p.to, func(ctx context.Context, watch *registry.Watch) error { return p.putBlob(ctx, b, watch) })
+		})
+	}
+	return group.Wait()
+}
+
+func (p *push) putBlob(ctx context.Context, b blob, watch *registry.Watch) error {
+	info, isConfig := blobInfo(b.Descriptor), b.Digest == p.img.manifest.Config.Digest
+	if !isConfig {
+		if reused, _, err := p.dest.TryReusingBlob(ctx, info, p.hints, false); reused || err != nil {
+			return err
+		}
+	}
+	watch.Pause()
+	var putErr error
+	err := b.read(ctx, func(bytes io.Reader) error {
+		counted, stop := p.progress.Track("write blob "+registry.Short(b.Digest), b.Size, bytes)
+		defer stop()
+		watch.Restart()
+		defer watch.Pause()
+		_, putErr = p.dest.PutBlob(ctx, upload{counted, watch}, info, p.hints, isConfig)
+		return putErr
+	})
+	// The source has had its own retries, and is not the destination's fault.
+	if err != nil && ctx.Err() == nil && (!errors.Is(err, putErr) || errors.Is(err, registry.ErrWrongBytes)) {
+		return registry.Final(err)
+	}
+	return err
+}
+
+// upload runs the stall clock only while the destination keeps it waiting.
+type upload struct {
+	source io.Reader
+	watch  *registry.Watch
+}
+
+func (u upload) Read(p []byte) (int, error) {
+	u.watch.Pause()
+	defer u.watch.Restart()
+	return u.source.Read(p)
+}
+
+func (p *push) putManifest(ctx context.Context) error {
+	return p.opts.Retry(ctx, p.to, func(ctx context.Context, _ *registry.Watch) error {
+		return p.dest.PutManifest(ctx, p.img.manifestJSON, nil)
+	})
+}
+
+// written is the types.UnparsedImage that Commit asks for.
+type written struct {
+	reference types.ImageReference
+	manifest  []byte
+}
+
+func (w written) Reference() types.ImageReference { return w.reference }
+
+func (w written) Manifest(context.Context) ([]byte, string, error) {
+	return w.manifest, v1.MediaTypeImageManifest, nil
+}
+
+func (written) Signatures(context.Context) ([][]byte, error) { return nil, nil }

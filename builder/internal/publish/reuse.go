@@ -1,0 +1,80 @@
+package publish
+
+import (
+	"context"
+	"encoding/json"
+	"reflect"
+	"strings"
+
+	"github.com/containers/image/v5/docker"
+	"github.com/containers/image/v5/pkg/blobinfocache/memory"
+	"github.com/containers/image/v5/pkg/sysregistriesv2"
+	"github.com/containers/image/v5/types"
+	"github.com/opencontainers/go-digest"
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/hostlayer/hostlayer/internal/registry"
+)
+
+// previousBlobs returns the blobs of the image that the tag names now, which
+// saves asking for each. Any failure only costs that saving.
+func (p *push) previousBlobs(ctx context.Context) map[digest.Digest]bool {
+	// A read may be answered by a mirror, whose blobs the destination need not have.
+	settings, err := sysregistriesv2.FindRegistry(p.sys, p.to.Name)
+	if err != nil || settings != nil && (len(settings.Mirrors) > 0 || settings.Location != settings.Prefix) {
+		return nil
+	}
+	var previous v1.Manifest
+	once := p.opts
+	once.Attempts = 1
+	err = once.Retry(ctx, p.to, func(ctx context.Context, _ *registry.Watch) error {
+		source, err := p.reference.NewImageSource(ctx, p.sys)
+		if err != nil {
+			return err
+		}
+		defer source.Close() //nolint:errcheck // only read
+		data, _, err := source.GetManifest(ctx, nil)
+		if err != nil {
+			return err
+		}
+		return json.Unmarshal(data, &previous)
+	})
+	if err != nil {
+		return nil
+	}
+	blobs := map[digest.Digest]bool{}
+	for _, blob := range append(previous.Layers, previous.Config) {
+		blobs[blob.Digest] = true
+	}
+	return blobs
+}
+
+// mountHints tells the library which repository has the base's layers, so that
+// within one registry it mounts them and uploads none.
+func mountHints(base *registry.Image) types.BlobInfoCache {
+	cache := memory.New()
+	if !base.Ref.Remote() {
+		return cache
+	}
+	host, _, _ := strings.Cut(base.Ref.Name, "/")
+	for _, layer := range base.Manifest.Layers {
+		cache.RecordKnownLocation(docker.Transport, types.BICTransportScope{Opaque: host}, layer.Digest, types.BICLocationReference{Opaque: base.Ref.Name})
+		recordCompressor(cache, layer)
+	}
+	return cache
+}
+
+// recordCompressor makes a blob a candidate for mounting: the library passes over
+// one whose compression it does not know. The method takes an internal type,
+// hence the reflection.
+func recordCompressor(cache types.BlobInfoCache, layer v1.Descriptor) {
+	compressor := "uncompressed"
+	if _, suffix, ok := strings.Cut(layer.MediaType, "+"); ok {
+		compressor = suffix
+	}
+	record := reflect.ValueOf(cache).MethodByName("RecordDigestCompressorData")
+	data := reflect.New(record.Type().In(1)).Elem()
+	data.FieldByName("BaseVariantCompressor").SetString(compressor)
+	data.FieldByName("SpecificVariantCompressor").SetString("unknown")
+	record.Call([]reflect.Value{reflect.ValueOf(layer.Digest), data})
+}

@@ -1,0 +1,212 @@
+package publish
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
+	"golang.org/x/sys/unix"
+
+	"github.com/hostlayer/hostlayer/internal/durable"
+	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/registry"
+)
+
+// stageName is the folder, inside the destination's, in which the library writes.
+const stageName = ".hostlayer-staging"
+
+const dirManifest = "manifest.json"
+
+// dirFile matches what the dir transport keeps besides its manifest and version.
+var dirFile = regexp.MustCompile(`^([0-9a-f]{64}(\.manifest\.json)?|([0-9a-f]{64}\.)?signature-\d+)$`)
+
+// CheckDestination refuses, before any work, a place that cannot take an image.
+func CheckDestination(to registry.Ref, opts registry.Options) error {
+	if _, err := opts.System(to); err != nil {
+		return err
+	}
+	if to.Digest != "" {
+		return exit.Errorf(exit.BadInput, "the destination %s has a digest, which is the build's to decide: give a tag", to)
+	}
+	if to.Remote() || to.Transport == registry.Storage {
+		return nil
+	}
+	info, err := os.Stat(to.Name)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil
+	case err != nil:
+		return exit.Errorf(exit.BadInput, "the destination %s: %w", to, err)
+	case to.Transport == registry.Archive && !info.Mode().IsRegular():
+		return exit.Errorf(exit.BadInput, "the destination %s is not a regular file: name one, or use oci: for a folder", to)
+	case to.Transport != registry.Archive && !info.IsDir():
+		return exit.Errorf(exit.BadInput, "the destination %s is not a folder: name one, or use oci-archive: for a file", to)
+	case to.Transport == registry.Dir && holdsOtherFiles(to.Name):
+		return exit.Errorf(exit.BadInput, "the destination %s holds files that are no image: name a new or empty folder", to)
+	}
+	return nil
+}
+
+func holdsOtherFiles(dir string) bool {
+	if version, _ := os.ReadFile(filepath.Join(dir, "version")); strings.HasPrefix(string(version), "Directory Transport Version") {
+		return false
+	}
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if name := entry.Name(); name != stageName && name != "lost+found" && !dirFile.MatchString(name) {
+			return true
+		}
+	}
+	return false
+}
+
+// holds reports whether a layout or dir has the blob already.
+func holds(to registry.Ref, blob v1.Descriptor) bool {
+	var name string
+	switch to.Transport {
+	case registry.Layout:
+		name = filepath.Join(to.Name, v1.ImageBlobsDir, blob.Digest.Algorithm().String(), blob.Digest.Encoded())
+	case registry.Dir:
+		name = filepath.Join(to.Name, blob.Digest.Encoded())
+	default:
+		return false
+	}
+	info, err := os.Stat(name)
+	return err == nil && info.Size() == blob.Size
+}
+
+// stage keeps a layout, dir or archive whole until the new image is complete.
+// The library would empty a dir first, and write an index or an archive in place.
+type stage struct {
+	// ref is where the library writes in place of to.
+	to, ref registry.Ref
+	// home is the destination's folder, and dir the staging folder in it.
+	home, dir string
+	// made lists the folders that did not exist, deepest first.
+	made []string
+	lock *os.File
+}
+
+// openStage waits for other builds that write to the same folder.
+func openStage(to registry.Ref) (*stage, error) {
+	s := &stage{to: to, ref: to, home: to.Name}
+	if to.Transport == registry.Archive {
+		s.home = filepath.Dir(to.Name)
+	}
+	s.dir = filepath.Join(s.home, stageName)
+	s.ref.Name = s.dir
+	if to.Transport == registry.Archive {
+		s.ref.Name = filepath.Join(s.dir, "image.tar")
+	}
+	if to.Transport != registry.Dir {
+		s.ref.Tag = cmp.Or(to.Tag, registry.DefaultTag)
+	}
+	for dir := filepath.Clean(s.home); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Lstat(dir); !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+		s.made = append(s.made, dir)
+	}
+	if err := s.prepare(); err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *stage) prepare() (err error) {
+	if err := os.MkdirAll(s.home, 0o755); err != nil {
+		return err
+	}
+	if s.lock, err = os.Open(s.home); err != nil {
+		return err
+	}
+	// Some network filesystems cannot lock a folder, and one build at a time works there too.
+	_ = unix.Flock(int(s.lock.Fd()), unix.LOCK_EX)
+	// A killed build may have left one.
+	if err := os.RemoveAll(s.dir); err != nil {
+		return err
+	}
+	if err := os.Mkdir(s.dir, 0o700); err != nil || s.to.Transport != registry.Layout {
+		return err
+	}
+	index, err := os.ReadFile(filepath.Join(s.home, v1.ImageIndexFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(s.dir, v1.ImageIndexFile), index, 0o644)
+}
+
+// commit moves the staged files into place, and last the one that names the image.
+func (s *stage) commit(img *Image) error {
+	switch s.to.Transport {
+	case registry.Archive:
+		return renameSynced(s.ref.Name, s.to.Name)
+	case registry.Layout:
+		return s.moveAll(v1.ImageIndexFile)
+	}
+	if err := s.moveAll(dirManifest); err != nil {
+		return err
+	}
+	return s.removeFormer(img)
+}
+
+func (s *stage) moveAll(last string) error {
+	err := fs.WalkDir(os.DirFS(s.dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil, name == last:
+			return err
+		case entry.IsDir():
+			return os.MkdirAll(filepath.Join(s.home, name), 0o755)
+		}
+		return os.Rename(filepath.Join(s.dir, name), filepath.Join(s.home, name))
+	})
+	if err != nil {
+		return err
+	}
+	return renameSynced(filepath.Join(s.dir, last), filepath.Join(s.home, last))
+}
+
+func renameSynced(from, to string) error {
+	file, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return durable.Rename(from, to)
+}
+
+// removeFormer drops the blobs and signatures of the image that a dir held before.
+func (s *stage) removeFormer(img *Image) error {
+	used := map[string]bool{}
+	for _, blob := range img.blobs() {
+		used[blob.Digest.Encoded()] = true
+	}
+	entries, err := os.ReadDir(s.home)
+	for _, entry := range entries {
+		if dirFile.MatchString(entry.Name()) && !used[entry.Name()] {
+			err = errors.Join(err, os.Remove(filepath.Join(s.home, entry.Name())))
+		}
+	}
+	return err
+}
+
+// close removes the staging folder, and the folders made for it if they are empty.
+func (s *stage) close() {
+	if s.lock != nil {
+		_ = os.RemoveAll(s.dir)
+		defer s.lock.Close() //nolint:errcheck // only a lock
+	}
+	for _, dir := range s.made {
+		_ = os.Remove(dir)
+	}
+}

@@ -1,0 +1,82 @@
+package render
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+const kargsPath = "/usr/lib/bootc/kargs.d/50-hostlayer.toml"
+
+func hasOstreeLayout(base tree.FS) bool {
+	link, _ := base.Lstat("/ostree")
+	return link.Type == layers.TypeSymlink || exists(base, "/sysroot/ostree")
+}
+
+// writeKernelArguments writes the file even with no arguments: bootc removes
+// none of the old ones if the new image has no kargs.d.
+func (r *renderer) writeKernelArguments() {
+	var quoted []string
+	seen := map[string]bool{}
+	for _, arg := range r.spec.KernelArguments {
+		if seen[arg.Text] && r.ostree {
+			r.problems.Warnf(arg.Place, "bootc drops the repeat of kernel argument %q: remove it, or set it on the host if its position matters", arg.Text)
+		}
+		seen[arg.Text] = true
+		r.summary.KernelArguments = append(r.summary.KernelArguments, arg.Text)
+		quoted = append(quoted, tomlString(arg.Text))
+	}
+	r.generate(kargsPath, fmt.Appendf(nil, "kargs = [%s]\n", strings.Join(quoted, ", ")))
+}
+
+func tomlString(text string) string {
+	quoted := []byte{'"'}
+	for _, c := range text {
+		switch {
+		case c == '"' || c == '\\':
+			quoted = append(quoted, '\\', byte(c))
+		case c < ' ' || c == 0x7f:
+			quoted = fmt.Appendf(quoted, `\u%04X`, c)
+		default:
+			quoted = append(quoted, string(c)...)
+		}
+	}
+	return string(append(quoted, '"'))
+}
+
+// checkDelivery reports what is in the image and might not reach a host.
+func (r *renderer) checkDelivery(applier bool) {
+	for _, e := range r.view.entries {
+		switch {
+		case e.Implied || e.at.Config == "":
+		case !layers.IsState(e.Path):
+			if r.ostree {
+				r.checkOstreeImport(e)
+			}
+		case !applier && r.ostree:
+			r.problems.Errorf(e.at, "%s is machine state, which on an ostree host only the applier delivers: drop --no-applier, or move the path to /etc or /usr", e.Path)
+		case !applier:
+			r.problems.Warnf(e.at, "%s is machine state, and arrives only on hosts that run the applier: drop --no-applier, or move the path to /etc or /usr", e.Path)
+		}
+	}
+}
+
+func (r *renderer) checkOstreeImport(e *entry) {
+	old, _ := r.view.below.Lstat(e.Path)
+	switch {
+	case e.Type == layers.TypeFile && len(e.data) == 0 && slices.Contains([]string{"/etc/hostname", "/etc/resolv.conf"}, e.Path):
+		r.problems.Warnf(e.at, "bootc drops an empty %s: give it contents, or remove it", e.Path)
+	case e.Type == layers.TypeDir && old.Type == layers.TypeDir && (old.Mode != e.Mode || old.UID != e.UID || old.GID != e.GID):
+		r.problems.Warnf(e.at, "ostree keeps the base's mode and owner of the directory %s: change them in the base", e.Path)
+	case !tree.Within(e.Path, "/usr") && !tree.Within(e.Path, "/etc") && !r.mayHaveOverlayRoot():
+		r.problems.Warnf(e.at, "ostree drops %s, since the base enables neither composefs nor a transient root: move it to /etc, /usr or /var", e.Path)
+	}
+}
+
+// mayHaveOverlayRoot goes by the file's presence, since reading it would cost a base blob.
+func (r *renderer) mayHaveOverlayRoot() bool {
+	return exists(r.view.below, "/usr/lib/ostree/prepare-root.conf") || exists(r.view.below, "/etc/ostree/prepare-root.conf")
+}

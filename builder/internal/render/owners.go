@@ -1,0 +1,46 @@
+package render
+
+import (
+	"fmt"
+
+	"github.com/hostlayer/hostlayer/builder/internal/spec"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// setOwners comes after the accounts, so that the configs' own users count.
+func (r *renderer) setOwners(declared []*entry, l *logins) {
+	for _, e := range declared {
+		if e.Type == layers.TypeHardlink {
+			continue
+		}
+		var err error
+		if e.UID, err = r.ownerID(e.node.User, e.UID, "user", l.UID); err != nil {
+			r.problems.Errorf(e.at, "the owner of %s is refused: %v", e.node.Path, err)
+		}
+		if e.GID, err = r.ownerID(e.node.Group, e.GID, "group", l.GID); err != nil {
+			r.problems.Errorf(e.at, "the group of %s is refused: %v", e.node.Path, err)
+		}
+		if e.node.User.ID == nil {
+			e.User = e.node.User.Name
+		}
+		if e.node.Group.ID == nil {
+			e.Group = e.node.Group.Name
+		}
+	}
+}
+
+func (r *renderer) ownerID(owner spec.Owner, unset int, kind string, lookup func(string) (int, bool)) (int, error) {
+	if owner.ID != nil {
+		return *owner.ID, checkID(*owner.ID)
+	}
+	if owner.Name == "" {
+		return unset, nil
+	}
+	if id, ok := lookup(owner.Name); ok {
+		return id, nil
+	}
+	if id, ok := conventionalIDs[owner.Name]; ok || !r.hasBase {
+		return id, nil
+	}
+	return 0, fmt.Errorf("neither the base nor a config has the %s %q: check the name, declare it under passwd.%ss, or give an id", kind, owner.Name, kind)
+}

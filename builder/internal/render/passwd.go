@@ -1,0 +1,154 @@
+package render
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/internal/accounts"
+	"github.com/hostlayer/hostlayer/internal/tarball"
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// logins is the image's accounts while the configs change them.
+type logins struct {
+	*accounts.DB
+	problems   *problem.List
+	hasBase    bool
+	uids, gids *idPool
+	// shell is that of a new user who names none.
+	shell string
+	// made holds the users that the base does not have.
+	made map[string]bool
+	// users and groups are the declarations that were carried out.
+	users    []layers.User
+	groups   []layers.Group
+	sysusers sysusers
+}
+
+// applyPasswd writes the account files and their sysusers.d twin in the last layer.
+func (r *renderer) applyPasswd() (*logins, error) {
+	db, err := accounts.Load(r.view)
+	if err != nil {
+		return nil, fmt.Errorf("read the base's accounts: %w", err)
+	}
+	before := map[string][]byte{}
+	for name, table := range db.Tables() {
+		before[name] = table.Bytes()
+	}
+	l := &logins{DB: db, problems: r.problems, hasBase: r.hasBase, made: map[string]bool{}}
+	l.shell = "/bin/sh"
+	if _, _, ok := tree.Stat(r.view, "/bin/bash"); ok {
+		l.shell = "/bin/bash"
+	}
+	l.reserveIDs(r.spec)
+	hasGShadow := exists(r.view, accounts.GShadowPath)
+	for _, group := range r.spec.Groups {
+		hasGShadow = hasGShadow || group.PasswordHash != nil
+		if !group.Absent && l.checkGroup(group) {
+			l.setGroup(group)
+		}
+	}
+	for _, user := range r.spec.Users {
+		if user.Absent {
+			l.removeUser(user)
+		} else if l.checkUser(user) {
+			l.setUser(user)
+		}
+	}
+	for _, group := range r.spec.Groups {
+		if group.Absent {
+			l.removeGroup(group)
+		}
+	}
+	r.summary.Users, r.summary.Groups = l.users, l.groups
+
+	tables := db.Tables()
+	if !hasGShadow {
+		delete(tables, accounts.GShadowPath)
+	}
+	for _, name := range slices.Sorted(maps.Keys(tables)) {
+		data := tables[name].Bytes()
+		r.writeAccountFile(name, data, !bytes.Equal(data, before[name]))
+	}
+	if text := l.sysusers.bytes(); len(text) > 0 {
+		r.generate(sysusersPath, text)
+	}
+	return l, nil
+}
+
+// writeAccountFile also takes over a config's own version of the file, which
+// no record may list: hosts merge it, and never see it as drift.
+func (r *renderer) writeAccountFile(name string, data []byte, changed bool) {
+	resolved, old, taken := tree.Stat(r.view, name)
+	e := r.view.entries[resolved]
+	if !changed && (e == nil || e.Type != layers.TypeFile) {
+		return
+	}
+	if e == nil || e.Type != layers.TypeFile {
+		e = entryOf(tarball.Regular(name, 0o644, nil), 0)
+		if name == accounts.ShadowPath || name == accounts.GShadowPath {
+			e.Mode = 0o600
+		}
+		if taken && old.Type == layers.TypeFile {
+			e.inherit(old)
+			if checkPath(resolved, "") == nil && !layers.IsState(resolved) {
+				e.Path = resolved
+			}
+		}
+		if err := r.view.put(e); err != nil {
+			r.problems.Errorf(r.blame(name), "%v", err)
+		}
+	}
+	if changed {
+		e.data = data
+	}
+	e.rank, e.unlisted = r.lastLayer(), true
+}
+
+// store cannot fail on checked text; the report is the last line of defence.
+func (l *logins) store(at problem.Place, table *accounts.Table, row accounts.Row) {
+	if err := table.Set(row); err != nil {
+		l.problems.Errorf(at, "%v: remove it", err)
+	}
+}
+
+// checkText reports each field that would not stay one field.
+func (l *logins) checkText(at problem.Place, name string, fields map[string]*string) bool {
+	sound := true
+	for field, text := range fields {
+		if text == nil {
+			continue
+		}
+		if err := accounts.CheckField(*text); err != nil {
+			l.problems.Errorf(at, "%s of %q is refused: %v", field, name, err)
+			sound = false
+		}
+	}
+	return sound
+}
+
+// checkName lets any name pass that the base has already.
+func (l *logins) checkName(at problem.Place, name string, known bool) bool {
+	err := accounts.CheckName(name)
+	if err != nil && !known {
+		l.problems.Errorf(at, "%v", err)
+	}
+	return err == nil || known
+}
+
+// password locks the account where the hash is empty: an empty field would let anyone in.
+func password(hash *string) string {
+	if hash == nil || *hash == "" {
+		return "*"
+	}
+	return *hash
+}
+
+func fieldsSet(set map[string]bool) []string {
+	maps.DeleteFunc(set, func(_ string, isSet bool) bool { return !isSet })
+	return slices.Sorted(maps.Keys(set))
+}

@@ -1,0 +1,64 @@
+package render
+
+import (
+	"path"
+	"slices"
+
+	"github.com/hostlayer/hostlayer/internal/units"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+const presetPath = "/usr/lib/systemd/system-preset/00-hostlayer.preset"
+
+// writePreset pins the units' states. On a first boot systemd enables every
+// unit that no preset mentions, and some builds disable those that one rejects.
+func (r *renderer) writePreset(changes []unitChange) {
+	after := units.New(r.view)
+	var enabled, disabled []string
+	decided := map[string]bool{}
+	for _, c := range changes {
+		if is(c.Enabled, false) {
+			disabled, decided[c.Name] = append(disabled, c.Name), true
+		}
+	}
+	// pin goes by the links that the unit has now.
+	pin := func(name string) {
+		if decided[name] {
+			return
+		}
+		decided[name] = true
+		file, _ := after.Find(name)
+		linked := func(link units.Link) bool { return link.Target == file && exists(r.view, link.Path) }
+		switch plan := after.Enable(name); {
+		case len(plan.Links) == 0:
+		case slices.ContainsFunc(plan.Links, linked):
+			enabled = append(enabled, name)
+		default:
+			disabled = append(disabled, name)
+		}
+	}
+	for _, c := range changes {
+		if is(c.Enabled, true) && !c.plan.Missing && !c.plan.Masked && len(c.plan.Units) > 0 {
+			// Presets know a unit by its own name, not by an alias.
+			enabled, decided[c.plan.Units[0]] = append(enabled, c.plan.Units[0]), true
+		}
+	}
+	for _, c := range changes {
+		for _, also := range c.plan.Units {
+			pin(also)
+		}
+		if is(c.Mask, false) {
+			pin(c.Name)
+		}
+	}
+	for _, e := range r.view.entries {
+		if name := path.Base(e.Path); e.node != nil && e.Type != layers.TypeDir && units.CheckName(name) == nil {
+			if file, ok := after.Find(name); ok && r.leadsTo(file, e.Path) {
+				pin(name)
+			}
+		}
+	}
+	if len(enabled)+len(disabled) > 0 {
+		r.generate(presetPath, units.Preset(enabled, disabled))
+	}
+}

@@ -21,7 +21,8 @@ var unitFiles embed.FS
 // pulledInBy lists the links that start the units. They are below /usr, where
 // no preset and no `systemctl disable` reaches.
 var pulledInBy = map[string]string{
-	"hostlayer-verify.timer": "timers.target.wants",
+	"hostlayer-ssh-keygen.service": "multi-user.target.wants",
+	"hostlayer-verify.timer":       "timers.target.wants",
 }
 
 // Files returns the layer's entries, resolved through the symlinks of base and

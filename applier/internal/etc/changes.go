@@ -1,0 +1,156 @@
+package etc
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostlayer/hostlayer/applier/internal/clone"
+	"github.com/hostlayer/hostlayer/applier/internal/overlay"
+	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// caches describe the image that they were made on. Systemd makes them again.
+var caches = []string{"/etc/.updated", "/etc/.pwd.lock", "/etc/ld.so.cache", "/etc/udev/hwdb.bin"}
+
+// Changes returns the sorted paths at which d's /etc differs from its image,
+// deleted ones included. Caches and the machine ID are left out.
+func Changes(root *sysroot.Root, d *sysroot.Deployment) ([]string, error) {
+	local, err := compare(overlay.Image(root, d), overlay.Host(root, d), overlay.Upper(root, d))
+	if err != nil {
+		return nil, err
+	}
+	paths := slices.AppendSeq(local.changed, maps.Keys(local.deleted))
+	slices.Sort(paths)
+	return paths, nil
+}
+
+// difference is how a host's /etc differs from its image.
+type difference struct {
+	// changed holds added and altered paths, parents first.
+	changed []string
+	// deleted holds every path that is gone, also those below a deleted directory.
+	deleted map[string]bool
+	// touched holds files that the host has a copy of, equal to the image's.
+	touched []string
+}
+
+// compare visits what the upper directory holds or hides, and no other part of the image.
+func compare(image, host *overlay.Stack, upper string) (*difference, error) {
+	c := comparison{image: image, host: host, upper: upper, difference: difference{deleted: map[string]bool{}}}
+	if _, err := os.Lstat(upper); errors.Is(err, fs.ErrNotExist) {
+		return &c.difference, nil
+	}
+	err := c.visit("/etc")
+	return &c.difference, errors.Join(err, image.Err(), host.Err())
+}
+
+type comparison struct {
+	difference
+	image, host *overlay.Stack
+	upper       string
+}
+
+func (c *comparison) visit(name string) error {
+	if name == machineID || slices.Contains(caches, name) {
+		return nil
+	}
+	node, ok := c.host.Lstat(name)
+	if !ok {
+		if _, had := c.image.Lstat(name); had {
+			c.deleted[name] = true
+			tree.Walk(c.image, name, func(below string, _ tree.Node) { c.deleted[below] = true })
+		}
+		return nil
+	}
+	equal, err := same(c.host, c.image, name)
+	switch {
+	case err != nil:
+		return err
+	case !equal:
+		c.changed = append(c.changed, name)
+	case node.Type != layers.TypeDir:
+		c.touched = append(c.touched, name)
+	}
+	if node.Type != layers.TypeDir {
+		return nil
+	}
+	children, err := c.children(name)
+	for _, child := range children {
+		if err == nil {
+			err = c.visit(path.Join(name, child))
+		}
+	}
+	return err
+}
+
+func (c *comparison) children(dir string) ([]string, error) {
+	entries, err := os.ReadDir(inUpper(c.upper, dir))
+	var names []string
+	for _, entry := range entries {
+		// A socket is of no use once its server is gone.
+		if entry.Type() != fs.ModeSocket {
+			names = append(names, entry.Name())
+		}
+	}
+	if len(c.host.Sources(dir)) == 1 {
+		// A replaced directory hides the image's entries without a whiteout for each.
+		names = append(names, c.image.List(dir)...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names), err
+}
+
+func inUpper(upper, name string) string { return upper + name[len("/etc"):] }
+
+// same reports whether both trees have the same thing at name. Times do not
+// count, nor does what a directory holds.
+func same(a, b *overlay.Stack, name string) (bool, error) {
+	x, inA := a.Lstat(name)
+	y, inB := b.Lstat(name)
+	for _, xattrs := range []map[string]string{x.Xattrs, y.Xattrs} {
+		maps.DeleteFunc(xattrs, func(name, _ string) bool { return clone.IsLabel(name) })
+	}
+	if !inA || !inB || x.Type != y.Type || x.Mode != y.Mode || x.UID != y.UID || x.GID != y.GID ||
+		x.Size != y.Size || x.Target != y.Target || !maps.Equal(x.Xattrs, y.Xattrs) {
+		return false, nil
+	}
+	switch x.Type {
+	case layers.TypeFile:
+		sumA, errA := checksum(a, name)
+		sumB, errB := checksum(b, name)
+		return bytes.Equal(sumA, sumB), errors.Join(errA, errB)
+	case tree.TypeOther:
+		statA, errA := status(a, name)
+		statB, errB := status(b, name)
+		return statA.Mode == statB.Mode && statA.Rdev == statB.Rdev, errors.Join(errA, errB)
+	}
+	return true, nil
+}
+
+func checksum(stack *overlay.Stack, name string) ([]byte, error) {
+	file, err := stack.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	hash := sha256.New()
+	_, err = io.Copy(hash, file)
+	return hash.Sum(nil), errors.Join(err, file.Close())
+}
+
+func status(stack *overlay.Stack, name string) (unix.Stat_t, error) {
+	var stat unix.Stat_t
+	file, _ := stack.Locate(name)
+	err := unix.Lstat(file, &stat)
+	return stat, os.NewSyscallError("lstat "+name, err)
+}

@@ -1,0 +1,95 @@
+// Package etc carries a host's own changes to /etc from one deployment to the next.
+package etc
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/hostlayer/hostlayer/applier/internal/overlay"
+	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/internal/durable"
+	"github.com/hostlayer/hostlayer/internal/notice"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// abandonedSuffix marks the /etc of a failed boot that a later merge replaced.
+const abandonedSuffix = ".abandoned"
+
+// Merge gives d its writable /etc, from that of the deployment that was booted
+// last. It writes nothing when d is that deployment, or one to roll back to.
+// The result is built beside its place, so a cut leaves all of it or none.
+func Merge(root *sysroot.Root, d *sysroot.Deployment, log *notice.Log) error {
+	upper := overlay.Upper(root, d)
+	_, err := os.Lstat(upper)
+	exists := err == nil
+	if exists && root.Healthy(d.Number) {
+		return nil
+	}
+	booted, err := root.Booted()
+	if err != nil && !exists {
+		return err
+	}
+	// If an older deployment ran since d's merge, d failed or was cut off, and
+	// the host's /etc has moved on without it.
+	if exists && (booted == nil || booted.Number >= d.Number) {
+		return nil
+	}
+
+	temp := upper + durable.TempSuffix
+	err = os.RemoveAll(temp)
+	if err == nil {
+		err = build(root, booted, d, temp, log)
+	}
+	if err == nil {
+		err = durable.SyncFS(temp)
+	}
+	if err == nil && exists {
+		log.Infof("deployment %d never became healthy, so its /etc is merged again; the earlier one is kept in %s", d.Number, upper+abandonedSuffix)
+		if err = os.RemoveAll(upper + abandonedSuffix); err == nil {
+			err = os.Rename(upper, upper+abandonedSuffix)
+		}
+	}
+	if err == nil {
+		err = durable.Rename(temp, upper)
+	}
+	if err != nil {
+		// The fallback needs the room.
+		return errors.Join(err, os.RemoveAll(temp))
+	}
+	return nil
+}
+
+// Needs estimates, from above, what the next Merge takes: a copy of the local
+// changes, in /etc or among the saved files, and the account files.
+func Needs(root *sysroot.Root) (layers.Usage, error) {
+	const block = 4096
+	// The machine ID, hidden host keys, the overlay's work directory, and parents of saved files.
+	need := layers.Usage{Bytes: 16 * block, Inodes: 24}
+	add := func(size int64) {
+		need = need.Plus(layers.Usage{Bytes: max(1, (size+block-1)/block) * block, Inodes: 1})
+	}
+	booted, err := root.Booted()
+	if booted == nil {
+		return need, err
+	}
+	host := overlay.Host(root, booted)
+	for _, name := range accountFiles {
+		node, _ := host.Lstat(name)
+		add(node.Size)
+	}
+	err = filepath.WalkDir(overlay.Upper(root, booted), func(_ string, entry fs.DirEntry, err error) error {
+		var info fs.FileInfo
+		if err == nil {
+			info, err = entry.Info()
+		}
+		if err == nil {
+			add(info.Size())
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		return nil
+	})
+	return need, err
+}

@@ -1,0 +1,45 @@
+package etc
+
+import (
+	"path"
+
+	"github.com/hostlayer/hostlayer/applier/internal/overlay"
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// image is a deployment's image, with what its configs manage in /etc.
+type image struct {
+	*overlay.Stack
+	summary layers.Summary
+	managed map[string]bool
+	// onTheWay holds the directories and links that lead to a managed path.
+	onTheWay map[string]bool
+}
+
+func readImage(stack *overlay.Stack) (*image, error) {
+	contents, err := layers.ReadContents(func(name string) ([]byte, error) { return tree.Read(stack, name) })
+	if err != nil {
+		return nil, err
+	}
+	img := &image{Stack: stack, summary: contents.Summary, managed: map[string]bool{}, onTheWay: map[string]bool{}}
+	for _, entry := range contents.Managed() {
+		if tree.Within(entry.Path, "/etc") {
+			img.managed[entry.Path] = true
+		}
+		if entry.Type == layers.TypeAbsent {
+			continue
+		}
+		for _, name := range []string{entry.Path, entry.Declared} {
+			for dir := path.Dir(name); tree.Within(dir, "/etc") && !img.onTheWay[dir]; dir = path.Dir(dir) {
+				img.onTheWay[dir] = true
+			}
+		}
+	}
+	return img, nil
+}
+
+func isDir(fsys tree.FS, name string) bool {
+	node, ok := fsys.Lstat(name)
+	return ok && node.Type == layers.TypeDir
+}

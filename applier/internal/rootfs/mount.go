@@ -13,8 +13,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
 )
 
-// errReadOnlyEtc is what the kernel keeps to itself: where it cannot write to
-// the work directory, it mounts an overlay read-only and reports success.
+// errReadOnlyEtc reports that the overlay could not write to its work directory.
 var errReadOnlyEtc = fmt.Errorf("/etc came up read-only, so the root filesystem is full or cannot be written: %w", unix.ENOSPC)
 
 // mounts is a root filesystem on its way up.
@@ -43,8 +42,12 @@ func (m *mounts) mountAll(upper, work string) error {
 	if err := m.mount("hostlayer", "/", "overlay", unix.MS_RDONLY, options+"lowerdir="+rootLowers); err != nil {
 		return err
 	}
-	options += "lowerdir=" + etcLowers + ",upperdir=" + upper + ",workdir=" + work
-	if err := m.mount("hostlayer", "/etc", "overlay", 0, options); err != nil {
+	err := m.mount("hostlayer", "/etc", "overlay", 0, options+"lowerdir="+etcLowers+",upperdir="+upper+",workdir="+work)
+	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+		// On a full disk the kernel either fails, or does this without a word.
+		err = m.mount("hostlayer", "/etc", "overlay", unix.MS_RDONLY, options+"lowerdir="+upper+":"+etcLowers)
+	}
+	if err != nil {
 		return err
 	}
 	for _, dir := range state {

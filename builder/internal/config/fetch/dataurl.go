@@ -1,0 +1,95 @@
+package fetch
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+
+	"github.com/hostlayer/hostlayer/builder/internal/config/document"
+)
+
+// DataURL is a decoded data URL.
+type DataURL struct {
+	Bytes []byte
+	// Strict is the URL in a form that Ignition reads too.
+	Strict string
+	// Unescaped is true for a plain payload with characters that should be percent-encoded.
+	Unescaped bool
+}
+
+// Scheme returns a source's scheme in lower case, or "".
+func Scheme(source string) string {
+	scheme, _, found := strings.Cut(strings.TrimSpace(source), ":")
+	if !found || len(scheme) > 16 {
+		return ""
+	}
+	return strings.ToLower(scheme)
+}
+
+// ParseDataURL decodes a data URL. The media type changes nothing, and base64
+// may be wrapped or unpadded.
+func ParseDataURL(source string) (DataURL, error) {
+	header, payload, found := strings.Cut(strings.TrimLeft(source, " \t\r\n"), ",")
+	if !found {
+		return DataURL{}, placeholderOr(source, errors.New("the data URL has no comma before its payload; write data:,TEXT or data:;base64,BASE64"))
+	}
+	kind := strings.ToLower(strings.Join(strings.Fields(header), ""))
+	switch {
+	case strings.HasSuffix(kind, ";base64"):
+		return parseBase64(source, header, payload)
+	case strings.Contains(kind, "base64"):
+		return DataURL{}, errors.New("the payload would not be decoded, since \";base64\" must come right before the comma; write data:;base64,BASE64")
+	}
+	// A YAML block ends in a line break that is no part of the URL.
+	trimmed := strings.TrimRight(payload, "\r\n")
+	if strings.ContainsAny(trimmed, "\r\n") {
+		return DataURL{}, errors.New("the data URL has a raw line break, which may be content or wrapping; write %0A for content, or use base64")
+	}
+	if found := document.Placeholder(trimmed); found != "" {
+		return DataURL{}, fmt.Errorf("%s is an unexpanded placeholder; %s, or percent-encode it if it is meant as text", found, document.ExpandFirst)
+	}
+	text, err := url.PathUnescape(trimmed)
+	if err != nil {
+		return DataURL{}, fmt.Errorf("the data URL has an %w; write %%25 for a percent sign", err)
+	}
+	parsed := DataURL{Bytes: []byte(text), Strict: source, Unescaped: strings.ContainsFunc(trimmed, needsEscape)}
+	if parsed.Unescaped || len(header)+1+len(trimmed) != len(source) {
+		parsed.Strict = Encode(parsed.Bytes)
+	}
+	return parsed, nil
+}
+
+// Encode returns a data URL for data.
+func Encode(data []byte) string {
+	return "data:;base64," + base64.StdEncoding.EncodeToString(data)
+}
+
+func needsEscape(r rune) bool {
+	return r <= ' ' || r > '~' || strings.ContainsRune("<>#\"{}|\\^[]`", r)
+}
+
+func parseBase64(source, header, payload string) (DataURL, error) {
+	data, err := base64.StdEncoding.DecodeString(payload)
+	if err == nil && base64.StdEncoding.EncodedLen(len(data))+len(header)+1 == len(source) && !strings.ContainsAny(header, " \t\r\n") {
+		return DataURL{Bytes: data, Strict: source}, nil
+	}
+	joined := strings.Join(strings.Fields(payload), "")
+	if data, err = base64.StdEncoding.DecodeString(joined); err != nil {
+		// With no padding to go by, only stray bits at the end show that text was cut short.
+		data, err = base64.RawStdEncoding.Strict().DecodeString(strings.TrimRight(joined, "="))
+	}
+	if err != nil {
+		return DataURL{}, placeholderOr(payload, fmt.Errorf("the payload is not base64, or is cut short (%w); encode the file again with base64 -w0", err))
+	}
+	return DataURL{Bytes: data, Strict: Encode(data)}, nil
+}
+
+// placeholderOr blames a placeholder in text, if there is one.
+func placeholderOr(text string, err error) error {
+	if found := document.Variable(text); found != "" {
+		return fmt.Errorf("%s is an unexpanded placeholder; %s", found, document.ExpandFirst)
+	}
+	return err
+}

@@ -1,0 +1,155 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/hostlayer/hostlayer/builder/internal/config/document"
+	"github.com/hostlayer/hostlayer/builder/internal/problem"
+)
+
+// Limits on the input. A cluster refuses a MachineConfig of more than 1.5 MiB.
+const (
+	MaxFileBytes  = 64 << 20
+	MaxInputBytes = 256 << 20
+	// MaxInputMarks is document.MaxMarks for all files together.
+	MaxInputMarks = 4 * document.MaxMarks
+)
+
+const stdinName = "stdin"
+
+var configExtensions = []string{".yaml", ".yml", ".json", ".ign"}
+
+type file struct {
+	name string
+	data []byte
+}
+
+type fileID struct{ device, inode uint64 }
+
+// collector reads each file once, however many paths and links lead to it.
+type collector struct {
+	problems     *problem.List
+	files        []file
+	seen         map[fileID]bool
+	skipped      []string
+	bytes, marks int
+}
+
+func readPaths(paths []string, stdin io.Reader, problems *problem.List) []file {
+	c := collector{problems: problems, seen: map[fileID]bool{}}
+	if slices.Contains(paths, "-") && stdin != nil {
+		c.read(stdinName, stdin, 0)
+	}
+	for _, path := range paths {
+		if path == "-" {
+			continue
+		}
+		c.skipped = nil
+		c.visit(path, true)
+		if len(c.skipped) > 0 {
+			problems.Notef(problem.Place{File: path}, "skipped %s: in a folder only %s files are read", listed(c.skipped), strings.Join(configExtensions, ", "))
+		}
+	}
+	return c.files
+}
+
+// visit takes any file that was named, and from folders those that look like configs.
+func (c *collector) visit(path string, named bool) {
+	if c.full() {
+		return
+	}
+	wanted := named || slices.Contains(configExtensions, strings.ToLower(filepath.Ext(path)))
+	info, err := os.Stat(path)
+	switch {
+	case err != nil && (wanted || !errors.Is(err, fs.ErrNotExist)):
+		c.fail(path, err)
+	case err != nil, !info.IsDir() && (!wanted || !named && !info.Mode().IsRegular()):
+		c.skipped = append(c.skipped, path)
+	case !c.first(info):
+	case info.IsDir():
+		c.visitFolder(path)
+	default:
+		f, err := os.Open(path)
+		if err != nil {
+			c.fail(path, err)
+			return
+		}
+		c.read(path, f, info.Size())
+		_ = f.Close() // It was only read.
+	}
+}
+
+func (c *collector) visitFolder(path string) {
+	entries, err := os.ReadDir(path)
+	if err != nil {
+		c.fail(path, err)
+	}
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), ".") {
+			c.visit(filepath.Join(path, entry.Name()), false)
+		}
+	}
+}
+
+func (c *collector) first(info fs.FileInfo) bool {
+	stat, ok := info.Sys().(*syscall.Stat_t)
+	if !ok {
+		return true
+	}
+	id := fileID{uint64(stat.Dev), stat.Ino} //nolint:unconvert // Dev is narrower on some systems.
+	seen := c.seen[id]
+	c.seen[id] = true
+	return !seen
+}
+
+func (c *collector) full() bool { return c.bytes > MaxInputBytes || c.marks > MaxInputMarks }
+
+func (c *collector) read(name string, from io.Reader, size int64) {
+	at := problem.Place{File: name}
+	var buffer bytes.Buffer
+	if size <= MaxFileBytes {
+		buffer.Grow(int(size) + bytes.MinRead)
+		var err error
+		if size, err = buffer.ReadFrom(io.LimitReader(from, MaxFileBytes+1)); err != nil {
+			c.fail(name, err)
+			return
+		}
+	}
+	if size > MaxFileBytes {
+		c.problems.Errorf(at, "the file is larger than the limit of %d MiB; split it, or serve large contents over https", MaxFileBytes>>20)
+		return
+	}
+	c.bytes += buffer.Len()
+	c.marks += min(document.Marks(buffer.Bytes()), document.MaxMarks)
+	if c.full() {
+		c.problems.Errorf(at, "with this file the input is past the limit of %d MiB, or of %d keys and list items; pass only the folders with MachineConfigs", MaxInputBytes>>20, MaxInputMarks)
+		c.files = nil
+		return
+	}
+	c.files = append(c.files, file{name, buffer.Bytes()})
+}
+
+func (c *collector) fail(path string, err error) {
+	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathError.Err
+	}
+	c.problems.Errorf(problem.Place{File: path}, "cannot read it: %v; check the path and its permissions", err)
+}
+
+// listed joins names, and cuts a long list short.
+func listed(names []string) string {
+	const most = 20
+	if len(names) <= most {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+}

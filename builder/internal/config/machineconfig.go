@@ -1,0 +1,170 @@
+package config
+
+import (
+	"context"
+	"strings"
+	"unicode"
+
+	"github.com/hostlayer/hostlayer/builder/internal/config/bind"
+	"github.com/hostlayer/hostlayer/builder/internal/config/document"
+	"github.com/hostlayer/hostlayer/builder/internal/config/fetch"
+	"github.com/hostlayer/hostlayer/builder/internal/config/fragment"
+	"github.com/hostlayer/hostlayer/builder/internal/spec"
+)
+
+// maxNameBytes leaves room for a suffix in a file name.
+const maxNameBytes = 240
+
+// machineConfig is read in two steps, so that only the selected ones are decoded.
+type machineConfig struct {
+	Config
+	labels map[string]string
+	at     document.Cursor
+	// bare is true for an Ignition config with no MachineConfig around it.
+	bare bool
+
+	spec      machineConfigSpec
+	arguments []argument
+	fragments []*fragment.Fragment
+}
+
+type object struct {
+	APIVersion string         `json:"apiVersion"`
+	Kind       string         `json:"kind"`
+	Metadata   metadata       `json:"metadata"`
+	Spec       *document.Node `json:"spec"`
+	Status     *document.Node `json:"status"`
+}
+
+type metadata struct {
+	Name        string            `json:"name"`
+	Labels      map[string]string `json:"labels"`
+	Annotations map[string]string `json:"annotations"`
+
+	// The rest is a cluster's bookkeeping, as `oc get` prints it.
+	CreationTimestamp *document.Node `json:"creationTimestamp"`
+	DeletionGrace     *document.Node `json:"deletionGracePeriodSeconds"`
+	DeletionTimestamp *document.Node `json:"deletionTimestamp"`
+	Finalizers        *document.Node `json:"finalizers"`
+	GenerateName      *document.Node `json:"generateName"`
+	Generation        *document.Node `json:"generation"`
+	ManagedFields     *document.Node `json:"managedFields"`
+	Namespace         *document.Node `json:"namespace"`
+	OwnerReferences   *document.Node `json:"ownerReferences"`
+	ResourceVersion   *document.Node `json:"resourceVersion"`
+	SelfLink          *document.Node `json:"selfLink"`
+	UID               *document.Node `json:"uid"`
+}
+
+type machineConfigSpec struct {
+	Config          *document.Node `json:"config"`
+	KernelArguments []string       `json:"kernelArguments"`
+	Extensions      []string       `json:"extensions"`
+	FIPS            bool           `json:"fips"`
+	KernelType      string         `json:"kernelType"`
+	OSImageURL      string         `json:"osImageURL"`
+	ExtensionsImage string         `json:"baseOSExtensionsContainerImage"`
+}
+
+// readMachineConfig reads what selection needs. A name that cannot be used comes back empty.
+func readMachineConfig(at document.Cursor) *machineConfig {
+	at.Place.Config = checkName(at.At("metadata", "name"))
+	var o object
+	bind.Into(&o, at, nil)
+	if o.APIVersion != "" && o.APIVersion != APIVersion {
+		at.At("apiVersion").Warnf("%q is read as %s; write that", o.APIVersion, APIVersion)
+	}
+	role := o.Metadata.Labels[RoleLabel]
+	if found := document.Variable(role); found != "" {
+		at.At("metadata", "labels", RoleLabel).Errorf("%s is an unexpanded placeholder; %s", found, document.ExpandFirst)
+	}
+	return &machineConfig{
+		Config: Config{Name: at.Place.Config, Role: role, Annotations: o.Metadata.Annotations, Place: at.Place},
+		labels: o.Metadata.Labels,
+		at:     at,
+	}
+}
+
+func checkName(at document.Cursor) string {
+	name := strings.TrimSpace(at.Value())
+	switch found := document.Variable(name); {
+	case found != "":
+		at.Errorf("%s is an unexpanded placeholder; %s", found, document.ExpandFirst)
+	case len(name) > maxNameBytes:
+		at.Errorf("the name is longer than %d bytes; shorten it", maxNameBytes)
+	case strings.HasPrefix(name, "."), strings.ContainsAny(name, "/,"), strings.ContainsFunc(name, unicode.IsControl):
+		at.Errorf("the name %q cannot name a layer; use letters, digits, dashes and dots, and start with a letter or digit", name)
+	default:
+		return name
+	}
+	return ""
+}
+
+// readSpec reads and checks all that the config says.
+func (c *machineConfig) readSpec(ctx context.Context, fetcher *fetch.Fetcher, provisioning bool) {
+	ignition := c.at
+	if !c.bare {
+		at := c.at.At("spec")
+		if at.Is(document.Null) {
+			at.Warnf("the MachineConfig has no spec, and changes nothing; add one, or remove the config")
+		}
+		bind.Into(&c.spec, at, nil)
+		c.checkSettings(at)
+		c.arguments = splitArguments(c.spec.KernelArguments, at.At("kernelArguments"), always)
+		ignition = at.At("config")
+	}
+	c.fragments = fragment.Read(ctx, ignition, fetcher)
+	for _, f := range c.fragments {
+		arguments, at := f.Config.KernelArguments, f.At.At("kernelArguments")
+		c.arguments = append(c.arguments, splitArguments(arguments.ShouldExist, at.At("shouldExist"), once)...)
+		c.arguments = append(c.arguments, splitArguments(arguments.ShouldNotExist, at.At("shouldNotExist"), never)...)
+		for _, section := range []string{"disks", "filesystems", "raid", "luks"} {
+			if !provisioning && !f.At.Get("storage", section).Empty() {
+				f.At.At("storage", section).Errorf("an image cannot set up disks; pass --provisioning-out FILE to get this section as an Ignition config for the installer, or remove it")
+			}
+		}
+	}
+}
+
+func (c *machineConfig) checkSettings(at document.Cursor) {
+	switch c.spec.KernelType {
+	case "", "realtime", "64k-pages":
+	case "default":
+		c.spec.KernelType = ""
+	default:
+		at.At("kernelType").Errorf("%q is not a kernel type; write default, realtime or 64k-pages", c.spec.KernelType)
+		c.spec.KernelType = ""
+	}
+	if _, generated := c.Annotations[ControllerAnnotation]; generated {
+		// These only repeat the release's images, so the MCO gives them no vote either.
+		if c.spec.OSImageURL != "" {
+			at.At("osImageURL").Notef("not used as the base, since the MCO generated this config")
+		}
+		c.spec.OSImageURL, c.spec.ExtensionsImage = "", ""
+	}
+	if found := document.Variable(c.spec.OSImageURL); found != "" {
+		at.At("osImageURL").Warnf("%s is an unexpanded placeholder, so this names no image; %s", found, document.ExpandFirst)
+	}
+	if c.spec.ExtensionsImage != "" {
+		at.At("baseOSExtensionsContainerImage").Warnf("hostlayer installs nothing from this image; remove it, or keep it in a config that stays in the cluster")
+	}
+}
+
+// addSettings merges the fields beside spec.config, but for kernel arguments.
+func (c *machineConfig) addSettings(s *spec.Spec) {
+	at := c.at.At("spec")
+	for i, name := range c.spec.Extensions {
+		if name != "" {
+			s.Extensions = append(s.Extensions, spec.Value{Text: name, Place: at.At("extensions").Index(i).Place})
+		}
+	}
+	if c.spec.FIPS {
+		s.FIPS = new(at.At("fips").Place)
+	}
+	if c.spec.KernelType != "" {
+		s.KernelType = spec.Value{Text: c.spec.KernelType, Place: at.At("kernelType").Place}
+	}
+	if image := strings.TrimSpace(c.spec.OSImageURL); image != "" {
+		s.OSImageURL = spec.Value{Text: image, Place: at.At("osImageURL").Place}
+	}
+}

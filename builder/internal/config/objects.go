@@ -1,0 +1,118 @@
+package config
+
+import (
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/hostlayer/hostlayer/builder/internal/config/document"
+)
+
+// objects sorts documents by kind.
+type objects struct {
+	configs               []*machineConfig
+	pools                 []document.Cursor
+	machineConfigurations []Raw
+	// unnamed counts the configs of the current file that take its name.
+	unnamed int
+}
+
+var embeddedConfig = regexp.MustCompile(`(?m)^[ \t-]*kind: *["']?MachineConfig["']?\s*$|"kind": *"MachineConfig"`)
+
+func (o *objects) addFile(documents []document.Cursor) {
+	o.unnamed = 0
+	for _, at := range documents {
+		o.add(at, "")
+	}
+}
+
+// add takes one document. The items of a typed list need not repeat their kind.
+func (o *objects) add(at document.Cursor, kind string) {
+	if own := strings.TrimSpace(at.Get("kind").Value()); own != "" {
+		kind = own
+	}
+	switch {
+	case at.Is(document.Null):
+	case at.Is(document.List):
+		o.addItems(at, "")
+	case kind == "MachineConfig":
+		o.addConfig(readMachineConfig(at))
+	case kind == "MachineConfigPool":
+		o.pools = append(o.pools, at)
+	case kind == "MachineConfiguration":
+		data, err := json.Marshal(at.Node)
+		if err != nil {
+			at.Errorf("cannot read the document: %v; correct it", err)
+			return
+		}
+		o.machineConfigurations = append(o.machineConfigurations, Raw{data, at.Place})
+	case strings.HasSuffix(kind, "List") && at.Get("items").Is(document.List):
+		o.addItems(at.At("items"), strings.TrimSuffix(kind, "List"))
+	case kind == "" && at.Get("variant") != nil && at.Get("version") != nil:
+		at.At("variant").Errorf("this is Butane input; run butane on it and pass the output")
+	case kind == "" && (at.Get("ignition") != nil || at.Get("storage", "files") != nil || at.Get("systemd", "units") != nil):
+		o.addConfig(&machineConfig{Config: Config{Place: at.Place}, at: at, bare: true})
+	default:
+		skip(at, kind)
+	}
+}
+
+func (o *objects) addItems(list document.Cursor, kind string) {
+	for _, item := range list.Items() {
+		item.Place.Field = ""
+		o.add(item, kind)
+	}
+}
+
+func (o *objects) addConfig(c *machineConfig) {
+	if _, generated := c.Annotations[GeneratedAnnotation]; generated {
+		c.at.Notef("skipped: hostlayer wrote this config, and as input it would freeze the base")
+		return
+	}
+	if c.Name == "" {
+		c.Name = nameOfFile(c.Place.File)
+		if o.unnamed++; o.unnamed > 1 {
+			c.Name += fmt.Sprintf("-%03d", o.unnamed)
+		}
+		c.Place.Config, c.at.Place.Config = c.Name, c.Name
+	}
+	o.configs = append(o.configs, c)
+}
+
+var unsafeInName = regexp.MustCompile(`^\.|[^\w.+@-]`)
+
+func nameOfFile(file string) string {
+	name := filepath.Base(file)
+	if stem := strings.TrimSuffix(name, filepath.Ext(name)); stem != "" {
+		name = stem
+	}
+	name = unsafeInName.ReplaceAllString(name, "_")
+	return name[:min(len(name), maxNameBytes-8)]
+}
+
+// skip passes over a document of another kind, unless a MachineConfig would be lost with it.
+func skip(at document.Cursor, kind string) {
+	what := "a document with no kind"
+	if kind != "" {
+		what = fmt.Sprintf("a document of kind %q", kind)
+	}
+	hidden := at.Find(func(n *document.Node) bool {
+		return n.Get("kind").Value() == "MachineConfig" && n.Get("spec") != nil ||
+			strings.Contains(n.Text, "MachineConfig") && strings.Contains(n.Text, "spec") && embeddedConfig.MatchString(n.Text)
+	})
+	looksLikeOne := at.Get("spec", "config", "ignition") != nil || at.Get("spec", "kernelArguments") != nil
+	switch {
+	case hidden != nil:
+		at.Place.Line = hidden.Line
+		at.Errorf("a MachineConfig is wrapped in %s, which hostlayer does not open; move it to a document of its own, or expand the wrapper first (oc process, kustomize build)", what)
+	case strings.EqualFold(kind, "MachineConfig"),
+		looksLikeOne && (kind == "" || at.Get("apiVersion").Value() == APIVersion):
+		at.At("kind").Errorf("this is %s, but looks like a MachineConfig; write kind: MachineConfig", what)
+	case kind == "Kustomization" && !(at.Get("patches").Empty() && at.Get("patchesStrategicMerge").Empty() && at.Get("patchesJson6902").Empty()):
+		at.Warnf("skipped a Kustomization, so its patches are not applied; pass the output of kustomize build instead")
+	default:
+		at.Notef("skipped %s", what)
+	}
+}

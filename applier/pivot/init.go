@@ -15,15 +15,11 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/overlay"
 	"github.com/hostlayer/hostlayer/applier/internal/rootfs"
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
-	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
-
-// failureFile, in a deployment's directory, says why its last boot did not reach systemd.
-const failureFile = "failure"
 
 // readingTime keeps a failure on the console before the reboot clears it.
 const readingTime = 10 * time.Second
@@ -39,7 +35,7 @@ func Init() {
 	err := b.run()
 	b.log.Infof("hostlayer-init: error: %v", err)
 	if b.number > 0 {
-		if err := b.recordFailure(err); err != nil {
+		if err := b.root.SetFailure(b.number, err.Error()); err != nil {
 			b.log.Warnf("the cause cannot be recorded: %v", err)
 		}
 	}
@@ -88,17 +84,12 @@ func (b *boot) run() (err error) {
 	if err := rootfs.Activate(b.root, d, target, b.log); err != nil {
 		return err
 	}
-	_ = durable.Remove(b.root.DeploymentPath(b.number, failureFile))
 	if err := switchRoot(target); err != nil {
 		return err
 	}
 	b.root = sysroot.Offline("/sysroot")
 	err = unix.Exec(systemd, append([]string{systemd}, os.Args[1:]...), os.Environ())
 	return fmt.Errorf("start %s: %w", systemd, err)
-}
-
-func (b *boot) recordFailure(cause error) error {
-	return durable.WriteFile(b.root.DeploymentPath(b.number, failureFile), []byte(cause.Error()+"\n"), 0o600)
 }
 
 // deploymentOf returns the number in the path of a deployment's init.

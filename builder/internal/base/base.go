@@ -92,10 +92,8 @@ func (s *slot) opener(ctx context.Context) opener {
 	return func(use func(io.Reader) error) error { return s.blob.read(ctx, use) }
 }
 
+// wrap is for errors that do not come through read, which names the layer itself.
 func (s *slot) wrap(err error) error {
-	if err == nil {
-		return nil
-	}
 	return fmt.Errorf("base layer %s: %w", s.blob.digest, err)
 }
 
@@ -140,7 +138,7 @@ func (ix *Index) loadAll(ctx context.Context) error {
 				return err
 			}
 			if err := ix.load(ctx, s); err != nil {
-				return s.wrap(err)
+				return err
 			}
 			size := s.index.kept
 			for i := range s.index.entries {

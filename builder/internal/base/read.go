@@ -11,7 +11,7 @@ import (
 	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
-var errStale = errors.New("its index does not match it: remove the cached or published index, and build again")
+var errStale = errors.New("a layer does not match its index: remove the cached or published index, and build again")
 
 // ReadFile implements tree.FS. For bytes that are not in the index it streams
 // their layer, so name them all to Prefetch first.
@@ -75,7 +75,7 @@ func (ix *Index) fetch(files []*node) error {
 	group, ctx := errgroup.WithContext(ix.ctx)
 	group.SetLimit(workers())
 	for s, wanted := range wants {
-		group.Go(func() error { return s.wrap(reread(s.opener(ctx), s.index.entries, wanted)) })
+		group.Go(func() error { return reread(s.opener(ctx), s.index.entries, wanted) })
 	}
 	err := group.Wait()
 	for s, wanted := range wants {

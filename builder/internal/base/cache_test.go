@@ -1,0 +1,196 @@
+package base
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"hash/crc32"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/hostlayer/hostlayer/internal/notice"
+	"github.com/hostlayer/hostlayer/internal/testkit"
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+func TestWarmCacheReadsNoLayer(t *testing.T) {
+	img, opts := imageOf(sample(t)), Options{CacheDir: filepath.Join(t.TempDir(), "cache")}
+	cold := img.open(t, opts)
+	need := cold.CacheNeed()
+	if _, err := os.Stat(opts.CacheDir); err == nil {
+		t.Error("the cache was written before Save")
+	}
+	testkit.Must(t, cold.Save())
+	info, err := os.Stat(cold.cache.path(img.blobs[0].digest))
+	testkit.Must(t, err)
+	if info.Size() > need.Bytes || need.Dir != opts.CacheDir || info.Mode() != 0o600 {
+		t.Errorf("wrote %d bytes with mode %v, after asking for %+v", info.Size(), info.Mode(), need)
+	}
+	img.wantReads(t, 1)
+
+	warm := img.open(t, opts)
+	wantFile(t, warm, "/etc/passwd", "root")
+	if !reflect.DeepEqual(warm.slots[0].index, cold.slots[0].index) || warm.CacheNeed().Usage != (layers.Usage{}) {
+		t.Errorf("the warm index is %+v, and needs %+v", warm.slots[0].index, warm.CacheNeed())
+	}
+	img.wantReads(t, 0)
+}
+
+func TestDamagedEntryIsRebuilt(t *testing.T) {
+	img, opts := imageOf(sample(t)), Options{CacheDir: t.TempDir()}
+	ix := img.open(t, opts)
+	testkit.Must(t, ix.Save())
+	img.wantReads(t, 1)
+	good := ix.slots[0].encode()
+	changed := func(change func(*layer)) []byte {
+		index, err := decode(good)
+		testkit.Must(t, err)
+		change(index)
+		return index.encode()
+	}
+	for name, data := range map[string][]byte{
+		"empty":           {},
+		"cut":             good[:len(good)/2],
+		"one byte":        bytes.Replace(good, []byte("passwd"), []byte("passwe"), 1),
+		"another version": seal(bytes.Replace(good[:len(good)-crc32.Size], []byte(codecVersion), []byte("v0"), 1)),
+		"another layer":   changed(func(l *layer) { l.digest = digest.FromString("other") }),
+		"another diff ID": changed(func(l *layer) { l.diffID = digest.FromString("other") }),
+		"escaping path":   changed(func(l *layer) { l.entries[0].path = "/../etc" }),
+	} {
+		t.Run(name, func(t *testing.T) {
+			testkit.Must(t, os.WriteFile(ix.cache.path(img.blobs[0].digest), data, 0o600))
+			testkit.Must(t, img.open(t, opts).Save())
+			wantFile(t, img.open(t, opts), "/etc/passwd", "root")
+			img.wantReads(t, 1)
+		})
+	}
+}
+
+func TestLeastRecentlyUsedLeaves(t *testing.T) {
+	a, b, c := imageOf(archive(t, file("a", ""))), imageOf(archive(t, file("b", ""))), imageOf(archive(t, file("c", "")))
+	opts := Options{CacheDir: t.TempDir(), CacheLimit: 2 * int64(len(a.open(t, Options{}).slots[0].encode()))}
+	store := cache{dir: filepath.Join(opts.CacheDir, "index")}
+	entryOf := func(img *image) string { return store.path(img.blobs[0].digest) }
+	testkit.Must(t, a.open(t, opts).Save())
+	testkit.Must(t, b.open(t, opts).Save())
+	foreign, abandoned, running := filepath.Join(store.dir, "notes"), entryOf(a)+".1.tmp", entryOf(a)+".2.tmp"
+	for _, name := range []string{foreign, abandoned, running} {
+		testkit.Must(t, os.WriteFile(name, []byte("x"), 0o600))
+	}
+	for i, name := range []string{entryOf(b), entryOf(a), foreign, abandoned} {
+		testkit.Must(t, os.Chtimes(name, time.Time{}, time.Now().Add(-time.Duration(i+2)*time.Hour)))
+	}
+	testkit.Must(t, a.open(t, opts).Save())
+	testkit.Must(t, c.open(t, opts).Save())
+	got, _ := filepath.Glob(store.dir + "/*")
+	if want := slices.Sorted(slices.Values([]string{entryOf(a), entryOf(c), foreign, running})); !slices.Equal(got, want) {
+		t.Errorf("the cache holds %q, want %q", got, want)
+	}
+}
+
+func TestUnwritableCacheIsAWarning(t *testing.T) {
+	var log strings.Builder
+	blocked := filepath.Join(t.TempDir(), "file")
+	testkit.Must(t, os.WriteFile(blocked, nil, 0o600))
+	testkit.Must(t, imageOf(sample(t)).open(t, Options{CacheDir: blocked, Log: notice.New(&log)}).Save())
+	if !strings.HasPrefix(log.String(), "warning: cannot write the cache") {
+		t.Errorf("the log says %q", log.String())
+	}
+}
+
+func TestParallelJobsShareACache(t *testing.T) {
+	var log strings.Builder
+	img := imageOf(sample(t), archive(t, file("etc/group", "wheel")))
+	// With room for one entry, jobs remove what others are reading.
+	opts := Options{CacheDir: t.TempDir(), Log: notice.New(&log), CacheLimit: int64(len(img.open(t, Options{}).slots[0].encode()))}
+	var jobs sync.WaitGroup
+	for range 8 {
+		jobs.Go(func() {
+			for range 20 {
+				ix, err := open(t.Context(), img.blobs, opts)
+				if err != nil || ix.Save() != nil {
+					t.Errorf("a job failed: %v", err)
+					return
+				}
+				wantFile(t, ix, "/etc/group", "wheel")
+			}
+		})
+	}
+	jobs.Wait()
+	if log.Len() > 0 {
+		t.Errorf("a job saw half an entry: %s", log.String())
+	}
+}
+
+type memoryRemote struct {
+	data []byte
+	puts int
+	err  error
+}
+
+func (r *memoryRemote) Get(context.Context, digest.Digest) ([]byte, error) { return r.data, r.err }
+func (r *memoryRemote) Has(context.Context, digest.Digest) bool            { return r.data != nil }
+
+func (r *memoryRemote) Put(_ context.Context, _ digest.Digest, data []byte) error {
+	r.data = data
+	r.puts++
+	return r.err
+}
+
+func TestRemote(t *testing.T) {
+	var log strings.Builder
+	img, remote, disk := imageOf(sample(t)), &memoryRemote{}, t.TempDir()
+	build := func(cacheDir string, reads int32, puts int) {
+		t.Helper()
+		ix := img.open(t, Options{CacheDir: cacheDir, Remote: remote, Log: notice.New(&log)})
+		wantFile(t, ix, "/etc/passwd", "root")
+		testkit.Must(t, ix.Save())
+		if img.wantReads(t, reads); remote.puts != puts {
+			t.Errorf("%d puts, want %d", remote.puts, puts)
+		}
+		remote.puts = 0
+	}
+	build("", 1, 1)
+	build(disk, 0, 0)
+	build(disk, 0, 0)
+	remote.data = nil
+	build(disk, 0, 1)
+	remote.data = []byte("damaged")
+	build("", 1, 1)
+	remote.err = errors.New("down")
+	build("", 1, 1)
+	if strings.Count(log.String(), "warning:") != 2 {
+		t.Errorf("want a warning for Get and one for Put, got %q", log.String())
+	}
+}
+
+// FuzzDecode seals its input, to get past the checksum.
+func FuzzDecode(f *testing.F) {
+	good := imageOf(sample(f)).open(f, Options{}).slots[0].encode()
+	f.Add(good[len(magic) : len(good)-crc32.Size])
+	f.Fuzz(func(t *testing.T, body []byte) {
+		index, err := decode(seal(append([]byte(magic), body...)))
+		if err != nil {
+			t.Skip()
+		}
+		ix := &Index{root: newDir(), slots: []*slot{{index: index}}}
+		if ix.stack(0, index) != nil {
+			t.Skip()
+		}
+		ix.Needs()
+		tree.Walk(ix, "/", func(name string, _ tree.Node) {
+			if !isClean(name) {
+				t.Errorf("bad path %q", name)
+			}
+		})
+	})
+}

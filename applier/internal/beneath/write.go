@@ -14,7 +14,7 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-// temp is the name of an unfinished node. The next change in its directory
+// temp is the name of an unfinished node. The next write in its directory
 // clears one that a cut left behind, so the caller keeps other writers of ours away.
 const temp = durable.TempSuffix
 
@@ -57,7 +57,6 @@ func (d Dir) Link(name, target string) error {
 // Remove deletes name, if it is there. It refuses a directory that holds something.
 func (d Dir) Remove(name string) error {
 	err := d.at("remove", name, func(dir int, base string) error {
-		_ = unlink(dir, temp)
 		if err := unlink(dir, base); err != nil {
 			return err
 		}
@@ -67,6 +66,11 @@ func (d Dir) Remove(name string) error {
 		return nil
 	}
 	return err
+}
+
+// Tidy clears what a cut-off write of name left beside it.
+func (d Dir) Tidy(name string) {
+	_ = d.at("tidy", name, func(dir int, _ string) error { return unlink(dir, temp) })
 }
 
 // Move renames name to a free place on the same mount.

@@ -20,13 +20,15 @@ import (
 type checker struct {
 	image, host tree.FS
 	found       map[string]*Finding
-	err         error
+	// closed holds the state directories that the image closes to other users.
+	closed map[string]bool
+	err    error
 }
 
 // Check returns the host's drift, sorted by path. It reads the managed paths
 // and the links that enable units, and changes nothing.
 func (h *Host) Check() ([]Finding, error) {
-	c := &checker{image: h.State.Image, host: h.View(), found: map[string]*Finding{}}
+	c := &checker{image: h.State.Image, host: h.View(), found: map[string]*Finding{}, closed: map[string]bool{}}
 	for _, m := range h.State.Contents.Managed() {
 		if !layers.IsState(m.Path) {
 			// The layer has the last word on metadata, since that is what the host was given.
@@ -45,6 +47,7 @@ func (h *Host) Check() ([]Finding, error) {
 		if _, err := h.State.Dest.Stat(m.Path); !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, beneath.ErrBlocked) {
 			c.err = errors.Join(c.err, err)
 		}
+		c.closed[m.Path] = m.Mode&0o001 == 0
 		if !m.Implied {
 			c.compare(m, statefiles.Node(m.Entry), h.State.Dest)
 		}
@@ -112,11 +115,11 @@ func (c *checker) compareContents(f *Finding, e layers.Entry, want, have tree.No
 	f.Changes = append(f.Changes, Change{Kind: Contents})
 	diff, err := textdiff.Files(
 		textdiff.File{
-			Label: "image" + e.Path, Size: want.Size, Public: want.Mode&0o004 != 0,
+			Label: "image" + e.Path, Size: want.Size, Public: c.isPublic(c.image, e.Path, want),
 			Read: func() ([]byte, error) { return c.image.ReadFile(e.ShipPath()) },
 		},
 		textdiff.File{
-			Label: "host" + e.Path, Size: have.Size, Public: isPublic(host, e.Path, have),
+			Label: "host" + e.Path, Size: have.Size, Public: c.isPublic(host, e.Path, have),
 			Read: func() ([]byte, error) { return host.ReadFile(e.Path) },
 		})
 	f.Diff, f.Withheld = diff.Unified, diff.Withheld
@@ -124,9 +127,9 @@ func (c *checker) compareContents(f *Finding, e layers.Entry, want, have tree.No
 }
 
 // isPublic reports whether everyone may read a file, which a closed directory above it prevents.
-func isPublic(fsys tree.FS, name string, file tree.Node) bool {
+func (c *checker) isPublic(fsys tree.FS, name string, file tree.Node) bool {
 	for dir := path.Dir(name); dir != "/"; dir = path.Dir(dir) {
-		if node, _ := fsys.Lstat(dir); node.Mode&0o001 == 0 {
+		if node, ok := fsys.Lstat(dir); ok && node.Mode&0o001 == 0 || c.closed[dir] {
 			return false
 		}
 	}
@@ -137,13 +140,12 @@ func isPublic(fsys tree.FS, name string, file tree.Node) bool {
 func (c *checker) checkUnits(list []layers.Unit) {
 	image, host := units.New(c.image), units.New(c.host)
 	for _, unit := range list {
-		if unit.Enabled == nil && unit.Masked == nil {
-			continue
-		}
-		if masked := host.Masked(unit.Name); masked != image.Masked(unit.Name) {
-			kind := Unmasked
-			if masked {
-				kind = Masked
+		// Masking contradicts a config that enables the unit, but none that disables it.
+		decided := unit.Masked != nil || unit.Enabled != nil && *unit.Enabled
+		if decided && host.Masked(unit.Name) != image.Masked(unit.Name) {
+			kind := Masked
+			if image.Masked(unit.Name) {
+				kind = Unmasked
 			}
 			c.blame(unit, kind, units.Dir+"/"+unit.Name)
 		}

@@ -40,6 +40,7 @@ func (j *Job) put(e layers.Entry, ours []version, overSymlink bool) error {
 	if e.Path == LedgerPath || tree.Within(e.Path, saved.Dir) {
 		return errReserved
 	}
+	j.Dest.Tidy(e.Path)
 	node, err := j.Dest.Stat(e.Path)
 	right := err == nil && j.isOneOf(e.Path, node, wantedVersion(e))
 	switch {
@@ -87,11 +88,12 @@ func (j *Job) clearDir(name string) error {
 
 // remove takes away a path that the image no longer has.
 func (j *Job) remove(r *record) error {
+	j.Dest.Tidy(r.Path)
 	node, err := j.Dest.Stat(r.Path)
 	wasFile := slices.ContainsFunc(r.Versions, func(v version) bool { return v.Type != layers.TypeDir })
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, beneath.ErrBlocked):
-		// This still clears what a cut-off write left.
+		return nil
 	case err != nil:
 		return err
 	case node.Type == layers.TypeDir && !r.Made, node.Type != layers.TypeDir && !wasFile:

@@ -1,0 +1,82 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostlayer/hostlayer/builder/internal/build"
+	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/internal/command"
+	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/space"
+)
+
+func buildCommand() *cobra.Command {
+	var (
+		opts    build.Options
+		minFree space.Size
+		asJSON  bool
+	)
+	cmd := &cobra.Command{
+		Use:   "build --base REF --to REF PATH...",
+		Short: "Build an image from MachineConfigs and write it",
+		Long: `Build appends the applier, one layer for each MachineConfig and a last, small layer
+to the base, writes the image, and prints its reference by digest. The same
+inputs give the same digest. It needs no root.`,
+		Example: `  hostlayer build --base registry.example.com/os/base:13 --to registry.example.com/os/worker:latest configs/
+  hostlayer build --base oci:base:13 --to oci:out:worker --pool worker --json configs/`,
+		Args: needPaths,
+		RunE: func(cmd *cobra.Command, paths []string) (err error) {
+			completeSource(cmd, &opts.Source, paths)
+			opts.MinFree = minFree.Bytes
+			if opts.Provenance.Created, err = sourceDate(os.Getenv("SOURCE_DATE_EPOCH")); err != nil {
+				return err
+			}
+			var problems problem.List
+			result, err := build.Run(cmd.Context(), opts, &problems)
+			if err := report(cmd.ErrOrStderr(), &problems, err); err != nil {
+				return err
+			}
+			if opts.DryRun {
+				opts.Registry.Log.Infof("dry run: nothing was written")
+			}
+			if asJSON {
+				return command.PrintJSON(cmd.OutOrStdout(), result)
+			}
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), result.Image)
+			return err
+		},
+	}
+	addInputFlags(cmd, &opts.Source)
+	addBaseFlags(cmd, &opts.Source)
+	flags := cmd.Flags()
+	flags.StringVar(&opts.To, "to", "", "write the image to `REF`")
+	flags.BoolVar(&opts.DryRun, "dry-run", false, "do every check and print the digest, but write nothing")
+	flags.StringVar(&opts.ApplierDir, "applier", "", "take the host programs from `DIR` (default beside this program)")
+	flags.Var(&minFree, "min-free", "space to leave free on each filesystem (default 3%, at most 1GiB)")
+	flags.StringVar(&opts.ProvisioningOut, "provisioning-out", "", "write disks, filesystems, RAID and LUKS to `FILE`, as an Ignition config")
+	flags.StringVar(&opts.Provenance.BaseName, "base-name", "", "annotate the image with the base's public `NAME`")
+	flags.StringVar(&opts.Provenance.Source, "source", "", "annotate the image with the `URL` of the configs' repository")
+	flags.StringVar(&opts.Provenance.Revision, "revision", "", "annotate the image with the configs' `COMMIT`")
+	flags.BoolVar(&asJSON, "json", false, "print the result as JSON")
+	cobra.CheckErr(cmd.MarkFlagRequired("to"))
+	cmd.MarkFlagsMutuallyExclusive("applier", "no-applier")
+	return cmd
+}
+
+// sourceDate parses SOURCE_DATE_EPOCH. It returns nil for an empty one.
+func sourceDate(text string) (*time.Time, error) {
+	if text == "" {
+		return nil, nil
+	}
+	const year10000 = 253402300800
+	seconds, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || seconds < 0 || seconds >= year10000 {
+		return nil, exit.Errorf(exit.BadInput, "SOURCE_DATE_EPOCH is %q: set it to seconds since 1970, as `git log -1 --format=%%ct` prints them", text)
+	}
+	return new(time.Unix(seconds, 0).UTC()), nil
+}

@@ -1,0 +1,72 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostlayer/hostlayer/builder/internal/build"
+	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/internal/command"
+	"github.com/hostlayer/hostlayer/internal/exit"
+)
+
+type lintResult struct {
+	Problems []problem.Problem `json:"problems"`
+	Errors   int               `json:"errors"`
+	Warnings int               `json:"warnings"`
+}
+
+func lintCommand() *cobra.Command {
+	var (
+		src    build.Source
+		format string
+		asJSON bool
+	)
+	cmd := &cobra.Command{
+		Use:   "lint [--base REF] PATH...",
+		Short: "List every problem of the configs",
+		Long: `Lint does a build's checks, lists every problem with its file and line, and writes
+nothing. Without --base it leaves out the checks that need the base.`,
+		Example: `  hostlayer lint configs/
+  hostlayer lint --strict --format github --base registry.example.com/os/base:13 configs/`,
+		Args: needPaths,
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			if asJSON {
+				format = "json"
+			}
+			if format != "text" && format != "json" && format != "github" {
+				return exit.Errorf(exit.BadInput, "--format is %q: give text, json or github", format)
+			}
+			completeSource(cmd, &src, paths)
+			var problems problem.List
+			err := build.Lint(cmd.Context(), src, &problems)
+			if format != "text" && err != nil && !errors.Is(err, build.ErrProblems) {
+				// A program that reads only stdout must not take this run for a clean one.
+				problems.Errorf(problem.Place{}, "%v", err)
+				err = exit.With(exit.CodeOf(err), command.ErrReported)
+			}
+			switch format {
+			case "json":
+				result := lintResult{append([]problem.Problem{}, problems.All()...), problems.Count(problem.Error), problems.Count(problem.Warning)}
+				if err := command.PrintJSON(cmd.OutOrStdout(), result); err != nil {
+					return err
+				}
+			case "github":
+				for _, p := range problems.All() {
+					fmt.Fprintln(cmd.OutOrStdout(), annotation(p, src.Strict))
+				}
+			}
+			return report(cmd.ErrOrStderr(), &problems, err)
+		},
+	}
+	addInputFlags(cmd, &src)
+	addBaseFlags(cmd, &src)
+	flags := cmd.Flags()
+	flags.BoolVar(&src.Config.Provisioning, "provisioning", false, "accept disks, filesystems, RAID and LUKS, as build --provisioning-out does")
+	flags.StringVar(&format, "format", "text", "also print the problems on stdout in `FORMAT`: json, or github for Actions annotations")
+	flags.BoolVar(&asJSON, "json", false, "the same as --format json")
+	cmd.MarkFlagsMutuallyExclusive("format", "json")
+	return cmd
+}

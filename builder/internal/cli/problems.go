@@ -1,0 +1,74 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/hostlayer/hostlayer/builder/internal/build"
+	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/internal/exit"
+)
+
+// report lists the problems, and returns the error with which the command ends.
+func report(stderr io.Writer, problems *problem.List, err error) error {
+	for _, p := range problems.All() {
+		fmt.Fprintln(stderr, oneLine(p.String()))
+	}
+	if !errors.Is(err, build.ErrProblems) {
+		return err
+	}
+	errs, warnings := problems.Count(problem.Error), problems.Count(problem.Warning)
+	if errs == 0 {
+		return exit.Errorf(exit.BadInput, "%s, which --strict does not allow", count(warnings, "warning"))
+	}
+	return exit.Errorf(exit.BadInput, "%s and %s", count(errs, "error"), count(warnings, "warning"))
+}
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
+// oneLine keeps text from a config from steering a terminal, or from starting a
+// line of its own, which a CI runner could take for a command.
+func oneLine(text string) string {
+	var line strings.Builder
+	for _, r := range text {
+		if unicode.IsControl(r) {
+			line.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		} else {
+			line.WriteRune(r)
+		}
+	}
+	return line.String()
+}
+
+var (
+	escapeMessage  = strings.NewReplacer("%", "%25", "\r", "%0D", "\n", "%0A")
+	escapeProperty = strings.NewReplacer("%", "%25", "\r", "%0D", "\n", "%0A", ":", "%3A", ",", "%2C")
+)
+
+// annotation writes a problem as a workflow command of GitHub Actions.
+func annotation(p problem.Problem, strict bool) string {
+	if strict && p.Severity == problem.Warning {
+		p.Severity = problem.Error
+	}
+	var properties []string
+	if p.File != "" {
+		properties = append(properties, "file="+escapeProperty.Replace(p.File))
+		if p.Line > 0 {
+			properties = append(properties, "line="+strconv.Itoa(p.Line))
+		}
+	}
+	if title := strings.TrimSpace(p.Config + " " + p.Field); title != "" {
+		properties = append(properties, "title="+escapeProperty.Replace(title))
+	}
+	head := strings.TrimSpace(string(p.Severity) + " " + strings.Join(properties, ","))
+	return "::" + head + "::" + escapeMessage.Replace(p.Message)
+}

@@ -64,23 +64,21 @@ func (p Partition) InstallLoader(image tree.FS, arch string, log *notice.Log) er
 	return nil
 }
 
-// Prepare makes the partition ready for an entry. It clears a fixed default,
-// which the loader would boot even when it is out of tries.
-func (p Partition) Prepare(log *notice.Log) error {
+// Prepare marks the partition as one that has entries, and sets room aside for a rollback's.
+func (p Partition) Prepare() error {
 	if !exists(filepath.Join(p.Dir, "loader/entries.srel")) {
 		if err := p.writeFile("loader/entries.srel", []byte("type1\n")); err != nil {
 			return err
 		}
 	}
-	if !exists(p.reserve()) {
-		if err := p.writeFile(filepath.Join(ownDir, filepath.Base(p.reserve())), make([]byte, reserveSize)); err != nil {
-			return err
-		}
+	if exists(p.reserve()) {
+		return nil
 	}
-	return p.ClearDefault(log)
+	return p.writeFile(reserveFile, make([]byte, reserveSize))
 }
 
-// ClearDefault comments out each `default` line of loader.conf.
+// ClearDefault comments out each `default` line of loader.conf, since the loader
+// would boot that entry even when it is out of tries.
 func (p Partition) ClearDefault(log *notice.Log) error {
 	name := filepath.Join(p.Dir, "loader/loader.conf")
 	before, err := os.ReadFile(name)

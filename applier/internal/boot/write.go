@@ -23,6 +23,7 @@ const (
 	maxCommandLine = 1950
 	// reserveSize holds an entry even where FAT has its largest clusters.
 	reserveSize = 64 << 10
+	reserveFile = ownDir + "/reserve"
 )
 
 // CommandLine returns the kernel command line of a deployment: the host's own
@@ -119,7 +120,7 @@ func exists(name string) bool {
 }
 
 // reserve is room for the entry of a rollback on a partition that has filled up.
-func (p Partition) reserve() string { return filepath.Join(p.Dir, ownDir, "reserve") }
+func (p Partition) reserve() string { return filepath.Join(p.Dir, reserveFile) }
 
 // RemoveUnfinished deletes the entries that a cut-off Write left behind.
 func (p Partition) RemoveUnfinished() error {

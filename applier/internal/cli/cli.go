@@ -1,0 +1,123 @@
+// Package cli is the command line of hostlayer-applier. It parses and prints;
+// package deploy does the work.
+package cli
+
+import (
+	"fmt"
+	"io"
+	"path/filepath"
+	"runtime"
+	"sync"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/internal/command"
+	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/hostfiles"
+	"github.com/hostlayer/hostlayer/internal/notice"
+)
+
+// Machine is what the commands take from the machine that they run on.
+type Machine struct {
+	// Top is its root directory.
+	Top string
+	// Programs finds the running applier and its init.
+	Programs func() (hostfiles.Programs, error)
+}
+
+// ThisMachine returns the machine of this process.
+func ThisMachine() Machine {
+	return Machine{Top: "/", Programs: sync.OnceValues(func() (hostfiles.Programs, error) {
+		dir, err := hostfiles.BesideExecutable()
+		if err != nil {
+			return hostfiles.Programs{}, err
+		}
+		return hostfiles.Find(dir, runtime.GOARCH)
+	})}
+}
+
+// app holds the flags that every command has.
+type app struct {
+	machine       Machine
+	sysroot, boot string
+	json          bool
+}
+
+// New returns the root command.
+func New(machine Machine) *cobra.Command {
+	a := &app{machine: machine}
+	root := &cobra.Command{
+		Use:   "hostlayer-applier",
+		Short: "Move a host from one OS image to the next",
+		Long: `hostlayer-applier moves a host from one OS image to the next. An update is pulled
+and staged beside the running system, and takes effect at the next boot.
+
+Exit codes: 0 done or nothing to do, 1 failure, 2 bad input or usage, 3 drift,
+4 not enough space, 5 refused by the signature policy.`,
+		Example: `  hostlayer-applier apply registry.example.com/os/worker:latest
+  hostlayer-applier status`,
+		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
+	}
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.sysroot, "sysroot", "", "work on the offline host in `DIR`, not on the running one")
+	flags.StringVar(&a.boot, "boot", "", "the boot partition is mounted at `DIR` (default: boot in the sysroot, or /boot)")
+	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
+	root.AddCommand(a.install(), a.apply(), a.status(), a.verify(), a.rollback(), a.gc(), a.mount())
+	return root
+}
+
+// host returns the host that the flags name. It writes nothing.
+func (a *app) host(cmd *cobra.Command) (*deploy.Host, error) {
+	root, err := a.root(cmd)
+	if err == nil && a.boot != "" {
+		root.Boot, err = filepath.Abs(a.boot)
+	}
+	return &deploy.Host{Root: root, Log: notice.New(cmd.ErrOrStderr()), Programs: a.machine.Programs}, err
+}
+
+func (a *app) root(cmd *cobra.Command) (*sysroot.Root, error) {
+	if a.sysroot != "" {
+		dir, err := filepath.Abs(a.sysroot)
+		return sysroot.Offline(dir), err
+	}
+	// An unset variable in a script must not turn the command on the running host.
+	if cmd.Flags().Changed("sysroot") {
+		return nil, exit.Errorf(exit.BadInput, "--sysroot is empty: name a directory, or leave the flag out for the running host")
+	}
+	root, err := sysroot.Running(a.machine.Top)
+	if err != nil {
+		return nil, exit.Errorf(exit.BadInput, "%w\nto install or change an offline host, name its root with --sysroot DIR", err)
+	}
+	return root, nil
+}
+
+// run makes a command that does its work on the host, and prints the result as text or JSON.
+func run[T any](a *app, work func(*cobra.Command, *deploy.Host, []string) (T, error), text func(io.Writer, T)) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		host, err := a.host(cmd)
+		if err != nil {
+			return err
+		}
+		result, err := work(cmd, host, args)
+		if err != nil {
+			return err
+		}
+		if a.json {
+			return command.PrintJSON(cmd.OutOrStdout(), result)
+		}
+		text(cmd.OutOrStdout(), result)
+		return nil
+	}
+}
+
+// one accepts exactly one argument, and says what it is.
+func one(what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != 1 {
+			return fmt.Errorf("%s takes one argument, %s, and got %d", cmd.Name(), what, len(args))
+		}
+		return nil
+	}
+}

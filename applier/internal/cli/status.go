@@ -1,0 +1,47 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+)
+
+func (a *app) status() *cobra.Command {
+	return &cobra.Command{
+		Use:   "status",
+		Short: "Show the host's state and its deployments",
+		Long: `Show the host's state and its booted, staged, rollback and failed deployments.
+The state is Done, Working (a deployment is staged) or Degraded (the reason is
+Drift, RolledBack or Unreadable). The exit code is 0 in every state. Status writes
+nothing, and does not wait for a running apply.`,
+		Example: `  hostlayer-applier status
+  hostlayer-applier status --json | jq -r .booted.digest`,
+		Args: cobra.NoArgs,
+		RunE: run(a, func(_ *cobra.Command, host *deploy.Host, _ []string) (*deploy.Status, error) { return host.Status() }, printStatus),
+	}
+}
+
+func printStatus(out io.Writer, status *deploy.Status) {
+	if status.Reason == "" {
+		fmt.Fprintf(out, "State:    %s\n", status.State)
+	} else {
+		fmt.Fprintf(out, "State:    %s (%s)\n          %s\n", status.State, status.Reason, status.Message)
+	}
+	role := func(label string, d *deploy.Deployment) {
+		if d == nil {
+			fmt.Fprintf(out, "%-9s none\n", label)
+			return
+		}
+		fmt.Fprintf(out, "%-9s %s (deployment %d)\n          %s\n", label, d.Image, d.Number, d.Digest)
+	}
+	role("Booted:", status.Booted)
+	role("Staged:", status.Staged)
+	role("Rollback:", status.Rollback)
+	if status.Failed != nil {
+		role("Failed:", status.Failed)
+		fmt.Fprintf(out, "          %s\n", status.Failed.Cause)
+	}
+}

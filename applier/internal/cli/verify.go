@@ -1,0 +1,71 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/applier/internal/drift"
+	"github.com/hostlayer/hostlayer/internal/command"
+	"github.com/hostlayer/hostlayer/internal/exit"
+)
+
+func (a *app) verify() *cobra.Command {
+	var restore, logOnce bool
+	cmd := &cobra.Command{
+		Use:   "verify",
+		Short: "Show how the host differs from its booted image",
+		Long: `Show each managed path and unit state that differs from the booted image, with
+the MachineConfig that owns it. The exit code is 3 if any does. With --restore the
+image's version is put back at once, and the local one is kept under
+/var/lib/hostlayer/saved.`,
+		Example: `  hostlayer-applier verify
+  hostlayer-applier verify --restore`,
+		Args: cobra.NoArgs,
+	}
+	var result *deploy.Verification
+	news := true
+	check := func(cmd *cobra.Command, host *deploy.Host, _ []string) (_ *deploy.Verification, err error) {
+		if restore {
+			result, err = host.Restore(cmd.Context())
+		} else {
+			result, err = host.Verify()
+		}
+		if err == nil && logOnce {
+			// A host without drift is noted too, so that the same drift is news when it returns.
+			first, err := drift.FirstReport(host.Root, result.Findings)
+			if err != nil {
+				host.Log.Warnf("cannot note what was reported: %v", err)
+			}
+			news = len(result.Restored) > 0 || len(result.Findings) > 0 && (first || err != nil)
+		}
+		return result, err
+	}
+	report := run(a, check, func(out io.Writer, result *deploy.Verification) {
+		if news {
+			printVerification(out, result)
+		}
+	})
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := report(cmd, args); err != nil || len(result.Findings) == 0 {
+			return err
+		}
+		return exit.With(exit.Drift, command.ErrReported)
+	}
+	cmd.Flags().BoolVar(&restore, "restore", false, "put the image's version back")
+	cmd.Flags().BoolVar(&logOnce, "log-once", false, "print only drift that was not printed before, as a timer should")
+	return cmd
+}
+
+func printVerification(out io.Writer, result *deploy.Verification) {
+	for _, finding := range result.Restored {
+		fmt.Fprintf(out, "Restored %s\n", finding.Path)
+	}
+	if len(result.Findings) == 0 {
+		fmt.Fprintln(out, "The host matches its booted image.")
+		return
+	}
+	drift.Print(out, result.Findings)
+}

@@ -1,0 +1,143 @@
+package deploy
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+
+	"github.com/hostlayer/hostlayer/applier/internal/boot"
+	"github.com/hostlayer/hostlayer/applier/internal/overlay"
+	"github.com/hostlayer/hostlayer/applier/internal/rootfs"
+	"github.com/hostlayer/hostlayer/applier/internal/store"
+	"github.com/hostlayer/hostlayer/internal/space"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+const (
+	block = 4096
+	// A deployment has its documents, its skeleton and the directories of a trial mount.
+	deploymentInodes = 24
+	// A new host has hostlayer's directories, mount points, state roots and the store's scratch files.
+	installInodes = 32
+	// foreignKernel is assumed for a kernel and initramfs of unknown size.
+	foreignKernel = 128 << 20
+)
+
+// plan works out what staging src takes, and refuses it if there is no room. It writes nothing.
+func (h *Host) plan(s *state, src *source, installing bool) (*Plan, error) {
+	plan := &Plan{Layers: len(src.layers), Estimated: src.needs == nil}
+	for _, layer := range h.store().Missing(src.layers) {
+		plan.Missing++
+		plan.Download += src.stored[layer.DiffID]
+	}
+	onRoot, err := h.rootNeeds(src, installing)
+	if err != nil {
+		return nil, err
+	}
+	onBoot := layers.Usage{Bytes: 4 * block, Inodes: 4}
+	if !s.settings.NoBootloader {
+		onBoot = s.partition.Needs(s.newKernelSize(src), runtime.GOARCH)
+	}
+	plan.Space = space.Measure([]space.Need{{Dir: h.Root.Dir, Usage: onRoot}, {Dir: s.partition.Dir, Usage: onBoot}}, src.request.MinFree)
+
+	// A real run has collected its garbage by now, and a dry one counts it as gone.
+	g, err := s.garbage(sweep{spare: src.layers})
+	if err != nil {
+		return nil, err
+	}
+	freedOnRoot, freedOnBoot := s.weigh(g)
+	credit(plan.Space, h.Root.Dir, freedOnRoot)
+	credit(plan.Space, s.partition.Dir, freedOnBoot)
+	if err := plan.Space.Err(); err != nil {
+		return nil, s.advise(err, g)
+	}
+	return plan, nil
+}
+
+func (h *Host) rootNeeds(src *source, installing bool) (layers.Usage, error) {
+	activation, err := rootfs.ActivationNeeds(h.Root)
+	if err != nil {
+		return layers.Usage{}, fmt.Errorf("measure the local changes in /etc: %w", err)
+	}
+	wanted := src.layers
+	if src.needs == nil || src.needs.Init == 0 {
+		// If the programs are missing, staging says so once it is sure to need them.
+		if local, err := h.localLayer(overlay.View()); err == nil {
+			local.DiffID = "sha256:unknown"
+			wanted = append(slices.Clone(wanted), local)
+		}
+	}
+	// Each layer has a link in the deployment, and a line in its document.
+	count := int64(len(wanted))
+	own := layers.Usage{Bytes: (deploymentInodes+count)*block + count*256, Inodes: deploymentInodes + count}
+	total := h.store().Needs(wanted).Plus(own).Plus(activation).Plus(h.Root.ReserveNeeds())
+	if src.needs != nil {
+		total = total.Plus(src.needs.StateFiles)
+	}
+	if installing {
+		total = total.Plus(layers.Usage{Bytes: installInodes * block, Inodes: installInodes})
+	}
+	if installing && src.needs != nil {
+		total = total.Plus(src.needs.Seed)
+	}
+	return total, nil
+}
+
+// newKernelSize returns the bytes of the image's kernel and initramfs, or 0 if
+// the boot partition seems to have them. Staging checks again with the real files.
+func (s *state) newKernelSize(src *source) int64 {
+	var size int64
+	if n := src.needs; n == nil {
+		for _, layer := range src.layers {
+			size = min(size+layer.Needs.Bytes/4, foreignKernel)
+		}
+	} else if size = n.Kernel.Size + n.Initramfs.Size; n.Kernel.SHA256 != "" && (n.Initramfs.SHA256 != "" || n.Initramfs.Size == 0) {
+		if s.partition.HasKernel(boot.KernelName(n.Kernel.SHA256, n.Initramfs.SHA256)) {
+			return 0
+		}
+		return size
+	}
+	dirs := make([]string, len(src.layers))
+	for i, layer := range src.layers {
+		dirs[i] = s.root.Path(store.Locate(layer.DiffID).Dir)
+	}
+	if files, ok := findKernel(overlay.View(dirs...)); ok && s.sharedKernel(files) != "" && (src.needs == nil || files.Size() == size) {
+		return 0
+	}
+	return size
+}
+
+func credit(plan space.Plan, dir string, freed layers.Usage) {
+	for _, fs := range plan {
+		if !sameFilesystem(fs.Dir, dir) {
+			continue
+		}
+		if fs.FreeBytes != nil {
+			*fs.FreeBytes += freed.Bytes
+		}
+		if fs.FreeInodes != nil {
+			*fs.FreeInodes += freed.Inodes
+		}
+	}
+}
+
+// advise adds to a refusal what would help, beyond the garbage that is counted already.
+func (s *state) advise(refusal error, counted garbage) error {
+	const cure = "free some space, or lower the reserve with --min-free"
+	if len(s.entries) == 0 {
+		return fmt.Errorf("%w\n%s", refusal, cure)
+	}
+	countedOnRoot, countedOnBoot := s.weigh(counted)
+	win := func(plan sweep) string {
+		g, _ := s.garbage(plan)
+		onRoot, onBoot := s.weigh(g)
+		bytes, bootBytes := onRoot.Bytes-countedOnRoot.Bytes, onBoot.Bytes-countedOnBoot.Bytes
+		if bytes <= 0 && bootBytes <= 0 {
+			return "nothing"
+		}
+		return fmt.Sprintf("%s and %d inodes in %s and %s in %s",
+			space.Format(bytes), onRoot.Inodes-countedOnRoot.Inodes, s.root.Dir, space.Format(bootBytes), s.partition.Dir)
+	}
+	return fmt.Errorf("%w\n`hostlayer-applier gc` would win %s\n`hostlayer-applier gc --rollback` would win %s\n%s",
+		refusal, win(sweep{}), win(sweep{dropRollback: s.checkDropRollback() == nil}), cure)
+}

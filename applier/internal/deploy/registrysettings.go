@@ -1,0 +1,67 @@
+package deploy
+
+import (
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+
+	"github.com/hostlayer/hostlayer/applier/internal/overlay"
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// registryDirs hold a host's signature policy, logins, mirrors and certificates.
+var registryDirs = []string{"/etc/containers", "/etc/docker/certs.d", "/etc/hostlayer", "/etc/ostree"}
+
+// registrySettings returns a root under which the host's own registry settings
+// are found. An offline host's are inside its layers, and its policy must hold
+// there too, so links to them are gathered in a temporary folder.
+func (s *state) registrySettings() (root string, remove func(), err error) {
+	if s.root.Live {
+		return "/", func() {}, nil
+	}
+	current := s.booted
+	if current == nil {
+		current = s.staged
+	}
+	if current == nil {
+		return s.root.Dir, func() {}, nil
+	}
+	host, physical := overlay.Host(s.root, current.Deployment), overlay.View(s.root.Dir)
+	own := locateFiles(host)
+	if len(own) == 0 {
+		return s.root.Dir, func() {}, host.Err()
+	}
+	files := locateFiles(physical)
+	maps.Copy(files, own)
+	if root, err = os.MkdirTemp("", "hostlayer-settings-"); err != nil {
+		return "", nil, err
+	}
+	remove = func() { _ = os.RemoveAll(root) }
+	err = errors.Join(host.Err(), physical.Err())
+	for name, file := range files {
+		err = errors.Join(err, os.MkdirAll(filepath.Dir(root+name), 0o700), os.Symlink(file, root+name))
+	}
+	if err != nil {
+		remove()
+	}
+	return root, remove, err
+}
+
+// locateFiles maps each file below registryDirs to the real file that holds it.
+func locateFiles(stack *overlay.Stack) map[string]string {
+	files := map[string]string{}
+	for _, dir := range registryDirs {
+		top, _, ok := tree.Stat(stack, dir)
+		if !ok {
+			continue
+		}
+		tree.Walk(stack, top, func(name string, _ tree.Node) {
+			if resolved, node, ok := tree.Stat(stack, name); ok && node.Type == layers.TypeFile {
+				files[filepath.Join(dir, name[len(top):])], _ = stack.Locate(resolved)
+			}
+		})
+	}
+	return files
+}

@@ -1,0 +1,78 @@
+package deploy
+
+import (
+	"bytes"
+	"context"
+	"errors"
+
+	"github.com/hostlayer/hostlayer/applier/internal/etc"
+	"github.com/hostlayer/hostlayer/applier/internal/overlay"
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// RollbackResult is what a rollback staged.
+type RollbackResult struct {
+	// Outcome is Staged, or Unchanged where the rollback was staged already.
+	Outcome Outcome `json:"outcome"`
+	Deployment
+	// LeftBehind lists the paths in /etc whose local changes the older deployment does not have.
+	LeftBehind []string `json:"leftBehind"`
+}
+
+// Rollback stages the newest other deployment that booted healthy, in place of
+// any update. Repeating it changes nothing. It works on a full disk.
+func (h *Host) Rollback(ctx context.Context) (*RollbackResult, error) {
+	var result *RollbackResult
+	err := h.change(ctx, func(s *state) error {
+		if s.rollback == nil || s.booted == nil {
+			if s.staged != nil && s.booted != nil {
+				return errors.New("no other deployment has booted healthy, so there is none to roll back to; to drop the staged update, apply the booted image")
+			}
+			return errors.New("no other deployment has booted healthy, so there is none to roll back to: apply the image that you want")
+		}
+		result = &RollbackResult{Outcome: Unchanged, Deployment: *s.rollback.describe(), LeftBehind: h.leftBehind(s)}
+		if s.staged != s.rollback {
+			result.Outcome = Staged
+			if err := h.clearDefault(s); err != nil {
+				return err
+			}
+			if err := h.evenIfFull(func() error { return s.reissue(s.rollback, s.nextVersion()) }); err != nil {
+				return err
+			}
+		}
+		h.tidy(s, sweep{})
+		return nil
+	})
+	return result, err
+}
+
+// leftBehind never fails: a host that needs a rollback may be in any state.
+func (h *Host) leftBehind(s *state) []string {
+	changes, err := etc.Changes(h.Root, s.booted.Deployment)
+	if err != nil {
+		h.Log.Warnf("cannot list the local changes in /etc: %v", err)
+	}
+	now, then := overlay.Host(h.Root, s.booted.Deployment), overlay.Host(h.Root, s.rollback.Deployment)
+	left := []string{}
+	for _, name := range changes {
+		if !alike(now, then, name) {
+			left = append(left, name)
+		}
+	}
+	return left
+}
+
+func alike(a, b tree.FS, name string) bool {
+	x, inA := a.Lstat(name)
+	y, inB := b.Lstat(name)
+	if inA != inB || x.Type != y.Type || x.Mode != y.Mode || x.UID != y.UID || x.GID != y.GID || x.Target != y.Target {
+		return false
+	}
+	if x.Type != layers.TypeFile {
+		return true
+	}
+	first, errA := a.ReadFile(name)
+	second, errB := b.ReadFile(name)
+	return errA == nil && errB == nil && bytes.Equal(first, second)
+}

@@ -1,0 +1,226 @@
+package deploy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+
+	"github.com/hostlayer/hostlayer/applier/internal/boot"
+	"github.com/hostlayer/hostlayer/applier/internal/overlay"
+	"github.com/hostlayer/hostlayer/applier/internal/rootfs"
+	"github.com/hostlayer/hostlayer/applier/internal/store"
+	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/internal/durable"
+	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/space"
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+const efiVariables = "/sys/firmware/efi/efivars"
+
+// staging is one new deployment on its way to its boot entry. Until that entry
+// exists, all that it has written is garbage to any other command.
+type staging struct {
+	*Host
+	s   *state
+	src *source
+	d   *sysroot.Deployment
+	// seed is set for the first deployment of a host.
+	seed   *rootfs.SeedOptions
+	kernel boot.Kernel
+}
+
+func (h *Host) stage(ctx context.Context, s *state, src *source, seed *rootfs.SeedOptions) (*Result, error) {
+	d := &sysroot.Deployment{Number: s.nextNumber(), Image: src.Ref.String(), Digest: src.Digest.String()}
+	incoming := sweep{spare: src.layers}
+	if !src.request.DryRun {
+		err := h.collect(s.settings, incoming)
+		if err == nil {
+			s, err = h.read(s.settings)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("collect garbage: %w", err)
+		}
+	}
+	if src.needs == nil {
+		h.Log.Warnf("%s does not declare its sizes as `hostlayer build` does, so the space it needs is an estimate", src.Ref)
+	}
+	plan, err := h.plan(s, src, seed != nil)
+	if err != nil {
+		return nil, err
+	}
+	for _, fs := range plan.Space.Unknown() {
+		h.Log.Warnf("%s", fs)
+	}
+	result := &Result{Outcome: Staged, DryRun: src.request.DryRun, Deployment: *(&slot{Deployment: d}).describe(), Plan: plan}
+	if result.DryRun {
+		return result, nil
+	}
+
+	err = (&staging{Host: h, s: s, src: src, d: d, seed: seed}).run(ctx)
+	// Finished layers wait for the next try, unless they fill the disk or are of no use.
+	if code := exit.CodeOf(err); code == exit.NoSpace || code == exit.BadInput {
+		incoming = sweep{}
+	}
+	h.tidy(s, incoming)
+	if err != nil {
+		return nil, err
+	}
+	return result, nil
+}
+
+func (st *staging) run(ctx context.Context) error {
+	for _, step := range []func(context.Context) error{st.begin, st.pull, st.inspect, st.chooseKernel, st.write, st.placeBootFiles, st.commit} {
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (st *staging) begin(context.Context) error {
+	if err := st.Root.KeepReserve(); err != nil || st.seed == nil {
+		return err
+	}
+	return st.Root.WriteSettings(st.s.settings)
+}
+
+func (st *staging) pull(ctx context.Context) error { return st.add(ctx, st.src.layers...) }
+
+func (st *staging) add(ctx context.Context, wanted ...store.Layer) error {
+	for _, layer := range wanted {
+		st.d.Layers = append(st.d.Layers, store.Locate(layer.DiffID))
+	}
+	return st.store().Pull(ctx, wanted)
+}
+
+// inspect makes the checks that need the image's files, and adds an applier where there is none.
+func (st *staging) inspect(ctx context.Context) error {
+	image := overlay.Image(st.Root, st.d)
+	contents, problem := layers.ReadContents(func(name string) ([]byte, error) { return tree.Read(image, name) })
+	if problem == nil {
+		st.d.KernelArguments = contents.Summary.KernelArguments
+		_, problem = boot.CommandLine(st.s.settings, st.d)
+	}
+	problem = errors.Join(problem, checkBootable(image))
+	var found bool
+	if st.kernel, found = findKernel(image); !found && !st.s.settings.NoBootloader {
+		problem = errors.Join(problem, errors.New(noKernel))
+	}
+	if err := image.Err(); err != nil {
+		return err
+	}
+	if problem != nil {
+		return st.src.refuse("%w", problem)
+	}
+	if hasProgram(image, layers.InitPath) && hasProgram(image, layers.ApplierPath) {
+		return nil
+	}
+	st.Log.Infof("the image has no applier, so the running one is added as a local layer")
+	local, err := st.localLayer(image)
+	if err != nil {
+		return err
+	}
+	return st.add(ctx, local)
+}
+
+// chooseKernel checks the boot partition again, now that the true sizes are known.
+func (st *staging) chooseKernel(context.Context) (err error) {
+	if st.s.settings.NoBootloader {
+		return nil
+	}
+	if st.d.Kernel = st.s.sharedKernel(st.kernel); st.d.Kernel != "" {
+		return nil
+	}
+	partition := st.s.partition
+	if st.d.Kernel, err = st.kernel.Name(); err != nil || partition.HasKernel(st.d.Kernel) {
+		return err
+	}
+	need := space.Need{Dir: partition.Dir, Usage: partition.Needs(st.kernel.Size(), runtime.GOARCH)}
+	if err := space.Measure([]space.Need{need}, st.src.request.MinFree).Err(); err != nil {
+		// The layers that were just pulled are about to go in any case.
+		counted, _ := st.s.garbage(sweep{})
+		return st.s.advise(err, counted)
+	}
+	return nil
+}
+
+func (st *staging) write(context.Context) error {
+	if err := os.MkdirAll(st.Root.DeploymentPath(st.d.Number), 0o755); err != nil {
+		return err
+	}
+	if err := st.Root.WriteDeployment(st.d); err != nil {
+		return err
+	}
+	// A hard link takes no space, and keeps the kernel's command line short.
+	image := overlay.Image(st.Root, st.d)
+	resolved, _, _ := tree.Stat(image, layers.InitPath)
+	program, _ := image.Locate(resolved)
+	if err := os.Link(program, st.Root.DeploymentPath(st.d.Number, sysroot.InitFile)); err != nil {
+		return fmt.Errorf("give the deployment its init: %w", err)
+	}
+	if err := rootfs.Prepare(st.Root, st.d); err != nil {
+		return err
+	}
+	if st.seed != nil {
+		if err := rootfs.Seed(st.Root, st.d, *st.seed); err != nil {
+			return err
+		}
+	}
+	if err := rootfs.Trial(st.Root, st.d); err != nil {
+		return fmt.Errorf("the trial mount of %s failed: %w", st.src.Ref, err)
+	}
+	return nil
+}
+
+func (st *staging) placeBootFiles(context.Context) error {
+	if st.s.settings.NoBootloader {
+		return nil
+	}
+	partition := st.s.partition
+	if err := st.clearDefault(st.s); err != nil {
+		return err
+	}
+	if err := partition.Prepare(); err != nil {
+		return err
+	}
+	if err := partition.AddKernel(st.d.Kernel, st.kernel); err != nil {
+		return fmt.Errorf("copy the kernel to %s: %w", partition.Dir, err)
+	}
+	// A host that has none got the warning at its install.
+	log := st.Log
+	if st.seed == nil {
+		log = nil
+	}
+	return partition.InstallLoader(overlay.Image(st.Root, st.d), runtime.GOARCH, log)
+}
+
+// commit makes the deployment the next to boot. One that it replaces is still
+// whole, and loses its entry only afterwards.
+func (st *staging) commit(context.Context) error {
+	if err := durable.SyncFS(st.Root.Path()); err != nil {
+		return err
+	}
+	entry := boot.Entry{Version: st.s.nextVersion(), Deployment: st.d.Number}
+	// Before a host's first boot there is nothing to fall back to.
+	if st.s.booted != nil {
+		entry.Counted, entry.Left = true, boot.Tries
+	}
+	return st.s.partition.Write(entry, st.s.settings, st.d)
+}
+
+// clearDefault sees to it that the loader goes by the order of the entries.
+func (h *Host) clearDefault(s *state) error {
+	if h.Root.Live && !s.settings.NoBootloader {
+		if err := boot.CheckFirmware(efiVariables); err != nil {
+			return err
+		}
+	}
+	return s.partition.ClearDefault(h.Log)
+}

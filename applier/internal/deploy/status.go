@@ -1,0 +1,91 @@
+package deploy
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/hostlayer/hostlayer/applier/internal/drift"
+)
+
+// State sums up a host.
+type State string
+
+// The states of a host.
+const (
+	Done     State = "Done"
+	Working  State = "Working"
+	Degraded State = "Degraded"
+)
+
+// Reason is a fixed word that says why a host is not Done.
+type Reason string
+
+// The reasons for a State.
+const (
+	ReasonStaged     Reason = "Staged"
+	ReasonDrift      Reason = "Drift"
+	ReasonRolledBack Reason = "RolledBack"
+	// ReasonUnreadable means that the check for drift itself failed.
+	ReasonUnreadable Reason = "Unreadable"
+)
+
+// Deployment is an image on a host.
+type Deployment struct {
+	Number int    `json:"number"`
+	Image  string `json:"image"`
+	Digest string `json:"digest"`
+	// Cause says why a failed deployment did not boot.
+	Cause string `json:"cause,omitempty"`
+}
+
+// Status is what `status` shows.
+type Status struct {
+	State    State       `json:"state"`
+	Reason   Reason      `json:"reason"`
+	Message  string      `json:"message"`
+	Booted   *Deployment `json:"booted"`
+	Staged   *Deployment `json:"staged"`
+	Rollback *Deployment `json:"rollback"`
+	Failed   *Deployment `json:"failed"`
+}
+
+func (s *slot) describe() *Deployment {
+	if s == nil {
+		return nil
+	}
+	return &Deployment{Number: s.Number, Image: s.Image, Digest: s.Digest}
+}
+
+// Status only reads. It takes no lock and never opens the store.
+func (h *Host) Status() (*Status, error) {
+	s, err := h.load()
+	if err != nil {
+		return nil, err
+	}
+	status := &Status{State: Done, Booted: s.booted.describe(), Staged: s.staged.describe(), Rollback: s.rollback.describe()}
+	if s.staged != nil {
+		status.raise(Working, ReasonStaged, "deployment %d is staged and starts at the next boot", s.staged.Number)
+	}
+	if failed := s.failures.newest(func(f failure) bool { return !f.Settled }); failed != nil {
+		status.Failed = &Deployment{failed.Number, failed.Image, failed.Digest, failed.Cause}
+		// An update that came after the failure is the answer to it.
+		if s.nextNumber() == failed.Number+1 {
+			status.raise(Degraded, ReasonRolledBack, "%s failed to boot and was rolled back: %s; apply a mended image, or the booted one to stay on it", failed.Digest, failed.Cause)
+		}
+	}
+	if s.booted == nil {
+		return status, nil
+	}
+	if findings, err := drift.Check(h.Root, s.booted.Deployment); err != nil {
+		status.raise(Degraded, ReasonUnreadable, "the check for drift failed: %v", err)
+	} else if len(findings) > 0 {
+		status.raise(Degraded, ReasonDrift, "%s; `hostlayer-applier verify` shows how", summarize(findings))
+	}
+	return status, nil
+}
+
+// raise puts a graver finding before the others.
+func (s *Status) raise(state State, reason Reason, format string, args ...any) {
+	s.State, s.Reason = state, reason
+	s.Message = strings.TrimSuffix(fmt.Sprintf(format, args...)+". Also, "+s.Message, ". Also, ")
+}

@@ -13,7 +13,7 @@ import (
 	"github.com/hostlayer/hostlayer/internal/durable"
 )
 
-// ForceFile, in the host's /run, lets one apply pass over drift.
+// ForceFile is in the host's /run, and lets one apply pass over drift.
 const ForceFile = "machine-config-daemon-force"
 
 // reportedFile is in /run too: that is writable on a full disk, and each boot's log gets the drift.

@@ -94,6 +94,8 @@ func TestMerge(t *testing.T) {
 	delete(noShadow.files, "/etc/shadow")
 	nis := base.edit("/bin/sh\n", "/bin/sh\n+::::::\n")
 	comment := base.edit("root:x:0:0", "# note\nroot:x:0:0")
+	inLib := ann.edit("ann:x:1000:1000::/home/ann:/bin/sh\n", "")
+	inLib.files["/usr/lib/passwd"] = ann.files["/etc/passwd"]
 
 	for name, c := range map[string]struct{ old, local, next, want system }{
 		"a user arrives":                  {base, base, ann, ann},
@@ -117,6 +119,7 @@ func TestMerge(t *testing.T) {
 		"unless it is declared":           {ann, base, ann, ann},
 		"an absent group goes":            {base, base, noWheel, noWheel},
 		"a lost file returns":             {ann, noShadow, ann, ann},
+		"a user returns to /usr/lib":      {zsh, zsh, inLib, ann},
 		"comments stay":                   {base, comment, base, comment},
 		"a NIS line arrives":              {base, base, nis, nis},
 		"a NIS line goes":                 {nis, nis, base, base},

@@ -72,7 +72,7 @@ func (m *merger) hostGID(image side, user accounts.Row) string {
 func (m *merger) updatePasswd(name string) {
 	old, _ := m.old.Passwd.Get(name)
 	local, _ := m.host.Passwd.Get(name)
-	next, ok := m.next.Passwd.Get(name)
+	next, ok := m.next.FindUser(name)
 	row, fields := mergeRow(old, local, next, accounts.PasswdUID, accounts.PasswdGID), m.next.users[name].Fields
 	if password, ok := m.userPassword(name, old, local, next); ok {
 		row = row.With(accounts.Password, password)

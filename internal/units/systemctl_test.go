@@ -2,12 +2,15 @@ package units_test
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/hostlayer/hostlayer/internal/testkit"
+	"github.com/hostlayer/hostlayer/internal/units"
 	"github.com/hostlayer/hostlayer/internal/units/unitstest"
 )
 
@@ -104,5 +107,23 @@ func TestAgreesWithSystemctl(t *testing.T) {
 	}
 	if links == 0 || removed == 0 {
 		t.Errorf("the generated units made %d links and removed %d", links, removed)
+	}
+}
+
+func TestPresetAgreesWithTheLinks(t *testing.T) {
+	systemctl := testkit.NeedProgram(t, "systemctl")
+	enabled, disabled := []string{"t@b.service", `t@a\x2db.service`, `on\x2d1.service`, "d@.service"}, []string{"t@c.service", "off.service"}
+	root := unitstest.NewRoot(t, files{
+		"t@.service": wanted, "d@.service": wanted + "DefaultInstance=d\n", `on\x2d1.service`: wanted, "off.service": wanted,
+		"/usr/lib/systemd/system-preset/00.preset": string(units.Preset(enabled, disabled)),
+		"/usr/lib/systemd/system-preset/99.preset": "enable off.service\ndisable *\n",
+	})
+	var want []string
+	for _, unit := range enabled {
+		want = append(want, units.Enable(root, unit).Links[0].Path)
+	}
+	output, err := exec.Command(systemctl, "--root", string(root), "preset-all").CombinedOutput()
+	if got := slices.Sorted(maps.Keys(root.Links())); err != nil || !slices.Equal(got, slices.Sorted(slices.Values(want))) {
+		t.Errorf("presets gave %q, want %q (%v: %s)", got, want, err, output)
 	}
 }

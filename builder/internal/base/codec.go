@@ -141,5 +141,10 @@ func (e *entry) valid() bool {
 }
 
 func isClean(name string) bool {
-	return path.IsAbs(name) && path.Clean(name) == name && strings.Count(name, "/") <= maxDepth
+	if !path.IsAbs(name) || strings.Count(name, "/") > maxDepth {
+		return false
+	}
+	// Cleaning every name would take half the time of a load.
+	suspect := strings.Contains(name, "/.") || strings.Contains(name, "//") || strings.HasSuffix(name, "/")
+	return !suspect || path.Clean(name) == name
 }

@@ -43,6 +43,7 @@ type stacker struct {
 
 func (ix *Index) stack(number int, l *layer) error {
 	s := stacker{Index: ix, layer: int32(number)}
+	nodes := make([]node, len(l.entries))
 	// Whiteouts hide only what is below, wherever they stand in the stream.
 	for _, whiteouts := range []bool{true, false} {
 		for i := range l.entries {
@@ -50,7 +51,8 @@ func (ix *Index) stack(number int, l *layer) error {
 			if (e.kind == kindWhiteout || e.kind == kindOpaque) != whiteouts {
 				continue
 			}
-			if err := s.put(&node{entry: e, layer: s.layer, index: int32(i)}); err != nil {
+			nodes[i] = node{entry: e, layer: s.layer, index: int32(i)}
+			if err := s.put(&nodes[i]); err != nil {
 				return err
 			}
 			if ix.paths++; ix.paths > maxImagePaths {

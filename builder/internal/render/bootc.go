@@ -2,6 +2,7 @@ package render
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -10,6 +11,8 @@ import (
 )
 
 const kargsPath = "/usr/lib/bootc/kargs.d/50-hostlayer.toml"
+
+var overlayRoot = regexp.MustCompile(`(?i)\[composefs\][^\[]*\benabled\s*=\s*(true|yes|1|maybe|signed|verity)|\[root\][^\[]*\btransient\s*=\s*(true|yes|1)`)
 
 func hasOstreeLayout(base tree.FS) bool {
 	link, _ := base.Lstat("/ostree")
@@ -71,12 +74,13 @@ func (r *renderer) checkOstreeImport(e *entry) {
 		r.problems.Warnf(e.at, "bootc drops an empty %s: give it contents, or remove it", e.Path)
 	case e.Type == layers.TypeDir && old.Type == layers.TypeDir && (old.Mode != e.Mode || old.UID != e.UID || old.GID != e.GID):
 		r.problems.Warnf(e.at, "ostree keeps the base's mode and owner of the directory %s: change them in the base", e.Path)
-	case !tree.Within(e.Path, "/usr") && !tree.Within(e.Path, "/etc") && !r.mayHaveOverlayRoot():
+	case !tree.Within(e.Path, "/usr") && !tree.Within(e.Path, "/etc") && !hasOverlayRoot(r.view.below):
 		r.problems.Warnf(e.at, "ostree drops %s, since the base enables neither composefs nor a transient root: move it to /etc, /usr or /var", e.Path)
 	}
 }
 
-// mayHaveOverlayRoot goes by the file's presence, since reading it would cost a base blob.
-func (r *renderer) mayHaveOverlayRoot() bool {
-	return exists(r.view.below, "/usr/lib/ostree/prepare-root.conf") || exists(r.view.below, "/etc/ostree/prepare-root.conf")
+// hasOverlayRoot reports whether ostree mounts the image's root, and not just /usr.
+func hasOverlayRoot(base tree.FS) bool {
+	settings, _ := tree.Read(base, "/usr/lib/ostree/prepare-root.conf")
+	return overlayRoot.Match(settings)
 }

@@ -56,8 +56,10 @@ func (c *checker) check(value any, at document.Cursor) {
 		// The text stays out: Ignition's parser refuses some that systemd takes.
 		c.checkName(&v.Name, types.Unit{Name: v.Name}, at)
 		c.checkDropins(v.Dropins, at.At("dropins"))
+		suspectTemplate(at.At("contents"))
 	case *types.Dropin:
 		c.checkName(&v.Name, types.Dropin{Name: v.Name}, at)
+		suspectTemplate(at.At("contents"))
 	case *types.Passwd:
 		c.checkAccounts(v, at)
 	case *types.PasswdUser:
@@ -119,27 +121,6 @@ func Report(found report.Report, at document.Cursor) {
 		} else {
 			here.Warnf("%s; %s", entry.Message, cure)
 		}
-	}
-}
-
-// refusePlaceholder reports whether a value that cannot hold a placeholder has one.
-func refusePlaceholder(at document.Cursor) bool {
-	found := document.Placeholder(at.Value())
-	if strings.HasPrefix(at.Value(), "$") {
-		found = document.Variable(at.Value())
-	}
-	if found != "" {
-		at.Errorf("%s is an unexpanded placeholder; %s", found, document.ExpandFirst)
-	}
-	return found != ""
-}
-
-// suspectPlaceholder is for values that are valid with a placeholder in them.
-func suspectPlaceholder(at document.Cursor) {
-	if found := document.Variable(at.Value()); strings.HasPrefix(found, "{") {
-		refusePlaceholder(at)
-	} else if found != "" {
-		at.Warnf("%s looks like an unexpanded placeholder, and is kept as written; if it is one, %s", found, document.ExpandFirst)
 	}
 }
 

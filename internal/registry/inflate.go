@@ -85,7 +85,7 @@ func (f *inflater) pump(plain io.Reader) error {
 		case <-f.quit:
 			return io.ErrClosedPipe
 		}
-		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a dropped connection
+		if err == io.EOF {
 			return nil
 		}
 		if err != nil {

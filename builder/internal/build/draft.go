@@ -80,14 +80,14 @@ func prepare(ctx context.Context, src Source, needBase bool, problems *problem.L
 	if needBase || src.Base != "" {
 		err = d.openBase(ctx, src, problems)
 	}
-	// Bad input outranks a base that cannot be had: trying later would not mend it.
-	if err != nil && ctx.Err() == nil {
+	if ctx.Err() == nil {
 		err = errors.Join(err, d.render(src, problems))
-		if Verdict(problems, false) != nil && exit.CodeOf(err) == exit.Failure {
-			err = exit.With(exit.BadInput, err)
-		}
-	} else if err == nil {
-		err = d.render(src, problems)
+	} else {
+		err = ctx.Err()
+	}
+	// Bad input outranks a base that cannot be had: trying later would not mend it.
+	if exit.CodeOf(err) == exit.Failure && ctx.Err() == nil && Verdict(problems, false) != nil {
+		err = exit.With(exit.BadInput, err)
 	}
 	if err != nil {
 		d.close()

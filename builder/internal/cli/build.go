@@ -55,7 +55,7 @@ inputs give the same digest. It needs no root.`,
 	addBaseFlags(cmd, &opts.Source)
 	flags := cmd.Flags()
 	flags.StringVar(&opts.To, "to", "", "write the image to `REF`")
-	flags.BoolVar(&opts.DryRun, "dry-run", false, "do every check and print the digest, but write nothing")
+	flags.BoolVar(&opts.DryRun, "dry-run", false, "check input and space and print the digest, but write nothing")
 	flags.StringVar(&opts.ApplierDir, "applier", "", "take the host programs from `DIR` (default beside this program)")
 	flags.Var(&minFree, "min-free", "space to leave free on each filesystem (default 3%, at most 1GiB)")
 	flags.StringVar(&opts.ProvisioningOut, "provisioning-out", "", "write disks, filesystems, RAID and LUKS to `FILE`, as an Ignition config")

@@ -1,0 +1,64 @@
+package e2e_test
+
+import (
+	"debug/elf"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/hostlayer/hostlayer/internal/testkit"
+	"github.com/hostlayer/hostlayer/test/internal/rig"
+)
+
+func TestHostProgramsAreStaticAndSmall(t *testing.T) {
+	t.Parallel()
+	bin := rig.TreeAt(t, testkit.Programs(t))
+	for name, limit := range map[string]int64{"hostlayer-applier": 20 * mib, "hostlayer-init": 4 * mib} {
+		if size := bin.Stat(name).Size(); size > limit {
+			t.Errorf("%s has %d bytes, over the limit of %d", name, size, limit)
+		}
+		program, err := elf.Open(bin.Path(name))
+		testkit.Must(t, err)
+		if program.Section(".interp") != nil {
+			t.Errorf("%s is dynamically linked", name)
+		}
+		testkit.Must(t, program.Close())
+	}
+}
+
+func TestImportRules(t *testing.T) {
+	t.Parallel()
+	const module = "github.com/hostlayer/hostlayer/"
+	for pkg, banned := range map[string][]string{
+		"cmd/hostlayer":         {module + "applier"},
+		"cmd/hostlayer-applier": {module + "builder", "github.com/coreos/ignition", "go.yaml.in/"},
+		"cmd/hostlayer-init":    {module + "builder", "github.com/containers/", "net/http"},
+		"layers":                {module + "internal", module + "builder", module + "applier"},
+	} {
+		list := exec.Command("go", "list", "-deps", "-tags", "containers_image_openpgp", "./"+pkg)
+		list.Dir = testkit.Checkout(t, ".")
+		for dependency := range strings.FieldsSeq(testkit.RunCommand(t, list).Want(t, 0, module+pkg).Stdout) {
+			for _, prefix := range banned {
+				if strings.HasPrefix(dependency, prefix) {
+					t.Errorf("%s imports %s", pkg, dependency)
+				}
+			}
+		}
+	}
+}
+
+func TestUsageErrorsExitWithTwo(t *testing.T) {
+	t.Parallel()
+	bin := testkit.Programs(t)
+	for _, line := range []string{
+		"hostlayer", "hostlayer bild", "hostlayer build", "hostlayer build --no-such-flag .",
+		"hostlayer-applier --sysroot " + t.TempDir() + " apply",
+		"hostlayer-applier --sysroot " + t.TempDir() + " aply x",
+	} {
+		words := strings.Fields(line)
+		if result := testkit.Run(t, filepath.Join(bin, words[0]), words[1:]...).Want(t, 2); result.Stdout != "" || result.Stderr == "" {
+			t.Errorf("%s printed %q to stdout and %q to stderr", line, result.Stdout, result.Stderr)
+		}
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/hostlayer/hostlayer/builder/internal/config/document"
@@ -102,7 +103,9 @@ func skip(at document.Cursor, kind string) {
 		return n.Get("kind").Value() == "MachineConfig" && n.Get("spec") != nil ||
 			strings.Contains(n.Text, "MachineConfig") && strings.Contains(n.Text, "spec") && embeddedConfig.MatchString(n.Text)
 	})
-	looksLikeOne := at.Get("spec", "config", "ignition") != nil || at.Get("spec", "kernelArguments") != nil
+	looksLikeOne := at.Get("spec", "config", "ignition") != nil ||
+		slices.ContainsFunc([]string{"kernelArguments", "kernelType", "extensions", "fips", "osImageURL"}, func(key string) bool { return at.Get("spec", key) != nil })
+	patches := slices.ContainsFunc([]string{"patches", "patchesStrategicMerge", "patchesJson6902"}, func(key string) bool { return !at.Get(key).Empty() })
 	switch {
 	case hidden != nil:
 		at.Place.Line = hidden.Line
@@ -110,7 +113,7 @@ func skip(at document.Cursor, kind string) {
 	case strings.EqualFold(kind, "MachineConfig"),
 		looksLikeOne && (kind == "" || at.Get("apiVersion").Value() == APIVersion):
 		at.At("kind").Errorf("this is %s, but looks like a MachineConfig; write kind: MachineConfig", what)
-	case kind == "Kustomization" && !(at.Get("patches").Empty() && at.Get("patchesStrategicMerge").Empty() && at.Get("patchesJson6902").Empty()):
+	case kind == "Kustomization" && patches:
 		at.Warnf("skipped a Kustomization, so its patches are not applied; pass the output of kustomize build instead")
 	default:
 		at.Notef("skipped %s", what)

@@ -27,6 +27,7 @@ func TestProblems(t *testing.T) {
 		{v3("a", files("{path: /a, overwite: true}")), `warning*did you mean "overwrite"`},
 		{v3("a", files(`{path: /a, content: {source: "data:,x"}}`)), `error*did you mean "contents"`},
 		{v3("a", files("{path: /a, contents: {inline: x}}")), "error*Butane"},
+		{v3("a", files("{path: /a, contents: {text: x}}")), "error*contents.text*would be lost"},
 		{v3("a", files("{path: /a, contents: text}")), "error*must be a map"},
 		{v3("a", files("{path: /a}, {path: /a}")), "error*files[1]*also declared"},
 		{v3("a", files("{path: /a, path: /b}")), "error*also on line"},
@@ -73,9 +74,11 @@ func TestProblems(t *testing.T) {
 		{"spec: {kernelArguments: [a]}", "error*write kind: MachineConfig"},
 		{"kind: Secret", "error*no MachineConfig found"},
 		{"", "error*no MachineConfig found"},
-		{"a: b\n\tc: d", "stdin:2: error*not valid YAML"},
+		{"a: b\n\tc: d", "stdin:2: error*indented with a tab"},
 		{"{\n\"kind\": \"a\"\n\"b\": 1}", "error*not valid JSON"},
 		{"a: b\nc: \xe9\n", "stdin:2: error*UTF-8"},
+		{"```yaml\nkind: MachineConfig\n```", "stdin:1: error*Markdown"},
+		{"kind: MachineConfig\nspec:\n\u00a0 fips: true", "stdin:3: error*no-break space"},
 		{"a: !vault x", "error*!vault"},
 	} {
 		t.Run(c.want, func(t *testing.T) {

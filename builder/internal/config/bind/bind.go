@@ -102,7 +102,7 @@ func fillStruct(to reflect.Value, at document.Cursor, check Check) bool {
 		here := at.Field(child)
 		i := slices.IndexFunc(fields.names, func(name string) bool { return strings.EqualFold(name, child.Key) })
 		if i < 0 {
-			stray(here, fields.names)
+			stray(here, at.Node, fields.names)
 			continue
 		}
 		if first := at.Get(child.Key); first != child {

@@ -1,6 +1,7 @@
 package bind
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/hostlayer/hostlayer/builder/internal/config/document"
@@ -62,20 +63,23 @@ var butaneKeys = map[string]bool{
 }
 
 // stray reports a key that its map does not have.
-func stray(at document.Cursor, known []string) {
+func stray(at document.Cursor, parent *document.Node, known []string) {
 	meant := closest(at.Key, known)
 	hint := "remove it, or use one of " + strings.Join(known, ", ")
 	if meant != "" {
 		hint = "did you mean \"" + meant + "\"?"
 	}
+	insteadOfSource := meant == "" && slices.Contains(known, "source") && parent.Get("source").Empty()
 	switch {
+	case strings.ContainsRune(at.Key, '\u00a0'):
+		at.Errorf("the key has a no-break space, which YAML does not take for indentation; type plain spaces instead")
 	case at.Empty():
 		at.Warnf("unknown key, with no value; %s", hint)
 	case butaneKeys[at.Key]:
 		at.Errorf("%q is Butane's, and its content would be lost; run butane on the file, or write Ignition's form, such as source: data:;base64,...", at.Key)
 	case homes[at.Key] != "":
 		at.Errorf("%q is at the wrong depth, and would be lost; it belongs %s", at.Key, homes[at.Key])
-	case homes[meant] != "" && !harmlessTypos[meant], at.Find(holdsContent) != nil:
+	case homes[meant] != "" && !harmlessTypos[meant], insteadOfSource, at.Find(holdsContent) != nil:
 		at.Errorf("unknown key, whose content would be lost; %s", hint)
 	default:
 		at.Warnf("unknown key, ignored; %s", hint)

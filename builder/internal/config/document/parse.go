@@ -20,6 +20,9 @@ const (
 	// MaxAliasNodes and MaxAliasBytes bound what aliases may expand to.
 	MaxAliasNodes = 200_000
 	MaxAliasBytes = 64 << 20
+
+	aliasNodesPerByte = 10
+	aliasBytesPerByte = 100
 )
 
 // fault is a reason to give up on a document.

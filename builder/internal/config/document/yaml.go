@@ -26,7 +26,8 @@ func isYAMLFile(name string) bool {
 
 func parseYAML(text []byte) (nodes []*Node, faults []*fault) {
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
-	var c converter
+	// The allowance grows with the file, so that many small files cannot add up to a bomb.
+	c := converter{nodes: min(aliasNodesPerByte*len(text), MaxAliasNodes), bytes: min(aliasBytesPerByte*len(text), MaxAliasBytes)}
 	for {
 		var document yaml.Node
 		err := decoder.Decode(&document)
@@ -59,7 +60,28 @@ func syntaxFault(text []byte, err error) *fault {
 		template.message = fmt.Sprintf("%s (as YAML it fails near line %d: %s)", template.message, max(line, 1), message)
 		return template
 	}
+	number := 0
+	for row := range bytes.Lines(text) {
+		number++
+		for _, slip := range slips {
+			// The parser may name the line before or after the cause.
+			if number >= line-2 && number <= line+1 && slip.pattern.Match(row) {
+				return &fault{number, "not valid YAML: " + slip.message}
+			}
+		}
+	}
 	return f
+}
+
+// slips are what copying from a page or an editor does, in words that the parser lacks.
+var slips = []struct {
+	pattern *regexp.Regexp
+	message string
+}{
+	{regexp.MustCompile("^```"), "the line is a Markdown fence; remove it"},
+	{regexp.MustCompile(`^ *\t`), "the line is indented with a tab; use spaces"},
+	{regexp.MustCompile(`(^ *|[:-])\x{a0}`), "the line has a no-break space; type a plain space instead"},
+	{regexp.MustCompile(`^\s*(//|/\*)`), "neither it nor JSON has such comments; remove the line"},
 }
 
 // templateFault blames the first template tag from a line on, or else the first of all.
@@ -76,18 +98,25 @@ func templateFault(text []byte, from int) *fault {
 	return nil
 }
 
-// converter counts what the aliases of one file have expanded to.
-type converter struct{ aliasNodes, aliasBytes int }
+// converter has what the aliases of one file may still expand to.
+type converter struct{ nodes, bytes int }
+
+func (c *converter) expand(node *yaml.Node) *fault {
+	c.nodes--
+	c.bytes -= len(node.Value)
+	if c.nodes < 0 || c.bytes < 0 {
+		return &fault{node.Line, fmt.Sprintf("aliases expand past the limit of %d values, %d MiB or %d times the file; write the values out", MaxAliasNodes, MaxAliasBytes>>20, aliasBytesPerByte)}
+	}
+	return nil
+}
 
 func (c *converter) convert(from *yaml.Node, depth int, aliased bool) (*Node, *fault) {
 	if depth > MaxDepth {
 		return nil, tooDeep(from.Line)
 	}
 	if aliased {
-		c.aliasNodes++
-		c.aliasBytes += len(from.Value)
-		if c.aliasNodes > MaxAliasNodes || c.aliasBytes > MaxAliasBytes {
-			return nil, &fault{from.Line, fmt.Sprintf("aliases expand past the limit of %d values or %d MiB; write the values out", MaxAliasNodes, MaxAliasBytes>>20)}
+		if f := c.expand(from); f != nil {
+			return nil, f
 		}
 	}
 	if strings.HasPrefix(from.Tag, "!") && !strings.HasPrefix(from.Tag, "!!") && from.Tag != "!" {
@@ -135,6 +164,11 @@ func (c *converter) mapping(from *yaml.Node, depth int, aliased bool) (*Node, *f
 		key := from.Content[i]
 		if key.Kind == yaml.AliasNode {
 			key = key.Alias
+		}
+		if aliased || key != from.Content[i] {
+			if f := c.expand(key); f != nil {
+				return nil, f
+			}
 		}
 		if key.Kind != yaml.ScalarNode {
 			// YAML reads {{ x }} as a map whose key is a map.

@@ -118,7 +118,7 @@ func (c *Client) Get(ctx context.Context, resource types.Resource) ([]byte, erro
 	for attempt, pause := 1, firstPause; ; attempt, pause = attempt+1, 2*pause {
 		data, again, err := c.try(ctx, resource)
 		if err == nil {
-			if err := c.fetcher.spend(int64(len(data))); err != nil {
+			if err := c.fetcher.Spend(int64(len(data))); err != nil {
 				return nil, err
 			}
 			return c.fetcher.Unpack(data, resource)
@@ -164,7 +164,7 @@ func (c *Client) try(ctx context.Context, resource types.Resource) (data []byte,
 		return nil, again, fmt.Errorf("the server answered %d %s", code, http.StatusText(code))
 	}
 	if response.ContentLength > MaxSourceBytes {
-		return nil, false, c.fetcher.spend(response.ContentLength)
+		return nil, false, c.fetcher.Spend(response.ContentLength)
 	}
 	data, err = io.ReadAll(io.LimitReader(response.Body, MaxSourceBytes+1))
 	return data, true, err

@@ -34,8 +34,8 @@ type Fetcher struct {
 	spent   atomic.Int64
 }
 
-// spend accounts for a source of that size.
-func (f *Fetcher) spend(size int64) error {
+// Spend counts a source of that size against the limits.
+func (f *Fetcher) Spend(size int64) error {
 	if size > MaxSourceBytes {
 		return fmt.Errorf("the contents are larger than the limit of %d MiB; put such a file in the base image", MaxSourceBytes>>20)
 	}
@@ -81,7 +81,7 @@ func (f *Fetcher) gunzip(packed []byte) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the contents are not whole gzip data (%w); compress them again, or remove \"compression\"", err)
 	}
-	if err := f.spend(size); err != nil {
+	if err := f.Spend(size); err != nil {
 		return nil, err
 	}
 	if err := reader.Reset(bytes.NewReader(packed)); err != nil {

@@ -13,6 +13,8 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/config/fetch"
 )
 
+const maxPathBytes = 4095
+
 // checker validates each struct as it is filled. It calls Ignition's
 // validators itself, as Ignition's walk over them is slow and knows no lines.
 type checker struct {
@@ -96,12 +98,12 @@ var cures = map[string]string{
 // validate reports what Ignition finds, and returns whether that holds no error.
 func (c *checker) validate(v validator, at document.Cursor) bool {
 	found := v.Validate(vpath.ContextPath{})
-	Report(found, at)
+	relay(found, at)
 	return !found.IsFatal()
 }
 
-// Report adds the findings of Ignition's validators about the value at the cursor.
-func Report(found report.Report, at document.Cursor) {
+// relay adds the findings of Ignition's validators about the value at the cursor.
+func relay(found report.Report, at document.Cursor) {
 	for _, entry := range found.Entries {
 		here := at
 		for _, step := range entry.Context.Path {
@@ -129,6 +131,8 @@ func (c *checker) checkNode(node *types.Node, at document.Cursor) {
 	switch name := node.Path; {
 	case name == "":
 		here.Errorf("the path is missing; add it, level with the entry's other keys")
+	case len(name) > maxPathBytes:
+		here.Errorf("the path is longer than the kernel's limit of %d bytes; shorten it", maxPathBytes)
 	case !path.IsAbs(name):
 		if !refusePlaceholder(here) {
 			here.Errorf("the path %q is not absolute; start it with /", name)

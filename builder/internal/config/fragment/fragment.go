@@ -22,6 +22,9 @@ import (
 // replaced by, at any depth. It also ends cycles.
 const MaxReferences = 100
 
+// bytesPerMark is about the memory that one parsed value takes.
+const bytesPerMark = 256
+
 // Fragment is one Ignition config. Its lists keep the document's indexes, and
 // an entry that is to be left out has an empty path or name.
 type Fragment struct {
@@ -101,6 +104,10 @@ func (r *references) follow(ctx context.Context, reference types.Resource, setti
 	}
 	r.sources.Download(ctx, r.fetcher, settings, []types.Resource{reference})
 	if !source.ready {
+		return nil
+	}
+	if err := r.fetcher.Spend(int64(document.Marks(source.bytes)) * bytesPerMark); err != nil {
+		at.Errorf("%v", err)
 		return nil
 	}
 	var problems problem.List

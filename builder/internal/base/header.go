@@ -24,7 +24,7 @@ func eachHeader(stream io.Reader, visit func(i int, head *tar.Header, body io.Re
 	for i := 0; ; {
 		head, err := archive.Next()
 		switch {
-		case err == io.EOF:
+		case err == io.EOF: //nolint:errorlint // a wrapped EOF is a dropped connection
 			_, err = io.Copy(io.Discard, stream)
 			return err
 		case errors.Is(err, tar.ErrHeader), errors.Is(err, tar.ErrFieldTooLong):

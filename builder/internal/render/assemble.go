@@ -52,9 +52,6 @@ func (r *renderer) assemble(maxLayers int) *Image {
 		}
 	}
 	for rank, name := range r.spec.Configs {
-		if len(path.Base(layers.RecordPath(name))) > maxName {
-			r.problems.Errorf(problem.Place{Config: name, Field: "metadata.name"}, "the name is too long for a file name: shorten it to %d bytes", maxName-len(".json"))
-		}
 		record := layers.Record{Format: layers.FormatVersion, Config: name, Paths: r.withStateParents(listed[rank])}
 		image.Contents.Records = append(image.Contents.Records, record)
 		addDocument(rank, layers.RecordPath(name), encode(record))

@@ -20,21 +20,21 @@ type claim struct {
 }
 
 // locate returns one claim for each resolved path, parents first.
-func (r *renderer) locate() []claim {
-	claims := make([]claim, 0, len(r.spec.Nodes))
+func (r *renderer) locate() []*claim {
+	claims := make([]*claim, 0, len(r.spec.Nodes))
 	for _, node := range r.spec.Nodes {
 		if err := checkPath(node.Path, node.Path); err != nil {
 			r.problems.Errorf(node.Place, "%v", err)
 			continue
 		}
-		claims = append(claims, claim{Node: node})
+		claims = append(claims, &claim{Node: node})
 	}
-	slices.SortStableFunc(claims, func(a, b claim) int {
+	slices.SortFunc(claims, func(a, b *claim) int {
 		return cmp.Or(cmp.Compare(a.Rank, b.Rank), strings.Compare(a.Path, b.Path))
 	})
 	resolveAll(claims, r.view.below)
 
-	byPath := make(map[string]claim, len(claims))
+	byPath := make(map[string]*claim, len(claims))
 	for _, c := range claims {
 		if c.err == nil && c.resolved != c.Path {
 			c.err = checkPath(c.resolved, fmt.Sprintf("%s, which resolves to %s,", c.Path, c.resolved))
@@ -53,19 +53,18 @@ func (r *renderer) locate() []claim {
 			byPath[c.resolved] = c
 		}
 	}
-	return slices.SortedFunc(maps.Values(byPath), func(a, b claim) int { return strings.Compare(a.resolved, b.resolved) })
+	return slices.SortedFunc(maps.Values(byPath), func(a, b *claim) int { return strings.Compare(a.resolved, b.resolved) })
 }
 
 // resolveAll follows the symlinks of the base and of the claims themselves.
 // Where a declared link lands can depend on other links, in any order, so it
 // repeats until nothing moves. That takes two rounds for most inputs.
-func resolveAll(claims []claim, base tree.FS) {
+func resolveAll(claims []*claim, base tree.FS) {
 	shape := newView(base)
 	for round, moved := 0, true; moved && round <= tree.MaxHops; round++ {
 		moved = false
 		next := newView(base)
-		for i := range claims {
-			c := &claims[i]
+		for _, c := range claims {
 			before := c.resolved
 			if c.resolved, c.err = resolveNode(shape, &c.Node); c.resolved != before {
 				moved = true
@@ -116,4 +115,16 @@ func (r *renderer) override(earlier, later spec.Node) spec.Node {
 	later.Mode, later.Overwrite = cmp.Or(later.Mode, earlier.Mode), cmp.Or(later.Overwrite, earlier.Overwrite)
 	later.User, later.Group = cmp.Or(later.User, earlier.User), cmp.Or(later.Group, earlier.Group)
 	return later
+}
+
+// checkStillReached finds paths that led through a unit's link which has changed since.
+func (r *renderer) checkStillReached(declared []*entry) {
+	for _, e := range declared {
+		if e.Declared == "" || r.view.entries[e.Path] != e {
+			continue
+		}
+		if now, err := resolveNode(r.view, e.node); err == nil && now != e.Path {
+			r.problems.Errorf(e.at, "%s leads through a symlink that the image changes or lacks: use the real path", e.Declared)
+		}
+	}
 }

@@ -13,10 +13,9 @@ import (
 )
 
 // place puts the claims in the view, still without owners and the base's bytes.
-func (r *renderer) place(claims []claim) []*entry {
+func (r *renderer) place(claims []*claim) []*entry {
 	placed := make([]*entry, 0, len(claims))
-	for i := range claims {
-		c := &claims[i]
+	for _, c := range claims {
 		e, err := r.entryFor(c)
 		if err == nil {
 			err = r.view.put(e)

@@ -86,6 +86,7 @@ func Render(s *spec.Spec, base tree.FS, opts Options, problems *problem.List) (*
 	r.writeKernelArguments()
 	r.whiteOutReplaced(declared)
 
+	r.checkStillReached(declared)
 	r.warnOfSecrets()
 	r.checkDelivery(opts.Applier)
 	return r.assemble(opts.MaxLayers), nil

@@ -99,6 +99,9 @@ func (r *renderer) disable(c *unitChange) {
 			r.problems.Warnf(c.Place, "%s is disabled, yet %s declares the link %s, which stays: remove one of the two", c.Name, e.at.Config, name)
 			continue
 		}
+		if e != nil && e.node != nil {
+			r.view.drop(name)
+		}
 		r.view.set(absent(name, r.lastLayer()))
 	}
 	for _, link := range c.plan.Links {

@@ -33,11 +33,15 @@ func (v *view) set(e *entry) {
 	v.entries[e.Path] = e
 }
 
-// drop takes an entry back, which uncovers what the lower tree has there.
+// drop takes an entry back, with the parents that were made for it alone. That
+// uncovers what the lower tree has there.
 func (v *view) drop(name string) {
 	dir, last := path.Dir(name), path.Base(name)
 	v.names[dir] = slices.DeleteFunc(v.names[dir], func(other string) bool { return other == last })
 	delete(v.entries, name)
+	if parent := v.entries[dir]; parent != nil && parent.rank == noLayer && len(v.List(dir)) == 0 {
+		v.drop(dir)
+	}
 }
 
 // put is set, and makes the missing parents.

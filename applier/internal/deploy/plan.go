@@ -30,7 +30,7 @@ func (h *Host) plan(s *state, src *source, installing bool) (*Plan, error) {
 		plan.Missing++
 		plan.Download += src.stored[layer.DiffID]
 	}
-	onRoot, err := h.rootNeeds(src, installing)
+	onRoot, err := h.rootNeeds(s, src, installing)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func (h *Host) plan(s *state, src *source, installing bool) (*Plan, error) {
 	return plan, nil
 }
 
-func (h *Host) rootNeeds(src *source, installing bool) (layers.Usage, error) {
+func (h *Host) rootNeeds(s *state, src *source, installing bool) (layers.Usage, error) {
 	activation, err := rootfs.ActivationNeeds(h.Root)
 	if err != nil {
 		return layers.Usage{}, fmt.Errorf("measure the local changes in /etc: %w", err)
@@ -62,8 +62,7 @@ func (h *Host) rootNeeds(src *source, installing bool) (layers.Usage, error) {
 	wanted := src.layers
 	if src.needs == nil || src.needs.Init == 0 {
 		// If the programs are missing, staging says so once it is sure to need them.
-		if local, err := h.localLayer(overlay.View()); err == nil {
-			local.DiffID = "sha256:unknown"
+		if local, err := h.localLayer(s.partialImage(src)); err == nil {
 			wanted = append(slices.Clone(wanted), local)
 		}
 	}
@@ -97,14 +96,19 @@ func (s *state) newKernelSize(src *source) int64 {
 		}
 		return size
 	}
+	if files, ok := findKernel(s.partialImage(src)); ok && s.sharedKernel(files) != "" && (src.needs == nil || files.Size() == size) {
+		return 0
+	}
+	return size
+}
+
+// partialImage shows those layers of src that are on the host already.
+func (s *state) partialImage(src *source) *overlay.Stack {
 	dirs := make([]string, len(src.layers))
 	for i, layer := range src.layers {
 		dirs[i] = s.root.Path(store.Locate(layer.DiffID).Dir)
 	}
-	if files, ok := findKernel(overlay.View(dirs...)); ok && s.sharedKernel(files) != "" && (src.needs == nil || files.Size() == size) {
-		return 0
-	}
-	return size
+	return overlay.View(dirs...)
 }
 
 func credit(plan space.Plan, dir string, freed layers.Usage) {

@@ -16,8 +16,9 @@ const (
 	inodeBytes = 512
 	// An empty store has its directories, locks and probes of the kernel.
 	emptyInodes = 48
-	// The index is written anew beside the old one.
-	indexBytes = 1024
+	// The index is written anew beside the old one. It lists the layers of up to
+	// three images that are like the wanted one.
+	indexBytes = 3 * 512
 )
 
 // Needs returns what pulling the layers that are missing would take.
@@ -32,11 +33,10 @@ func (s *Store) Needs(wanted []Layer) layers.Usage {
 	if len(missing) == 0 {
 		return total
 	}
-	present, _ := s.List()
-	if len(present) == 0 {
+	if !exists(s.path(driver)) {
 		total = total.Plus(layers.Usage{Bytes: emptyInodes * block, Inodes: emptyInodes})
 	}
-	return total.Plus(layers.Usage{Bytes: block + int64(len(present))*indexBytes, Inodes: 1})
+	return total.Plus(layers.Usage{Bytes: block + int64(len(wanted))*indexBytes, Inodes: 1})
 }
 
 // Missing returns the layers that a pull would fetch.

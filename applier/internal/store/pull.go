@@ -10,12 +10,17 @@ import (
 	"github.com/containers/storage"
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-// smallDownloads is how many layers that fit in memory are fetched at once.
-const smallDownloads = 4
+const (
+	// smallDownloads is how many layers that fit in memory are fetched at once.
+	smallDownloads = 4
+	// maxWaiting bounds the bytes of whole layers that wait to be unpacked.
+	maxWaiting = 4 * readAhead
+)
 
 // Layer is a layer that can be pulled.
 type Layer struct {
@@ -56,11 +61,10 @@ func (s *Store) Pull(ctx context.Context, wanted []Layer) error {
 
 	// Only one layer is unpacked at a time, and a large one that waited for its
 	// turn would leave its connection idle, so those go one by one.
-	batch := batch{store: s}
-	var lanes sync.WaitGroup
-	lanes.Go(func() { batch.run(ctx, large, 1) })
+	batch := batch{store: s, waiting: semaphore.NewWeighted(maxWaiting)}
+	batch.work.Go(func() { batch.run(ctx, large, 1) })
 	batch.run(ctx, small, smallDownloads)
-	lanes.Wait()
+	batch.work.Wait()
 	if err := s.mark(batch.finished); batch.err == nil {
 		return err
 	}
@@ -70,7 +74,10 @@ func (s *Store) Pull(ctx context.Context, wanted []Layer) error {
 // batch collects the outcome of a pull. After a failure it starts no more
 // layers, and lets those under way finish, since they need not be fetched again.
 type batch struct {
-	store    *Store
+	store   *Store
+	work    sync.WaitGroup
+	waiting *semaphore.Weighted
+
 	mu       sync.Mutex
 	finished []digest.Digest
 	err      error
@@ -81,14 +88,46 @@ func (b *batch) run(ctx context.Context, queue []Layer, width int) {
 	group.SetLimit(width)
 	for _, layer := range queue {
 		group.Go(func() error {
-			if b.failed() {
-				return nil
+			if !b.failed() {
+				b.fetch(ctx, layer)
 			}
-			b.record(layer, layer.Read(ctx, func(tar io.Reader) error { return b.store.put(layer, tar) }))
 			return nil
 		})
 	}
 	_ = group.Wait()
+}
+
+// fetch unpacks a layer as it arrives. One that fits in memory waits there for
+// its turn, so that the next download need not.
+func (b *batch) fetch(ctx context.Context, layer Layer) {
+	var whole *stream
+	err := layer.Read(ctx, func(tar io.Reader) error {
+		whole = nil
+		stream := newStream(func(w io.Writer) error { return copyChecked(w, tar, layer.Limit) })
+		ended, err := stream.fill()
+		if !ended {
+			return b.store.put(layer.DiffID, stream)
+		}
+		whole = stream
+		return err
+	})
+	if err != nil || whole == nil {
+		b.record(layer, err)
+		return
+	}
+	weight := min(whole.size, maxWaiting)
+	if err := b.waiting.Acquire(ctx, weight); err != nil {
+		b.record(layer, err)
+		return
+	}
+	b.work.Go(func() {
+		defer b.waiting.Release(weight)
+		err := b.store.put(layer.DiffID, whole)
+		if err != nil {
+			err = fmt.Errorf("layer %s: %w", layer.DiffID, err)
+		}
+		b.record(layer, err)
+	})
 }
 
 func (b *batch) failed() bool {
@@ -108,14 +147,10 @@ func (b *batch) record(layer Layer, err error) {
 }
 
 // put unpacks one layer, and leaves it unmarked.
-func (s *Store) put(layer Layer, tar io.Reader) error {
-	stream := newStream(func(w io.Writer) error { return copyChecked(w, tar, layer.Limit) })
-	if err := stream.fill(); err != nil {
-		return err
-	}
+func (s *Store) put(diffID digest.Digest, stream *stream) error {
 	s.unpacking.Lock()
 	defer s.unpacking.Unlock()
-	err := s.unpack(layer.DiffID, stream)
+	err := s.unpack(diffID, stream)
 	// The source's own error comes first: the caller retries by its type.
 	if cause := stream.close(); cause != nil && !errors.Is(cause, io.ErrClosedPipe) {
 		return cause

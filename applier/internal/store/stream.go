@@ -21,8 +21,9 @@ type stream struct {
 	markFilled func()
 	ended      chan struct{}
 	abandoned  chan struct{}
-	// err is the producer's, and is set before ended is closed.
-	err error
+	// size and err are the producer's, and final once ended is closed.
+	size int64
+	err  error
 
 	writing, reading []byte
 }
@@ -52,6 +53,7 @@ func (s *stream) Write(p []byte) (int, error) {
 		s.writing = make([]byte, 0, chunkSize)
 	}
 	s.writing = append(s.writing, p...)
+	s.size += int64(len(p))
 	return len(p), nil
 }
 
@@ -83,15 +85,15 @@ func (s *stream) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// fill waits until reading is worth starting. It returns the error of a
-// producer that has failed already, which needs no close.
-func (s *stream) fill() error {
+// fill waits until reading is worth starting. A producer that has ended by then
+// needs no close.
+func (s *stream) fill() (ended bool, err error) {
 	<-s.filled
 	select {
 	case <-s.ended:
-		return s.err
+		return true, s.err
 	default:
-		return nil
+		return false, nil
 	}
 }
 

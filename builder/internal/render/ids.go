@@ -86,7 +86,7 @@ func checkID(id int) error {
 }
 
 // reserveIDs sets aside all that is spoken for, before any ID is allocated.
-func (l *logins) reserveIDs(s *spec.Spec) {
+func (l *logins) reserveIDs(s *spec.Spec, ostree bool) {
 	l.uids = newIDPool(accounts.PasswdUID, l.Passwd, l.LibPasswd)
 	l.gids = newIDPool(accounts.GroupGID, l.Group, l.LibGroup)
 	// An ID that a config takes from one account is free for another to ask for.
@@ -110,7 +110,8 @@ func (l *logins) reserveIDs(s *spec.Spec) {
 			l.gids.reserve(*group.GID, group.Name)
 		}
 	}
-	if _, defined := l.UID("core"); !defined && usesCore(s) {
+	// An ostree host may have core although neither image nor config mentions it.
+	if _, defined := l.UID("core"); !defined && (ostree || usesCore(s)) {
 		l.uids.reserve(conventionalIDs["core"], "core")
 		l.gids.reserve(conventionalIDs["core"], "core")
 	}

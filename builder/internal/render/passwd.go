@@ -44,7 +44,7 @@ func (r *renderer) applyPasswd() (*logins, error) {
 	if _, _, ok := tree.Stat(r.view, "/bin/bash"); ok {
 		l.shell = "/bin/bash"
 	}
-	l.reserveIDs(r.spec)
+	l.reserveIDs(r.spec, r.ostree)
 	hasGShadow := exists(r.view, accounts.GShadowPath)
 	for _, group := range r.spec.Groups {
 		hasGShadow = hasGShadow || group.PasswordHash != nil

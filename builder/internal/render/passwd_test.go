@@ -44,6 +44,10 @@ func TestAccounts(t *testing.T) {
 				state + "/home/ann": "dir 700 1002:1001", state + "/home/svc": "absent",
 			},
 		},
+		"core's ID stays free on an ostree base": {
+			base: coreOS(), configs: []config{{spec.User{Name: "ann"}}},
+			want: paths{"/etc/passwd": basePasswd + "ann:x:1001:1001::/home/ann:/bin/sh\n"},
+		},
 		"an existing one changes only where a config says so": {
 			base: withAnn, configs: []config{{spec.User{Name: "ann", PasswordHash: new(""), Shell: new("/bin/zsh")}, spec.Group{Name: "ann", GID: new(2000)}}},
 			want: paths{

@@ -35,8 +35,9 @@ func given(text *string) bool { return text != nil && *text != "" }
 
 func (l *logins) setUser(user spec.User) {
 	old, known := l.FindUser(user.Name)
-	row, ok := old, true
+	row := old
 	if !known {
+		var ok bool
 		if row, ok = l.newUser(user); !ok {
 			return
 		}

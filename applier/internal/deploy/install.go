@@ -62,10 +62,10 @@ func (h *Host) makeHome(s *state, src *source) error {
 	if _, err := h.plan(s, src, true); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(h.Root.Dir, 0o755); err != nil {
+	if err := store.CheckWritable(h.Root.Dir); err != nil {
 		return err
 	}
-	if err := store.CheckWritable(h.Root.Dir); err != nil {
+	if err := os.MkdirAll(h.Root.Dir, 0o755); err != nil {
 		return err
 	}
 	return os.MkdirAll(h.Root.Path(), 0o700)

@@ -28,7 +28,7 @@ func copyChecked(to io.Writer, from io.Reader, limit Limit) error {
 	for {
 		head, err := entries.Next()
 		switch {
-		case err == io.EOF: //nolint:errorlint // A source's error that wraps EOF is no end of the archive.
+		case err == io.EOF:
 			return drain(source, buffer)
 		case errors.Is(err, tar.ErrHeader):
 			return exit.Errorf(exit.BadInput, "it is not a tar archive (%w): build the image again", err)

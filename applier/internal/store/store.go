@@ -83,7 +83,7 @@ func (s *Store) path(names ...string) string {
 	return filepath.Join(s.root.Path(storeDir), filepath.Join(names...))
 }
 
-// CheckWritable explains why this process cannot keep layers in dir, which exists.
+// CheckWritable explains why this process cannot keep layers in dir.
 func CheckWritable(dir string) error {
 	if os.Geteuid() != 0 {
 		return errors.New("changing a host needs root: run the command with sudo, or for a scratch --sysroot inside `unshare -rm`")

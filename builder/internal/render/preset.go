@@ -59,6 +59,22 @@ func (r *renderer) writePreset(changes []unitChange) {
 		}
 	}
 	if len(enabled)+len(disabled) > 0 {
-		r.generate(presetPath, units.Preset(enabled, disabled))
+		r.generate(presetPath, append(ignoreLines(after, enabled, disabled), units.Preset(enabled, disabled)...))
 	}
+}
+
+// ignoreLines keeps a first boot from enabling a disabled unit through an enabled
+// one's Also=. Before version 254 systemd skips such lines, and goes by the next match.
+func ignoreLines(all *units.Tree, enabled, disabled []string) []byte {
+	off := map[string]bool{}
+	for _, name := range disabled {
+		off[name] = true
+	}
+	var lines []byte
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(enabled))) {
+		if slices.ContainsFunc(all.Enable(name).Units, func(also string) bool { return off[also] }) {
+			lines = append(lines, "ignore "+name+"\n"...)
+		}
+	}
+	return lines
 }

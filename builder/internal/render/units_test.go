@@ -79,7 +79,7 @@ func TestDisablingAndUnmasking(t *testing.T) {
 		},
 		"Also does not enable what is disabled by name": {
 			base: pair, configs: []config{{disable("b.service")}, {enable("a.service")}},
-			want: paths{wants + "a.service": "-> " + libUnits + "a.service", wants + "b.service": "absent"},
+			want: paths{wants + "a.service": "-> " + libUnits + "a.service", wants + "b.service": "absent", preset: rootFile + "ignore a.service\nenable a.service\ndisable b.service\n"},
 		},
 		"removes only an earlier config's link": {
 			base:     pair[:2],

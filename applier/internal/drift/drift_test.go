@@ -50,7 +50,7 @@ var cases = map[string]struct{ script, want string }{
 
 func TestCheckAndRestore(t *testing.T) {
 	const managed = `stat -c '%N %F %a %u %g' etc/test etc/secret etc/link etc/app etc/app/deep/conf var/lib/app/conf
-		cat etc/test etc/secret etc/app/deep/conf var/lib/app/conf; test ! -e etc/gone`
+		test -f etc/test; cat etc/test etc/secret etc/app/deep/conf var/lib/app/conf; test ! -e etc/gone`
 	for name, c := range cases {
 		for _, mounted := range []bool{true, false} {
 			t.Run(fmt.Sprintf("%s/mounted=%t", name, mounted), func(t *testing.T) {

@@ -73,13 +73,14 @@ func Open(ctx context.Context, ref Ref, opts Options) (*Image, error) {
 	switch {
 	case err == nil:
 		return img, nil
-	case isAbsent(err):
+	case IsAbsent(err):
 		return nil, exit.Errorf(exit.BadInput, "there is no image %s (%w): check the name and the tag", ref, err)
 	}
 	return nil, fmt.Errorf("open %s: %w", ref, err)
 }
 
-func isAbsent(err error) bool {
+// IsAbsent reports whether Open failed because there is no such image.
+func IsAbsent(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, storage.ErrNoSuchImage) ||
 		errors.As(err, new(layout.ImageNotFoundError)) || statusOf(err) == http.StatusNotFound
 }

@@ -34,6 +34,16 @@ func (e *TryLaterError) Error() string {
 
 func (e *TryLaterError) Unwrap() error { return e.Err }
 
+// IsUnreachable reports whether err is about a registry as a whole: it is down,
+// or it refuses the login.
+func IsUnreachable(err error) bool {
+	if errors.Is(err, ErrWrongBytes) {
+		return false
+	}
+	status := statusOf(err)
+	return errors.As(err, new(*TryLaterError)) || status == http.StatusUnauthorized || status == http.StatusForbidden
+}
+
 // Watch cancels an attempt whose registry stays silent. A nil Watch never does.
 type Watch struct {
 	timer *time.Timer
@@ -142,6 +152,8 @@ func statusOf(err error) int {
 		status     int
 	)
 	switch {
+	case err == nil:
+		return 0
 	case errors.As(err, new(docker.ErrUnauthorizedForCredentials)):
 		return http.StatusUnauthorized
 	case errors.As(err, &unexpected):

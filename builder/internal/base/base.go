@@ -3,13 +3,11 @@
 package base
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"path/filepath"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -17,15 +15,13 @@ import (
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hostlayer/hostlayer/builder/internal/cache"
 	"github.com/hostlayer/hostlayer/internal/notice"
 )
 
 // Options say where indexes are kept.
 type Options struct {
-	// CacheDir gets a subdirectory "index". Empty means no cache on disk.
-	CacheDir string
-	// CacheLimit is in bytes. Zero means DefaultCacheLimit.
-	CacheLimit int64
+	Cache cache.Dir
 	// Remote, if set, is asked for what the disk cache lacks.
 	Remote Remote
 	Log    *notice.Log
@@ -33,24 +29,20 @@ type Options struct {
 
 // Remote keeps encoded indexes for runners with no disk cache. It must be as
 // trusted and as private as the base, and safe for concurrent use. Its failures
-// are warnings.
-//
-// Save puts the layers that Get lacked. If the Remote also has the method
-// Has(context.Context, digest.Digest) bool, Save asks it about those that came
-// from the disk cache, and puts the missing ones too.
+// never stop a build.
 type Remote interface {
-	// Get returns nil, or an error that wraps fs.ErrNotExist, for an unknown layer.
-	Get(ctx context.Context, layer digest.Digest) ([]byte, error)
-	Put(ctx context.Context, layer digest.Digest, index []byte) error
+	// Get returns nil, or an error that wraps fs.ErrNotExist, for an unknown name.
+	Get(ctx context.Context, name string, most int64) ([]byte, error)
+	Has(ctx context.Context, name string) bool
+	Put(ctx context.Context, name string, index []byte) error
 }
 
 // Index is the tree of a base's stacked layers. It implements tree.FS, and is safe
 // for concurrent use.
 type Index struct {
 	// ctx is Open's, kept because ReadFile takes none.
-	ctx   context.Context
-	opts  Options
-	cache cache
+	ctx  context.Context
+	opts Options
 	// slots has one element for each layer. A repeated layer shares its slot.
 	slots    []*slot
 	distinct []*slot
@@ -88,6 +80,11 @@ type slot struct {
 	encoded []byte
 }
 
+// name is that of the slot's cache entry. The digest was validated.
+func (s *slot) name() string {
+	return codecVersion + "-" + s.blob.digest.Algorithm().String() + "-" + s.blob.digest.Encoded()
+}
+
 func (s *slot) opener(ctx context.Context) opener {
 	return func(use func(io.Reader) error) error { return s.blob.read(ctx, use) }
 }
@@ -102,9 +99,6 @@ func workers() int { return min(max(runtime.GOMAXPROCS(0), 4), 8) }
 
 func open(ctx context.Context, blobs []blob, opts Options) (*Index, error) {
 	ix := &Index{ctx: ctx, opts: opts, root: newDir(), large: map[*entry]string{}}
-	if opts.CacheDir != "" {
-		ix.cache = cache{filepath.Join(opts.CacheDir, "index"), cmp.Or(opts.CacheLimit, DefaultCacheLimit)}
-	}
 	known := map[[2]digest.Digest]*slot{}
 	for _, b := range blobs {
 		if err := b.digest.Validate(); err != nil {
@@ -154,12 +148,12 @@ func (ix *Index) loadAll(ctx context.Context) error {
 }
 
 func (ix *Index) load(ctx context.Context, s *slot) error {
-	if ix.adopt(s, ix.cache.read(s.blob.digest), "cached") {
+	if ix.adopt(s, ix.opts.Cache.Read(cache.Index, s.name(), maxEncodedSize), "cached") {
 		return nil
 	}
 	s.unsaved = true
 	if ix.opts.Remote != nil {
-		data, err := ix.opts.Remote.Get(ctx, s.blob.digest)
+		data, err := ix.opts.Remote.Get(ctx, s.name(), maxEncodedSize)
 		if err == nil && ix.adopt(s, data, "published") {
 			s.origin = fromRemote
 			return nil

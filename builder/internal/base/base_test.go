@@ -16,6 +16,7 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/hostlayer/hostlayer/builder/internal/cache"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/smallbase"
@@ -121,7 +122,7 @@ func TestReadingBeyondTheIndex(t *testing.T) {
 		archive(t, file("a", "old"), file("a", "A"), file("b", "B"), file("large", large), file("c", "hidden")),
 		archive(t, file("c", "C"), hardLink("h", "b"), symlink("l", "a"), file("empty", "")),
 		archive(t, file("unread", "U")))
-	opts := Options{CacheDir: t.TempDir()}
+	opts := Options{Cache: cache.Dir{Path: t.TempDir()}}
 	ix := img.open(t, opts)
 	img.wantReads(t, 3)
 	testkit.Must(t, ix.Prefetch([]string{"/l", "/h", "/large", "/c", "/absent", "/"}))

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/hostlayer/hostlayer/builder/internal/cache"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 )
 
@@ -19,7 +20,7 @@ func BenchmarkWarmOpen(b *testing.B) {
 				}
 				archives = append(archives, archive(b, members...))
 			}
-			img, opts := imageOf(archives...), Options{CacheDir: b.TempDir()}
+			img, opts := imageOf(archives...), Options{Cache: cache.Dir{Path: b.TempDir()}}
 			testkit.Must(b, img.open(b, opts).Save())
 			b.ReportAllocs()
 			for b.Loop() {

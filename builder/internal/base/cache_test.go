@@ -8,14 +8,13 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/hostlayer/hostlayer/builder/internal/cache"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -23,16 +22,16 @@ import (
 )
 
 func TestWarmCacheReadsNoLayer(t *testing.T) {
-	img, opts := imageOf(sample(t)), Options{CacheDir: filepath.Join(t.TempDir(), "cache")}
+	img, opts := imageOf(sample(t)), Options{Cache: cache.Dir{Path: filepath.Join(t.TempDir(), "cache")}}
 	cold := img.open(t, opts)
 	need := cold.CacheNeed()
-	if _, err := os.Stat(opts.CacheDir); err == nil {
+	if _, err := os.Stat(opts.Cache.Path); err == nil {
 		t.Error("the cache was written before Save")
 	}
 	testkit.Must(t, cold.Save())
-	info, err := os.Stat(cold.cache.path(img.blobs[0].digest))
+	info, err := os.Stat(opts.Cache.File(cache.Index, cold.slots[0].name()))
 	testkit.Must(t, err)
-	if info.Size() > need.Bytes || need.Dir != opts.CacheDir || info.Mode() != 0o600 {
+	if info.Size() > need.Bytes || need.Dir != opts.Cache.Path || info.Mode() != 0o600 {
 		t.Errorf("wrote %d bytes with mode %v, after asking for %+v", info.Size(), info.Mode(), need)
 	}
 	img.wantReads(t, 1)
@@ -46,7 +45,7 @@ func TestWarmCacheReadsNoLayer(t *testing.T) {
 }
 
 func TestDamagedEntryIsRebuilt(t *testing.T) {
-	img, opts := imageOf(sample(t)), Options{CacheDir: t.TempDir()}
+	img, opts := imageOf(sample(t)), Options{Cache: cache.Dir{Path: t.TempDir()}}
 	ix := img.open(t, opts)
 	testkit.Must(t, ix.Save())
 	img.wantReads(t, 1)
@@ -67,7 +66,7 @@ func TestDamagedEntryIsRebuilt(t *testing.T) {
 		"escaping path":   changed(func(l *layer) { l.entries[0].path = "/../etc" }),
 	} {
 		t.Run(name, func(t *testing.T) {
-			testkit.Must(t, os.WriteFile(ix.cache.path(img.blobs[0].digest), data, 0o600))
+			testkit.Must(t, os.WriteFile(opts.Cache.File(cache.Index, ix.slots[0].name()), data, 0o600))
 			testkit.Must(t, img.open(t, opts).Save())
 			wantFile(t, img.open(t, opts), "/etc/passwd", "root")
 			img.wantReads(t, 1)
@@ -75,49 +74,17 @@ func TestDamagedEntryIsRebuilt(t *testing.T) {
 	}
 }
 
-func TestLeastRecentlyUsedLeaves(t *testing.T) {
-	a, b, c := imageOf(archive(t, file("a", ""))), imageOf(archive(t, file("b", ""))), imageOf(archive(t, file("c", "")))
-	opts := Options{CacheDir: t.TempDir(), CacheLimit: 2 * int64(len(a.open(t, Options{}).slots[0].encode()))}
-	store := cache{dir: filepath.Join(opts.CacheDir, "index")}
-	entryOf := func(img *image) string { return store.path(img.blobs[0].digest) }
-	testkit.Must(t, a.open(t, opts).Save())
-	testkit.Must(t, b.open(t, opts).Save())
-	foreign, abandoned, running := filepath.Join(store.dir, "notes"), entryOf(a)+".1.tmp", entryOf(a)+".2.tmp"
-	for _, name := range []string{foreign, abandoned, running} {
-		testkit.Must(t, os.WriteFile(name, []byte("x"), 0o600))
-	}
-	for i, name := range []string{entryOf(b), entryOf(a), foreign, abandoned} {
-		testkit.Must(t, os.Chtimes(name, time.Time{}, time.Now().Add(-time.Duration(i+2)*time.Hour)))
-	}
-	testkit.Must(t, a.open(t, opts).Save())
-	testkit.Must(t, c.open(t, opts).Save())
-	got, _ := filepath.Glob(store.dir + "/*")
-	if want := slices.Sorted(slices.Values([]string{entryOf(a), entryOf(c), foreign, running})); !slices.Equal(got, want) {
-		t.Errorf("the cache holds %q, want %q", got, want)
-	}
-}
-
-func TestUnwritableCacheIsAWarning(t *testing.T) {
-	var log strings.Builder
-	blocked := filepath.Join(t.TempDir(), "file")
-	testkit.Must(t, os.WriteFile(blocked, nil, 0o600))
-	testkit.Must(t, imageOf(sample(t)).open(t, Options{CacheDir: blocked, Log: notice.New(&log)}).Save())
-	if !strings.HasPrefix(log.String(), "warning: cannot write the cache") {
-		t.Errorf("the log says %q", log.String())
-	}
-}
-
 func TestParallelJobsShareACache(t *testing.T) {
 	var log strings.Builder
 	img := imageOf(sample(t), archive(t, file("etc/group", "wheel")))
 	// With room for one entry, jobs remove what others are reading.
-	opts := Options{CacheDir: t.TempDir(), Log: notice.New(&log), CacheLimit: int64(len(img.open(t, Options{}).slots[0].encode()))}
+	opts := Options{Cache: cache.Dir{Path: t.TempDir(), Limit: new(int64(len(img.open(t, Options{}).slots[0].encode())))}, Log: notice.New(&log)}
 	var jobs sync.WaitGroup
 	for range 8 {
 		jobs.Go(func() {
 			for range 20 {
 				ix, err := open(t.Context(), img.blobs, opts)
-				if err != nil || ix.Save() != nil {
+				if err != nil || ix.Save() != nil || opts.Cache.Trim() != nil {
 					t.Errorf("a job failed: %v", err)
 					return
 				}
@@ -137,10 +104,10 @@ type memoryRemote struct {
 	err  error
 }
 
-func (r *memoryRemote) Get(context.Context, digest.Digest) ([]byte, error) { return r.data, r.err }
-func (r *memoryRemote) Has(context.Context, digest.Digest) bool            { return r.data != nil }
+func (r *memoryRemote) Get(context.Context, string, int64) ([]byte, error) { return r.data, r.err }
+func (r *memoryRemote) Has(context.Context, string) bool                   { return r.data != nil }
 
-func (r *memoryRemote) Put(_ context.Context, _ digest.Digest, data []byte) error {
+func (r *memoryRemote) Put(_ context.Context, _ string, data []byte) error {
 	r.data = data
 	r.puts++
 	return r.err
@@ -151,9 +118,12 @@ func TestRemote(t *testing.T) {
 	img, remote, disk := imageOf(sample(t)), &memoryRemote{}, t.TempDir()
 	build := func(cacheDir string, reads int32, puts int) {
 		t.Helper()
-		ix := img.open(t, Options{CacheDir: cacheDir, Remote: remote, Log: notice.New(&log)})
+		ix := img.open(t, Options{Cache: cache.Dir{Path: cacheDir}, Remote: remote, Log: notice.New(&log)})
 		wantFile(t, ix, "/etc/passwd", "root")
 		testkit.Must(t, ix.Save())
+		if err := ix.Publish(t.Context()); !errors.Is(err, remote.err) {
+			t.Errorf("Publish: %v, want %v", err, remote.err)
+		}
 		if img.wantReads(t, reads); remote.puts != puts {
 			t.Errorf("%d puts, want %d", remote.puts, puts)
 		}
@@ -168,8 +138,8 @@ func TestRemote(t *testing.T) {
 	build("", 1, 1)
 	remote.err = errors.New("down")
 	build("", 1, 1)
-	if strings.Count(log.String(), "warning:") != 2 {
-		t.Errorf("want a warning for Get and one for Put, got %q", log.String())
+	if strings.Count(log.String(), "warning:") != 1 {
+		t.Errorf("want a warning for Get, got %q", log.String())
 	}
 }
 

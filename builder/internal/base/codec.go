@@ -21,8 +21,8 @@ const (
 	magic = "hostlayer index " + codecVersion + "\n"
 	// minEncodedEntry has a path of one byte, and every other field empty.
 	minEncodedEntry = 11
-	// MaxEncodedSize bounds a layer's encoded index. A Remote need read no more.
-	MaxEncodedSize = maxLayerText + maxKeptLayer + 100*maxLayerPaths
+	// maxEncodedSize bounds a layer's encoded index.
+	maxEncodedSize = maxLayerText + maxKeptLayer + 100*maxLayerPaths
 )
 
 var (
@@ -98,7 +98,7 @@ func (d *decoder) string(limit int64) string {
 // decode checks all that stacking relies on, since anyone can write a checksum.
 func decode(data []byte) (*layer, error) {
 	end := len(data) - crc32.Size
-	if end < len(magic) || len(data) > MaxEncodedSize || string(data[:len(magic)]) != magic ||
+	if end < len(magic) || len(data) > maxEncodedSize || string(data[:len(magic)]) != magic ||
 		crc32.Checksum(data[:end], castagnoli) != binary.BigEndian.Uint32(data[end:]) {
 		return nil, errDamaged
 	}

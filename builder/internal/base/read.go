@@ -94,7 +94,7 @@ func (ix *Index) keep(s *slot, e *entry) {
 	ix.fetched += e.size
 	if s.index.hasRoomFor(e) {
 		s.index.kept += e.size
-		s.unsaved, s.encoded = true, nil
+		s.origin, s.unsaved, s.encoded = fromBlob, true, nil
 		return
 	}
 	ix.large[e], e.data = e.data, ""

@@ -3,9 +3,9 @@ package base
 import (
 	"context"
 
-	"github.com/opencontainers/go-digest"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hostlayer/hostlayer/builder/internal/cache"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/internal/tarball"
 )
@@ -21,7 +21,7 @@ func (s *slot) encode() []byte {
 func (ix *Index) CacheNeed() space.Need {
 	ix.mu.Lock()
 	defer ix.mu.Unlock()
-	need := space.Need{Dir: ix.opts.CacheDir}
+	need := space.Need{Dir: ix.opts.Cache.Path}
 	for _, s := range ix.distinct {
 		if ix.goesToDisk(s) {
 			need.Bytes += tarball.Blocks(int64(len(s.encode())))
@@ -37,51 +37,41 @@ func (ix *Index) CacheNeed() space.Need {
 }
 
 func (ix *Index) goesToDisk(s *slot) bool {
-	return s.unsaved && ix.cache.dir != "" && ix.cache.takes(s.encode())
+	return s.unsaved && ix.opts.Cache.Path != "" && ix.opts.Cache.Takes(s.encode())
 }
 
-// Save writes new indexes to the cache and the Remote, and trims the cache. A build
-// needs neither, so a failure is a warning; the error is that of Open's context.
+// Save writes new indexes to the cache on disk, and marks the others as used.
 func (ix *Index) Save() error {
 	ix.mu.Lock()
 	defer ix.mu.Unlock()
-	if err := ix.saveToDisk(); err != nil {
-		ix.opts.Log.Warnf("cannot write the cache, so the next build may read the base again: %v; choose another --cache-dir", err)
-	}
-	if err := ix.publish(); err != nil && ix.ctx.Err() == nil {
-		ix.opts.Log.Warnf("cannot publish the index: %v", err)
-	}
-	return ix.ctx.Err()
-}
-
-func (ix *Index) saveToDisk() error {
 	for _, s := range ix.distinct {
 		if ix.goesToDisk(s) {
-			if err := ix.cache.write(s.blob.digest, s.encode()); err != nil {
+			if err := ix.opts.Cache.Write(cache.Index, s.name(), s.encode()); err != nil {
 				return err
 			}
 			s.unsaved = false
 		}
-		ix.cache.touch(s.blob.digest)
+		ix.opts.Cache.Touch(cache.Index, s.name())
 	}
-	return ix.cache.trim()
+	return nil
 }
 
-func (ix *Index) publish() error {
+// Publish gives the Remote the indexes that it lacks, and those that have gained
+// a file's bytes. It stops at the first failure.
+func (ix *Index) Publish(ctx context.Context) error {
 	if ix.opts.Remote == nil {
 		return nil
 	}
-	prober, canProbe := ix.opts.Remote.(interface {
-		Has(context.Context, digest.Digest) bool
-	})
-	var group errgroup.Group
+	ix.mu.Lock()
+	defer ix.mu.Unlock()
+	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(workers())
 	for _, s := range ix.distinct {
 		group.Go(func() error {
-			if s.origin == fromRemote || s.origin == fromDisk && (!canProbe || prober.Has(ix.ctx, s.blob.digest)) {
-				return nil
+			if ctx.Err() != nil || s.origin == fromRemote || s.origin == fromDisk && ix.opts.Remote.Has(ctx, s.name()) {
+				return ctx.Err()
 			}
-			if err := ix.opts.Remote.Put(ix.ctx, s.blob.digest, s.encode()); err != nil {
+			if err := ix.opts.Remote.Put(ctx, s.name(), s.encode()); err != nil {
 				return s.wrap(err)
 			}
 			s.origin = fromRemote

@@ -75,7 +75,7 @@ func Run(ctx context.Context, opts Options, problems *problem.List) (*Result, er
 		return nil, err
 	}
 
-	out, err := d.pack(opts, programs)
+	out, err := d.pack(ctx, opts, programs)
 	if err != nil {
 		return nil, err
 	}
@@ -105,8 +105,8 @@ func findPrograms(dir, arch string, problems *problem.List) (programs hostfiles.
 }
 
 // pack makes all that the build will write, in memory.
-func (d *draft) pack(opts Options, programs hostfiles.Programs) (*output, error) {
-	out := &output{caches: []cache{d.index}}
+func (d *draft) pack(ctx context.Context, opts Options, programs hostfiles.Programs) (*output, error) {
+	out := &output{caches: []cached{d.index}}
 	var (
 		group   errgroup.Group
 		applier *publish.Applier
@@ -117,7 +117,7 @@ func (d *draft) pack(opts Options, programs hostfiles.Programs) (*output, error)
 			return nil, exit.Errorf(exit.BadInput, "place the applier in the base: %w", err)
 		}
 		group.Go(func() (err error) {
-			applier, err = publish.PackApplier(files, opts.CacheDir)
+			applier, err = publish.PackApplier(ctx, files, opts.Cache, d.repo)
 			return err
 		})
 	}

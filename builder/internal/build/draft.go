@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/hostlayer/hostlayer/builder/internal/base"
+	"github.com/hostlayer/hostlayer/builder/internal/cache"
 	"github.com/hostlayer/hostlayer/builder/internal/config"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
@@ -34,8 +35,9 @@ type Source struct {
 	Base             string
 	IgnoreOSImageURL bool
 	Registry         registry.Options
-	// CacheDir is empty for no cache.
-	CacheDir  string
+	Cache            cache.Dir
+	// CacheRepo is a repository that serves as a second cache, or empty.
+	CacheRepo string
 	NoApplier bool
 	// Strict makes warnings stop the run.
 	Strict bool
@@ -63,6 +65,8 @@ func Lint(ctx context.Context, src Source, problems *problem.List) error {
 // draft is the configs, rendered on their base.
 type draft struct {
 	input *config.Input
+	// repo is nil with no cache repository.
+	repo *publish.CacheRepo
 	// pinnedBy is the osImageURL that chose the base, or empty.
 	pinnedBy string
 	// opened, base and index are unset where there is no base.
@@ -74,9 +78,12 @@ type draft struct {
 
 // prepare goes on past problems, so that one run lists them all.
 func prepare(ctx context.Context, src Source, needBase bool, problems *problem.List) (*draft, error) {
-	d := &draft{input: config.Load(ctx, src.Paths, src.Config, problems)}
+	repo, err := publish.NewCacheRepo(src.CacheRepo, src.Registry)
+	if err != nil {
+		return nil, err
+	}
+	d := &draft{input: config.Load(ctx, src.Paths, src.Config, problems), repo: repo}
 	refusePackages(d.input.Spec, problems)
-	var err error
 	if needBase || src.Base != "" {
 		err = d.openBase(ctx, src, problems)
 	}
@@ -173,7 +180,11 @@ func (d *draft) openBase(ctx context.Context, src Source, problems *problem.List
 	if count := len(d.base.Image.Manifest.Layers); d.room(src) < 1 {
 		return exit.Errorf(exit.BadInput, "the base has %d layers, and an image may have %d in all: squash some of the base's", count, maxLayers)
 	}
-	index, err := base.Open(ctx, d.base.Image, base.Options{CacheDir: src.CacheDir, Log: src.Registry.Log})
+	caches := base.Options{Cache: src.Cache, Log: src.Registry.Log}
+	if d.repo != nil {
+		caches.Remote = d.repo
+	}
+	index, err := base.Open(ctx, d.base.Image, caches)
 	if err != nil {
 		return fmt.Errorf("index the base: %w", err)
 	}
@@ -220,6 +231,9 @@ func (d *draft) render(src Source, problems *problem.List) (err error) {
 		below = d.index
 	}
 	opts := render.Options{Applier: !src.NoApplier, MaxLayers: max(d.room(src), 1)}
+	if d.base.Image != nil {
+		opts.Ostree = render.MarksOstree(d.base.Image.Config.Config.Labels)
+	}
 	d.rendered, err = render.Render(d.input.Spec, below, opts, problems)
 	return err
 }

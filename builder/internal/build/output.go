@@ -1,10 +1,12 @@
 package build
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
@@ -16,8 +18,9 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-// cache is something with new entries for the cache folder.
-type cache interface {
+// cached is something with entries for the cache folder and the cache repository.
+type cached interface {
+	Publish(ctx context.Context) error
 	CacheNeed() space.Need
 	Save() error
 }
@@ -25,7 +28,7 @@ type cache interface {
 // output is all that a build writes.
 type output struct {
 	image  *publish.Image
-	caches []cache
+	caches []cached
 	// provisioning is nil unless it was asked for.
 	provisioning []byte
 }
@@ -63,14 +66,34 @@ func (o *output) checkSpace(to registry.Ref, opts Options, problems *problem.Lis
 	return Verdict(problems, opts.Strict)
 }
 
-func (o *output) write(ctx context.Context, to registry.Ref, opts Options) error {
-	// The cache comes first, so that a push that fails is quick to repeat.
-	for _, cache := range o.caches {
-		if err := cache.Save(); err != nil {
-			opts.Registry.Log.Warnf("the cache was not updated, so the next build is slower: %v", err)
-			break
+// saveCaches only warns, since a build needs no cache.
+func saveCaches(ctx context.Context, caches []cached, src Source) {
+	var (
+		publishing sync.WaitGroup
+		warned     sync.Once
+		err        error
+	)
+	for _, cache := range caches {
+		if err == nil {
+			err = cache.Save()
 		}
+		publishing.Go(func() {
+			if err := cache.Publish(ctx); err != nil && ctx.Err() == nil {
+				warned.Do(func() { src.Registry.Log.Warnf("cannot publish to --cache-repo, so a fresh runner is slower: %v", err) })
+			}
+		})
 	}
+	// A full disk is when trimming matters most.
+	if err = cmp.Or(err, src.Cache.Trim()); err != nil {
+		src.Registry.Log.Warnf("cannot write the cache, so the next build may read the base again: %v; choose another --cache-dir", err)
+	}
+	publishing.Wait()
+}
+
+func (o *output) write(ctx context.Context, to registry.Ref, opts Options) error {
+	// The caches come first, so that a push that fails is quick to repeat, and
+	// the applier layer is uploaded once.
+	saveCaches(ctx, o.caches, opts.Source)
 	if err := o.image.Push(ctx, to, opts.Registry); err != nil {
 		return err
 	}

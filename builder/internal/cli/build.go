@@ -17,9 +17,10 @@ import (
 
 func buildCommand() *cobra.Command {
 	var (
-		opts    build.Options
-		minFree space.Size
-		asJSON  bool
+		opts       build.Options
+		minFree    space.Size
+		cacheLimit space.Size
+		asJSON     bool
 	)
 	cmd := &cobra.Command{
 		Use:   "build --base REF --to REF PATH...",
@@ -32,7 +33,7 @@ inputs give the same digest. It needs no root.`,
 		Args: needPaths,
 		RunE: func(cmd *cobra.Command, paths []string) (err error) {
 			completeSource(cmd, &opts.Source, paths)
-			opts.MinFree = minFree.Bytes
+			opts.MinFree, opts.Cache.Limit = minFree.Bytes, cacheLimit.Bytes
 			if opts.Provenance.Created, err = sourceDate(os.Getenv("SOURCE_DATE_EPOCH")); err != nil {
 				return err
 			}
@@ -58,6 +59,7 @@ inputs give the same digest. It needs no root.`,
 	flags.BoolVar(&opts.DryRun, "dry-run", false, "check input and space and print the digest, but write nothing")
 	flags.StringVar(&opts.ApplierDir, "applier", "", "take the host programs from `DIR` (default beside this program)")
 	flags.Var(&minFree, "min-free", "space to leave free on each filesystem (default 3%, at most 1GiB)")
+	flags.Var(&cacheLimit, "cache-limit", "most that the cache folder may hold (default 512MiB)")
 	flags.StringVar(&opts.ProvisioningOut, "provisioning-out", "", "write disks, filesystems, RAID and LUKS to `FILE`, as an Ignition config")
 	flags.StringVar(&opts.Provenance.BaseName, "base-name", "", "annotate the image with the base's public `NAME`")
 	flags.StringVar(&opts.Provenance.Source, "source", "", "annotate the image with the `URL` of the configs' repository")

@@ -52,7 +52,8 @@ func addBaseFlags(cmd *cobra.Command, src *build.Source) {
 	flags.StringVar(&src.Base, "base", "", "the base image's `REF`; a config's osImageURL overrides it")
 	flags.BoolVar(&src.IgnoreOSImageURL, "ignore-os-image-url", false, "use --base even if a config sets osImageURL")
 	flags.StringVar(&src.Registry.Platform, "platform", "", "take `OS/ARCH` of a multi-architecture base (default this machine's)")
-	flags.StringVar(&src.CacheDir, "cache-dir", "", "keep the cache in `DIR` (default $XDG_CACHE_HOME/hostlayer)")
+	flags.StringVar(&src.Cache.Path, "cache-dir", "", "keep the cache in `DIR` (default $XDG_CACHE_HOME/hostlayer)")
+	flags.StringVar(&src.CacheRepo, "cache-repo", "", "share the cache through the registry repository `NAME`, which must be as trusted and as private as the base")
 	flags.BoolVar(&src.NoApplier, "no-applier", false, "leave the host programs out of the image")
 	src.Registry.AddFlags(flags)
 }
@@ -62,7 +63,7 @@ func completeSource(cmd *cobra.Command, src *build.Source, paths []string) {
 	src.Paths, src.Config.Stdin = paths, cmd.InOrStdin()
 	src.Registry.Offline, src.Registry.Log = src.Config.Offline, notice.New(cmd.ErrOrStderr())
 	// An account with no home builds without a cache.
-	if dir, err := os.UserCacheDir(); err == nil && src.CacheDir == "" {
-		src.CacheDir = filepath.Join(dir, "hostlayer")
+	if dir, err := os.UserCacheDir(); err == nil && src.Cache.Path == "" {
+		src.Cache.Path = filepath.Join(dir, "hostlayer")
 	}
 }

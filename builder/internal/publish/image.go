@@ -48,8 +48,16 @@ func Assemble(base Base, added []Layer, needs layers.Needs, from Provenance) (*I
 	if err != nil {
 		return nil, err
 	}
-	if img.configJSON, err = json.Marshal(extendConfig(base.Image.Config, added, from.Created)); err != nil {
-		return nil, fmt.Errorf("write the image's config: %w", err)
+	if err := img.seal(extendConfig(base.Image.Config, added, from.Created), descriptors, annotations); err != nil {
+		return nil, err
+	}
+	return img, nil
+}
+
+// seal writes the config and the manifest, which decide the digest.
+func (img *Image) seal(config v1.Image, descriptors []v1.Descriptor, annotations map[string]string) (err error) {
+	if img.configJSON, err = json.Marshal(config); err != nil {
+		return fmt.Errorf("write the image's config: %w", err)
 	}
 	img.manifest = v1.Manifest{
 		Versioned:   specs.Versioned{SchemaVersion: 2},
@@ -59,10 +67,10 @@ func Assemble(base Base, added []Layer, needs layers.Needs, from Provenance) (*I
 		Annotations: annotations,
 	}
 	if img.manifestJSON, err = json.Marshal(img.manifest); err != nil {
-		return nil, fmt.Errorf("write the image's manifest: %w", err)
+		return fmt.Errorf("write the image's manifest: %w", err)
 	}
 	img.Digest = digest.FromBytes(img.manifestJSON)
-	return img, nil
+	return nil
 }
 
 func extendConfig(config v1.Image, added []Layer, created *time.Time) v1.Image {

@@ -11,6 +11,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/hostlayer/hostlayer/builder/internal/cache"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/tarball"
 	"github.com/hostlayer/hostlayer/internal/testkit"
@@ -60,19 +61,19 @@ func TestBuriedLayersAreRefused(t *testing.T) {
 }
 
 func TestApplierCache(t *testing.T) {
-	cache := t.TempDir()
+	disk := cache.Dir{Path: t.TempDir()}
 	files := []tarball.File{tarball.Regular("/applier", 0o755, []byte("program"))}
 	pack := func(files []tarball.File) *Applier {
-		a, err := PackApplier(files, cache)
+		a, err := PackApplier(t.Context(), files, disk, nil)
 		testkit.Must(t, err)
 		return a
 	}
 	cold := pack(files)
-	if left, _ := os.ReadDir(cache); len(left) > 0 || cold.CacheNeed().Bytes < cold.Layer.Size {
+	if left, _ := os.ReadDir(disk.Path); len(left) > 0 || cold.CacheNeed().Bytes < cold.Layer.Size {
 		t.Fatalf("before Save: %v, need %v", left, cold.CacheNeed())
 	}
 	testkit.Must(t, cold.Save())
-	if warm := pack(files); warm.unsaved != nil || warm.Layer.Blob != cold.Layer.Blob {
+	if warm := pack(files); !warm.fromDisk || warm.Layer.Blob != cold.Layer.Blob {
 		t.Fatalf("warm %+v, cold %+v", warm.Layer.Blob, cold.Layer.Blob)
 	}
 	for _, other := range []tarball.File{tarball.Regular("/applier", 0o755, []byte("progran")), tarball.Regular("/applier", 0o700, []byte("program"))} {
@@ -81,7 +82,7 @@ func TestApplierCache(t *testing.T) {
 		}
 	}
 
-	entries, err := filepath.Glob(cache + "/applier/*")
+	entries, err := filepath.Glob(disk.Path + "/applier/*")
 	testkit.Must(t, err)
 	if len(entries) != 2 {
 		t.Fatalf("the cache holds %v", entries)

@@ -9,6 +9,7 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/tarball"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -28,6 +29,8 @@ type Layer struct {
 	Blob
 	// load gives the compressed bytes. It is called only for a destination that lacks them.
 	load func() ([]byte, error)
+	// alsoIn, if set, is a repository from which the blob may be mounted.
+	alsoIn registry.Ref
 }
 
 // Blob is all that a manifest and a config say of a layer's bytes.
@@ -52,7 +55,7 @@ func Pack(trees []Tree) ([]Layer, error) {
 	for i, tree := range trees {
 		group.Go(func() error {
 			layer, err := tarball.Pack(tree.Files)
-			packed[i] = Layer{tree.Role, tree.Configs, describe(layer), ready(layer.Blob)}
+			packed[i] = Layer{Role: tree.Role, Configs: tree.Configs, Blob: describe(layer), load: ready(layer.Blob)}
 			if err != nil {
 				return fmt.Errorf("%s: %w", packed[i].title(), err)
 			}

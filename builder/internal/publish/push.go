@@ -17,12 +17,17 @@ import (
 	"github.com/hostlayer/hostlayer/internal/registry"
 )
 
-const parallelBlobs = 8
+const (
+	parallelBlobs = 8
+	smallBlob     = 1 << 20
+)
 
 // blob is a layer or the config, with a way to its bytes.
 type blob struct {
 	v1.Descriptor
 	read func(ctx context.Context, use func(io.Reader) error) error
+	// mountable is set where another repository may have the blob.
+	mountable bool
 }
 
 // blobs lists each blob of the image once.
@@ -31,10 +36,12 @@ func (img *Image) blobs() []blob {
 	for i, layer := range img.base.Image.Manifest.Layers {
 		all = append(all, blob{layer, func(ctx context.Context, use func(io.Reader) error) error {
 			return img.base.Image.ReadBlob(ctx, i, use)
-		}})
+		}, true})
 	}
 	for _, layer := range img.Added {
-		all = append(all, inMemory(layer.descriptor(), layer.load))
+		added := inMemory(layer.descriptor(), layer.load)
+		added.mountable = layer.alsoIn.Remote()
+		all = append(all, added)
 	}
 	all = append(all, inMemory(img.manifest.Config, ready(img.configJSON)))
 	seen := map[digest.Digest]bool{}
@@ -46,7 +53,7 @@ func (img *Image) blobs() []blob {
 }
 
 func inMemory(descriptor v1.Descriptor, load func() ([]byte, error)) blob {
-	return blob{descriptor, func(_ context.Context, use func(io.Reader) error) error {
+	return blob{Descriptor: descriptor, read: func(_ context.Context, use func(io.Reader) error) error {
 		data, err := load()
 		if err != nil {
 			return err
@@ -65,7 +72,7 @@ func (img *Image) Push(ctx context.Context, to registry.Ref, opts registry.Optio
 }
 
 func (img *Image) push(ctx context.Context, to registry.Ref, opts registry.Options) error {
-	p := &push{img: img, to: to, opts: opts, hints: mountHints(img.base.Image), progress: progress.New(opts.Log)}
+	p := &push{img: img, to: to, opts: opts, hints: img.mountHints(), progress: progress.New(opts.Log)}
 	if to.Remote() || to.Transport == registry.Storage {
 		return p.run(ctx, to)
 	}
@@ -165,7 +172,8 @@ func (p *push) putBlobs(ctx context.Context, present map[digest.Digest]bool) err
 
 func (p *push) putBlob(ctx context.Context, b blob, watch *registry.Watch) error {
 	info, isConfig := blobInfo(b.Descriptor), b.Digest == p.img.manifest.Config.Digest
-	if !isConfig {
+	// PutBlob asks a registry for the blob itself, so asking first pays only where it may save a read.
+	if !isConfig && (b.mountable || b.Size > smallBlob || !p.to.Remote()) {
 		if reused, _, err := p.dest.TryReusingBlob(ctx, info, p.hints, false); reused || err != nil {
 			return err
 		}

@@ -49,17 +49,22 @@ func (p *push) previousBlobs(ctx context.Context) map[digest.Digest]bool {
 	return blobs
 }
 
-// mountHints tells the library which repository has the base's layers, so that
-// within one registry it mounts them and uploads none.
-func mountHints(base *registry.Image) types.BlobInfoCache {
+// mountHints tells the library which repositories have the image's layers, so
+// that within one registry it mounts them and uploads none.
+func (img *Image) mountHints() types.BlobInfoCache {
 	cache := memory.New()
-	if !base.Ref.Remote() {
-		return cache
+	hint := func(from registry.Ref, layer v1.Descriptor) {
+		if from.Remote() {
+			host, _, _ := strings.Cut(from.Name, "/")
+			cache.RecordKnownLocation(docker.Transport, types.BICTransportScope{Opaque: host}, layer.Digest, types.BICLocationReference{Opaque: from.Name})
+			recordCompressor(cache, layer)
+		}
 	}
-	host, _, _ := strings.Cut(base.Ref.Name, "/")
-	for _, layer := range base.Manifest.Layers {
-		cache.RecordKnownLocation(docker.Transport, types.BICTransportScope{Opaque: host}, layer.Digest, types.BICLocationReference{Opaque: base.Ref.Name})
-		recordCompressor(cache, layer)
+	for _, layer := range img.base.Image.Manifest.Layers {
+		hint(img.base.Image.Ref, layer)
+	}
+	for _, layer := range img.Added {
+		hint(layer.alsoIn, layer.descriptor())
 	}
 	return cache
 }

@@ -7,6 +7,7 @@ import (
 	"embed"
 	"io/fs"
 	"path"
+	"strings"
 
 	"github.com/hostlayer/hostlayer/internal/tarball"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -20,9 +21,10 @@ var unitFiles embed.FS
 
 // pulledInBy lists the links that start the units. They are below /usr, where
 // no preset and no `systemctl disable` reaches.
-var pulledInBy = map[string]string{
-	"hostlayer-ssh-keygen.service": "multi-user.target.wants",
-	"hostlayer-verify.timer":       "timers.target.wants",
+var pulledInBy = map[string][]string{
+	"hostlayer-health.service":     {"sysinit.target.wants", "boot-complete.target.requires"},
+	"hostlayer-ssh-keygen.service": {"multi-user.target.wants"},
+	"hostlayer-verify.timer":       {"timers.target.wants"},
 }
 
 // Files returns the layer's entries, resolved through the symlinks of base and
@@ -32,20 +34,20 @@ func (p Programs) Files(base tree.FS) ([]tarball.File, error) {
 		tarball.Regular(layers.ApplierPath, 0o755, p.Applier),
 		tarball.Regular(layers.InitPath, 0o755, p.Init),
 	}
-	units, err := fs.ReadDir(unitFiles, "units")
-	if err != nil {
-		return nil, err
-	}
-	for _, unit := range units {
-		name := unit.Name()
-		text, err := unitFiles.ReadFile("units/" + name)
-		if err != nil {
-			return nil, err
+	err := fs.WalkDir(unitFiles, "units", func(file string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
 		}
+		name := strings.TrimPrefix(file, "units/")
+		text, err := unitFiles.ReadFile(file)
 		files = append(files, tarball.Regular(path.Join(unitDir, name), 0o644, text))
-		if dir, ok := pulledInBy[name]; ok {
+		for _, dir := range pulledInBy[name] {
 			files = append(files, tarball.Symlink(path.Join(unitDir, dir, name), "../"+name))
 		}
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
 	for i := range files {
 		if files[i].Path, err = tree.ResolveParent(base, files[i].Path); err != nil {

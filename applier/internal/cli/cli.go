@@ -9,10 +9,13 @@ import (
 	"runtime"
 	"sync"
 
+	"github.com/coreos/go-systemd/v22/journal"
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/applier/internal/deploy"
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/systemd"
 	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/hostfiles"
@@ -25,6 +28,10 @@ type Machine struct {
 	Top string
 	// Programs finds the running applier and its init.
 	Programs func() (hostfiles.Programs, error)
+	// The rest act on the machine itself, and are never called under --sysroot.
+	Journal     systemd.Journal
+	Reset       func() error
+	SetHostname func([]byte) error
 }
 
 // ThisMachine returns the machine of this process.
@@ -35,7 +42,7 @@ func ThisMachine() Machine {
 			return hostfiles.Programs{}, err
 		}
 		return hostfiles.Find(dir, runtime.GOARCH)
-	})}
+	}), Journal: journal.Send, Reset: systemd.ResetMachine, SetHostname: unix.Sethostname}
 }
 
 // app holds the flags that every command has.
@@ -64,7 +71,7 @@ Exit codes: 0 done or nothing to do, 1 failure, 2 bad input or usage, 3 drift,
 	flags.StringVar(&a.sysroot, "sysroot", "", "work on the offline host in `DIR`, not on the running one")
 	flags.StringVar(&a.boot, "boot", "", "the boot partition is mounted at `DIR` (default: boot in the sysroot, or /boot)")
 	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
-	root.AddCommand(a.install(), a.apply(), a.status(), a.verify(), a.rollback(), a.gc(), a.mount())
+	root.AddCommand(a.install(), a.apply(), a.status(), a.verify(), a.rollback(), a.gc(), a.mount(), a.health())
 	return root
 }
 
@@ -78,6 +85,10 @@ func (a *app) host(cmd *cobra.Command) (*deploy.Host, error) {
 }
 
 func (a *app) root(cmd *cobra.Command) (*sysroot.Root, error) {
+	// An install on a disk chooses its own root.
+	if cmd.Flags().Changed("disk") {
+		return &sysroot.Root{}, nil
+	}
 	if a.sysroot != "" {
 		dir, err := filepath.Abs(a.sysroot)
 		return sysroot.Offline(dir), err

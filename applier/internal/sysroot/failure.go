@@ -19,3 +19,6 @@ func (r *Root) Failure(n int) string {
 func (r *Root) SetFailure(n int, cause string) error {
 	return durable.WriteFile(r.DeploymentPath(n, failureFile), []byte(cause+"\n"), 0o600)
 }
+
+// ClearFailure forgets the cause, once deployment n works after all.
+func (r *Root) ClearFailure(n int) error { return durable.Remove(r.DeploymentPath(n, failureFile)) }

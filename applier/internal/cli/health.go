@@ -1,0 +1,65 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/applier/internal/health"
+	"github.com/hostlayer/hostlayer/applier/internal/systemd"
+	"github.com/hostlayer/hostlayer/internal/exit"
+)
+
+// rebootGrace is how long systemd has to begin stopping this process.
+const rebootGrace = 5 * time.Minute
+
+func (a *app) health() *cobra.Command {
+	return &cobra.Command{
+		Use:   "health",
+		Short: "Check the booted deployment, and keep it or fall back",
+		Long: `Check that the right image booted, that start-up finished, that no unit which the
+update added or changed has failed, and that every program in
+/etc/hostlayer/health.d passes. A healthy deployment is kept for good. A failure
+reboots the host if this is a trial boot with a deployment to fall back to.
+
+hostlayer-health.service runs this at every boot. The kernel argument
+hostlayer.health-deadline=SECONDS replaces the deadline of 300 seconds.`,
+		Example: `  journalctl -b -u hostlayer-health
+  hostlayer-applier health`,
+		Args: cobra.NoArgs,
+		RunE: run(a, func(cmd *cobra.Command, host *deploy.Host, _ []string) (*deploy.Deployment, error) {
+			if !host.Root.Live {
+				return nil, exit.Errorf(exit.BadInput, "health checks a running host: leave out --sysroot; an offline host counts as healthy once it is mounted")
+			}
+			manager := a.systemd()
+			defer manager.Close()
+			return health.Boot{
+				Host: host, Top: a.machine.Top, Check: health.Check{Systemd: manager},
+				Record: func(event systemd.Event) { a.record(host, event) },
+				Reboot: func(ctx context.Context) error {
+					return manager.RebootOrForce(ctx, rebootGrace, a.machine.Reset, host.Log)
+				},
+			}.Run(cmd.Context())
+		}, func(out io.Writer, d *deploy.Deployment) { fmt.Fprintf(out, "Healthy: %s\n", describe(d)) }),
+	}
+}
+
+// systemd is for a live host alone.
+func (a *app) systemd() *systemd.Manager {
+	return systemd.At(filepath.Join(a.machine.Top, systemd.PrivateSocket))
+}
+
+// record writes to a live host's journal. An offline host has none.
+func (a *app) record(host *deploy.Host, event systemd.Event) {
+	if !host.Root.Live || a.machine.Journal == nil {
+		return
+	}
+	if err := a.machine.Journal.Record(event); err != nil {
+		host.Log.Warnf("cannot write to the journal: %v", err)
+	}
+}

@@ -1,0 +1,110 @@
+package health
+
+import (
+	"maps"
+	"path"
+	"strings"
+
+	"github.com/hostlayer/hostlayer/applier/internal/beneath"
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+var unitDirs = []string{"/etc/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"}
+
+// Changes holds the names under which an update touched units: a unit's, a
+// template's, or that of a shared drop-in directory (a-.service, service).
+type Changes map[string]bool
+
+// Has reports whether the update touched a unit.
+func (c Changes) Has(unit string) bool {
+	kind := path.Ext(unit)
+	stem, _, instance := strings.Cut(strings.TrimSuffix(unit, kind), "@")
+	if c[unit] || c[strings.TrimPrefix(kind, ".")] || instance && c[stem+"@"+kind] {
+		return true
+	}
+	for i, char := range stem {
+		if char == '-' && c[stem[:i+1]+kind] {
+			return true
+		}
+	}
+	return false
+}
+
+// Changed returns the units whose file, drop-ins or enablement differ between two images.
+func Changed(previous, next tree.FS) Changes {
+	before, after := unitFiles(previous), unitFiles(next)
+	all := maps.Clone(before)
+	maps.Copy(all, after)
+	changes := Changes{}
+	for name, file := range all {
+		if before[name] != after[name] {
+			changes.add(file)
+		}
+	}
+	return changes
+}
+
+// Configured returns the units that an image's configs touch, for a host with no earlier image.
+func Configured(image tree.FS) (Changes, error) {
+	contents, err := layers.ReadContents(func(name string) ([]byte, error) { return tree.Read(image, name) })
+	if err != nil {
+		return nil, err
+	}
+	files, changes := unitFiles(image), Changes{}
+	for _, entry := range contents.Managed() {
+		if file, ok := files[entry.Path]; ok {
+			changes.add(file)
+		}
+	}
+	return changes, nil
+}
+
+// unitFile is a file or link in a unit directory.
+type unitFile struct {
+	// inside is its path in that directory.
+	inside string
+	// leadsTo is the name of the file at the end of its links, and sum that file's digest.
+	leadsTo, sum string
+}
+
+func (c Changes) add(file unitFile) {
+	dir, name, nested := strings.Cut(file.inside, "/")
+	unit, dropIn := strings.CutSuffix(dir, ".d")
+	switch {
+	case !nested:
+		c[dir] = true
+		// Systemd lists an alias under its unit's own name.
+		if !strings.Contains(dir, "@") {
+			c[file.leadsTo] = true
+		}
+	case !dropIn:
+		c[name] = true
+	case strings.HasSuffix(name, ".conf"):
+		c[unit] = true
+	}
+}
+
+func unitFiles(image tree.FS) map[string]unitFile {
+	files, seen := map[string]unitFile{}, map[string]bool{}
+	for _, dir := range unitDirs {
+		top, _, ok := tree.Stat(image, dir)
+		if !ok || seen[top] {
+			continue
+		}
+		seen[top] = true
+		tree.Walk(image, top, func(name string, node tree.Node) {
+			if node.Type == layers.TypeDir {
+				return
+			}
+			resolved, end, ok := tree.Stat(image, name)
+			file := unitFile{inside: name[len(top)+1:], leadsTo: path.Base(resolved)}
+			if ok && end.Type == layers.TypeFile {
+				// An unreadable file has no sum, and so differs from a readable one.
+				file.sum, _ = beneath.Sum(image, resolved)
+			}
+			files[name] = file
+		})
+	}
+	return files
+}

@@ -1,0 +1,132 @@
+// Package health decides whether a host works after it has switched images.
+package health
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/hostlayer/hostlayer/applier/internal/systemd"
+	"github.com/hostlayer/hostlayer/internal/notice"
+)
+
+// Manager is what the check asks of systemd.
+type Manager interface {
+	Units(ctx context.Context) (map[string]systemd.Unit, error)
+	Related(ctx context.Context, unit string, relation systemd.Relation) ([]string, error)
+	Service(ctx context.Context, unit string) (systemd.Service, error)
+}
+
+// ErrInterrupted means that the check was stopped, or the host is shutting down. It is no verdict.
+var ErrInterrupted = errors.New("the health check was interrupted before it had a verdict")
+
+// Check is one health check. It suits a boot, a soft reboot and a live switch alike.
+type Check struct {
+	Systemd Manager
+	// Running must be the same digest as Wanted.
+	Running, Wanted string
+	Changes         Changes
+	// Programs is a directory of programs that must all pass. It need not exist.
+	Programs string
+	// Deadline bounds the whole check, Settle is how long changed units must stay
+	// up, and Interval is the pause between looks. Zero means the default.
+	Deadline, Settle, Interval time.Duration
+	Log                        *notice.Log
+}
+
+const (
+	defaultDeadline = 300 * time.Second
+	defaultSettle   = 10 * time.Second
+	defaultInterval = 2 * time.Second
+	// A service that has restarted must stay up this many times longer.
+	distrust = 3
+)
+
+// Run returns nil for a healthy host, ErrInterrupted, or the cause of the failure.
+func (c Check) Run(ctx context.Context) error {
+	if c.Running != c.Wanted {
+		return fmt.Errorf("the host runs %s, and was meant to run %s", c.Running, c.Wanted)
+	}
+	deadline := cmp.Or(c.Deadline, defaultDeadline)
+	timed, cancel := context.WithTimeout(ctx, deadline)
+	defer cancel()
+	w := &watch{Check: c, passed: map[string]bool{}, restarts: map[string]uint32{}, obstacle: "systemd did not answer"}
+	for {
+		done, err := w.step(timed)
+		if ctx.Err() != nil {
+			return ErrInterrupted
+		}
+		if done {
+			return err
+		}
+		select {
+		case <-time.After(cmp.Or(c.Interval, defaultInterval)):
+			continue
+		case <-timed.Done():
+		}
+		switch {
+		case ctx.Err() != nil:
+			return ErrInterrupted
+		case w.obstacle == "":
+			// Only the time to settle was cut short.
+			return nil
+		}
+		return fmt.Errorf("not healthy within %v: %s", deadline, w.obstacle)
+	}
+}
+
+// watch is a check in progress.
+type watch struct {
+	Check
+	// obstacle is what would be the cause if the deadline came now.
+	obstacle string
+	// passed holds the programs that need not run again.
+	passed map[string]bool
+	// started is when start-up was first seen finished.
+	started time.Time
+	// restarts holds each changed service's count. The one that rose last did so at restartedAt.
+	restarts    map[string]uint32
+	restarted   string
+	restartedAt time.Time
+}
+
+// step looks once, and reports whether there is a verdict.
+func (w *watch) step(ctx context.Context) (done bool, verdict error) {
+	lookedAt := time.Now()
+	found, err := w.look(ctx)
+	switch {
+	case err != nil:
+		// A request that the deadline cut off says nothing new.
+		if ctx.Err() == nil {
+			w.note(err.Error())
+		}
+		return false, nil
+	case found.verdict != nil:
+		return true, found.verdict
+	case found.obstacle != "":
+		w.note(found.obstacle)
+		return false, nil
+	}
+	if w.started.IsZero() {
+		w.started = lookedAt
+	}
+	settle := cmp.Or(w.Settle, defaultSettle)
+	if w.restarted != "" && lookedAt.Sub(w.restartedAt) < distrust*settle {
+		w.note(fmt.Sprintf("%s keeps restarting (%d times)", w.restarted, w.restarts[w.restarted]))
+		return false, nil
+	}
+	ran, obstacle := w.runPrograms(ctx)
+	w.note(obstacle)
+	// A program takes time, in which a unit may have failed.
+	return obstacle == "" && !ran && (len(w.Changes) == 0 || lookedAt.Sub(w.started) >= settle), nil
+}
+
+func (w *watch) note(obstacle string) {
+	// Every boot waits for its start-up, which is not worth a line.
+	if obstacle != "" && obstacle != w.obstacle && !w.started.IsZero() {
+		w.Log.Infof("not healthy yet: %s", obstacle)
+	}
+	w.obstacle = obstacle
+}

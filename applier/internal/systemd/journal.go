@@ -1,0 +1,45 @@
+package systemd
+
+import (
+	"strconv"
+
+	"github.com/coreos/go-systemd/v22/journal"
+)
+
+// Kind is what happened to a deployment. Its fields never change between releases.
+type Kind struct {
+	name, id string
+	priority journal.Priority
+}
+
+// The kinds of Event.
+var (
+	Staged     = Kind{"staged", "736db853ce7c4a599fa64a78d34f965f", journal.PriNotice}
+	Healthy    = Kind{"healthy", "7494e40c275a417caa1b6fbc7102026c", journal.PriInfo}
+	Failed     = Kind{"failed", "3909de7844ff429f83381b70cc8357b8", journal.PriErr}
+	RolledBack = Kind{"rolled-back", "c7f672d8cf994cabb0f112fd9e242569", journal.PriWarning}
+	Drift      = Kind{"drift", "7ab33a1286a943289568f872cc35ec8f", journal.PriWarning}
+)
+
+// Event is a structured journal entry.
+type Event struct {
+	Kind          Kind
+	Message       string
+	Deployment    int
+	Image, Digest string
+}
+
+// Journal takes an entry. On a host it is go-systemd's journal.Send.
+type Journal func(message string, priority journal.Priority, fields map[string]string) error
+
+// Record writes an event.
+func (j Journal) Record(e Event) error {
+	return j(e.Message, e.Kind.priority, map[string]string{
+		"MESSAGE_ID":           e.Kind.id,
+		"SYSLOG_IDENTIFIER":    "hostlayer",
+		"HOSTLAYER_EVENT":      e.Kind.name,
+		"HOSTLAYER_DEPLOYMENT": strconv.Itoa(e.Deployment),
+		"HOSTLAYER_IMAGE":      e.Image,
+		"HOSTLAYER_DIGEST":     e.Digest,
+	})
+}

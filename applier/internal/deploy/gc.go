@@ -137,7 +137,11 @@ func (s *state) remove(g garbage) error {
 			return err
 		}
 	}
-	return store.New(s.root).Remove(g.layers)
+	stored := store.New(s.root)
+	if err := stored.Remove(g.layers); err != nil {
+		return err
+	}
+	return stored.Sweep()
 }
 
 // removeTree refuses to walk into a mount, which could lead to the host's /var.

@@ -1,0 +1,205 @@
+//go:build faults
+
+// Package faults_test stops the applier after a chosen one of its file-changing
+// system calls, by a kill or a power cut. The host must then equal one on which
+// the command never ran, or ran to its end.
+package faults_test
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/hostlayer/hostlayer/internal/testkit"
+)
+
+var (
+	seed     = flag.Uint64("seed", 1, "chooses the points")
+	kills    = flag.Int("kills", 3, "kills for each command, or one at each of its points")
+	cuts     = flag.Int("cuts", 3, "power cuts for each command, besides those after its end")
+	minKills = flag.Int64("min-kills", 1, "fail unless as many commands were killed")
+	minCuts  = flag.Int64("min-cuts", 1, "fail unless as many commands lost power")
+)
+
+// fault is where and how a command ends.
+type fault struct {
+	// after counts calls. 0 stands for the command's own end.
+	after int
+	cut   bool
+	// commit says, for the root and the boot partition, if the journal is committed before a cut.
+	commit [2]bool
+}
+
+func (f fault) String() string {
+	if !f.cut {
+		return fmt.Sprint("kill ", f.after)
+	}
+	return fmt.Sprintf("cut %d root %t boot %t", f.after, f.commit[0], f.commit[1])
+}
+
+// spread picks one point from each of count equal stretches.
+func spread(random *rand.Rand, points []int, count int) (picked []int) {
+	count = min(count, len(points))
+	for i := range count {
+		stretch := points[i*len(points)/count : (i+1)*len(points)/count]
+		picked = append(picked, stretch[random.IntN(len(stretch))])
+	}
+	return picked
+}
+
+func chooseFaults(random *rand.Rand, calls []string) (faults []fault) {
+	// What a cut leaves changes most where a name is switched, and around a sync.
+	var all, turning []int
+	for i, call := range calls {
+		all = append(all, i+1)
+		if call == "rename" || call == "sync" || i+1 < len(calls) && calls[i+1] == "sync" {
+			turning = append(turning, i+1)
+		}
+	}
+	for _, point := range spread(random, all, *kills) {
+		faults = append(faults, fault{after: point})
+	}
+	points := slices.Concat(spread(random, turning, *cuts-*cuts/3), spread(random, all, *cuts/3))
+	slices.Sort(points)
+	for _, point := range slices.Compact(points) {
+		commits := [][2]bool{{true, true}, {true, true}, {true, false}, {false, true}, {false, false}}
+		faults = append(faults, fault{point, true, commits[random.IntN(len(commits))]})
+	}
+	return append(faults, fault{cut: true}, fault{cut: true, commit: [2]bool{true, true}})
+}
+
+// outcome is a host after its command and a boot.
+type outcome struct{ root, stored view }
+
+// trial is a scenario with what undisturbed runs of it give.
+type trial struct {
+	scenario
+	calls []string
+	// oldRoot is what a boot shows without the command.
+	oldRoot view
+	// direct follows the command, and late a boot and then the command.
+	direct, late outcome
+}
+
+func (s scenario) command(m *machine) []string {
+	if s.args == nil {
+		return []string{"--sysroot", m.Sysroot, "mount", m.Root.Dir}
+	}
+	return append([]string{"--sysroot", m.Sysroot}, s.args...)
+}
+
+// finish runs the command to its end, and boots.
+func (s scenario) finish(m *machine) outcome {
+	m.t.Helper()
+	if s.args != nil {
+		m.Run(s.args...).Want(m.t, 0)
+		m.checkEntries()
+	}
+	root := m.boot()
+	m.Run("verify").Want(m.t, 0)
+	return outcome{root, m.stored()}
+}
+
+func (o outcome) want(t *testing.T, want outcome) {
+	t.Helper()
+	o.root.want(t, "the root after the repeated command", want.root)
+	o.stored.want(t, "the disk after the repeated command", want.stored)
+}
+
+func rehearse(t *testing.T, s scenario) *trial {
+	tr := &trial{scenario: s}
+	m := powerOn(t, s.start)
+	tr.calls, _ = trace(t, 0, s.command(m)...)
+	tr.direct.root = m.boot()
+	s.next.check(t, m.Root, s.old.name != "")
+	tr.direct.stored = m.stored()
+	if s.old.name == "" {
+		return tr
+	}
+	m = powerOn(t, s.start)
+	if s.args == nil {
+		tr.oldRoot = m.fallBack()
+	} else {
+		tr.oldRoot = m.boot()
+	}
+	s.old.check(t, m.Root, true)
+	tr.late = s.finish(m)
+	return tr
+}
+
+// fallBack boots with the newest entry out of the loader's sight.
+func (m *machine) fallBack() view {
+	const dir = "boot/loader/entries/"
+	names := m.Disk().Names(dir)
+	newest := m.Disk().Path(dir + names[len(names)-1])
+	testkit.Must(m.t, os.Rename(newest, newest+".away"))
+	defer func() { testkit.Must(m.t, os.Rename(newest+".away", newest)) }()
+	return m.boot()
+}
+
+// displaced matches what a first activation has set aside, which a fallback does not bring back.
+var displaced = regexp.MustCompile(`^/var/lib/(three|hostlayer/saved)`)
+
+// survive checks the disks that a fault has left.
+func (tr *trial) survive(t *testing.T, left disks, finished bool) {
+	t.Run("repeat", func(t *testing.T) { tr.finish(powerOn(t, left)).want(t, tr.direct) })
+
+	m := powerOn(t, left)
+	if m.checkEntries() == 0 && tr.old.name == "" && !finished {
+		return
+	}
+	if tr.args == nil {
+		// The boot that was cut off may have been the last try.
+		root := m.fallBack()
+		root.without(displaced).want(t, "the fallback", tr.oldRoot.without(displaced))
+		m.boot().want(t, "the root after a fallback", tr.late.root)
+		return
+	}
+	root := m.boot()
+	if finished || tr.oldRoot == nil || root["/etc/app.conf"] != tr.oldRoot["/etc/app.conf"] {
+		root.want(t, "the new deployment", tr.direct.root)
+		return
+	}
+	root.want(t, "the old deployment", tr.oldRoot)
+	tr.finish(m).want(t, tr.late)
+}
+
+func TestKillsAndPowerCuts(t *testing.T) {
+	testkit.NeedRoot(t)
+	var killed, cut atomic.Int64
+	t.Cleanup(func() {
+		fmt.Printf("seed %d: %d kills and %d power cuts\n", *seed, killed.Load(), cut.Load())
+		if killed.Load() < *minKills || cut.Load() < *minCuts {
+			t.Errorf("want at least %d kills and %d power cuts", *minKills, *minCuts)
+		}
+	})
+	for i, s := range scenarios(t) {
+		t.Run(s.name, func(t *testing.T) {
+			t.Parallel()
+			tr := rehearse(t, s)
+			faults := chooseFaults(rand.New(rand.NewPCG(*seed, uint64(i))), tr.calls)
+			fmt.Printf("%s: %d faults among %d calls\n", s.name, len(faults), len(tr.calls))
+			for _, f := range faults {
+				t.Run(f.String(), func(t *testing.T) {
+					m := powerOn(t, s.start)
+					calls, stopped := trace(t, f.after, s.command(m)...)
+					t.Logf("the last calls: %s", strings.Join(calls[max(0, len(calls)-6):], " "))
+					var left disks
+					if f.cut {
+						left = m.cutPower(f.commit)
+						cut.Add(1)
+					} else if left = m.powerOff(); stopped {
+						killed.Add(1)
+					}
+					tr.survive(t, left, !stopped)
+				})
+			}
+		})
+	}
+}

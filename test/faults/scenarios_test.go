@@ -1,0 +1,113 @@
+//go:build faults
+
+package faults_test
+
+import (
+	"os"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostlayer/hostlayer/internal/tarball"
+	"github.com/hostlayer/hostlayer/internal/testkit"
+	"github.com/hostlayer/hostlayer/test/internal/rig"
+)
+
+const loaderText = "a boot loader"
+
+// release is an image whose every managed file holds its name.
+type release struct{ name, ref string }
+
+func base(t *testing.T, seed byte) string {
+	return rig.SmallBase(t, []tarball.File{
+		tarball.Regular("/usr/lib/modules/6.1.0/vmlinuz", 0o644, rig.Noise(seed, 40_000)),
+		tarball.Regular("/usr/lib/modules/6.1.0/initramfs.img", 0o644, rig.Noise(seed+100, 90_000)),
+		tarball.Regular("/usr/lib/systemd/boot/efi/systemd-bootx64.efi", 0o644, []byte(loaderText)),
+		tarball.Regular("/usr/lib/systemd/boot/efi/systemd-bootaa64.efi", 0o644, []byte(loaderText)),
+		tarball.Regular("/etc/issue", 0o644, []byte("issue")),
+		tarball.Regular("/var/lib/seeded", 0o644, []byte("seeded")),
+	})
+}
+
+func build(t *testing.T, base, name string) release {
+	pipeline := rig.PipelineOn(t, base, "oci:"+t.TempDir()+":"+name).Light()
+	pipeline.Build(rig.FileConfig("50-files",
+		"/etc/app.conf", name, "/etc/only-"+name, name, "/usr/share/app", name,
+		"/var/lib/app/conf", name, "/var/lib/"+name+"/only", name, "/root/.profile", name))
+	return release{name, pipeline.To}
+}
+
+// changeLocally makes each kind of change that an update must carry over.
+func changeLocally(t *testing.T, root rig.Tree) {
+	root.Write("/etc/local/added", "added")
+	root.Write("/etc/motd", "edited")
+	root.Write("/etc/passwd", root.Read("/etc/passwd")+"ann:x:1500:1500::/home/ann:/bin/sh\n")
+	root.Write("/var/lib/app/data", "data")
+	testkit.Must(t, os.Remove(root.Path("/etc/issue")))
+	testkit.Must(t, os.Symlink("local/added", root.Path("/etc/link")))
+	testkit.Must(t, unix.Setxattr(root.Path("/etc/local/added"), xattr, []byte("noted"), 0))
+}
+
+// check says in its own words what the views of undisturbed runs must show,
+// since those are what disturbed runs are held to.
+func (r release) check(t *testing.T, root rig.Tree, changed bool) {
+	t.Helper()
+	for _, name := range []string{"/etc/app.conf", "/etc/only-" + r.name, "/usr/share/app", "/var/lib/app/conf", "/var/lib/" + r.name + "/only", "/root/.profile"} {
+		root.WantFile(name, r.name)
+	}
+	root.WantFile("/var/lib/seeded", "seeded")
+	if changed {
+		root.WantFile("/etc/link", "added")
+		root.WantFile("/etc/motd", "edited")
+		root.WantFile("/var/lib/app/data", "data")
+		root.WantAbsent("/etc/issue")
+	}
+}
+
+// scenario is a command, and the host that it starts from.
+type scenario struct {
+	name  string
+	start disks
+	// args is nil for the activation of the next deployment.
+	args []string
+	// old is what the host boots without the command, and next what it boots after it.
+	old, next release
+}
+
+func scenarios(t *testing.T) []scenario {
+	first, second := base(t, 1), base(t, 2)
+	one, two, three, four := build(t, first, "one"), build(t, first, "two"), build(t, second, "three"), build(t, first, "four")
+	blank := blankDisks(t)
+	m := powerOn(t, blank)
+	run := func(args ...string) { m.Run(args...).Want(t, 0) }
+
+	run("install", one.ref)
+	m.Boot()
+	changeLocally(t, m.Root)
+	run("apply", two.ref)
+	m.Boot()
+	// These are in the way of the next image.
+	m.Root.Write("/etc/only-three", "local")
+	m.Root.Write("/var/lib/three/only", "local")
+	updated := m.powerOff()
+	run("apply", three.ref)
+	staged := m.powerOff()
+	run("rollback")
+	rollingBack := m.powerOff()
+	run("apply", three.ref)
+	m.Boot()
+	// The deployment of `one` is garbage now, and that of `two` has the old base to itself.
+	littered := m.powerOff()
+
+	return []scenario{
+		{"install", blank, []string{"install", one.ref}, release{}, one},
+		{"apply a new base", updated, []string{"apply", three.ref}, two, three},
+		{"apply over a staged update", staged, []string{"apply", four.ref}, three, four},
+		{"apply the booted image", staged, []string{"apply", two.ref}, three, two},
+		{"rollback", staged, []string{"rollback"}, three, one},
+		{"call off a rollback", rollingBack, []string{"apply", two.ref}, one, two},
+		{"gc", littered, []string{"gc", "--rollback"}, three, three},
+		{"first activation", staged, nil, two, three},
+		{"activation of a rollback", rollingBack, nil, two, one},
+	}
+}

@@ -73,6 +73,11 @@ func (h *Host) localLayer(image tree.FS) (store.Layer, error) {
 	if err != nil {
 		return store.Layer{}, err
 	}
+	return layerOf(files)
+}
+
+// layerOf returns a layer that is made on the host.
+func layerOf(files []tarball.File) (store.Layer, error) {
 	sum := digest.SHA256.Digester()
 	needs, err := tarball.Write(sum.Hash(), files)
 	read := func(_ context.Context, use func(io.Reader) error) error {

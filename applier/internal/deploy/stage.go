@@ -73,7 +73,7 @@ func (h *Host) stage(ctx context.Context, s *state, src *source, seed *rootfs.Se
 }
 
 func (st *staging) run(ctx context.Context) error {
-	for _, step := range []func(context.Context) error{st.begin, st.pull, st.inspect, st.chooseKernel, st.write, st.placeBootFiles, st.commit} {
+	for _, step := range []func(context.Context) error{st.begin, st.pull, st.mendParents, st.inspect, st.chooseKernel, st.write, st.placeBootFiles, st.commit} {
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}

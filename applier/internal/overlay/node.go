@@ -39,6 +39,15 @@ func isOpaque(dir string) bool {
 	return false
 }
 
+// NodeAt describes a real file.
+func NodeAt(file string) (tree.Node, error) {
+	var stat unix.Stat_t
+	if err := lstat(file, &stat); err != nil {
+		return tree.Node{}, err
+	}
+	return nodeOf(file, &stat)
+}
+
 func nodeOf(file string, stat *unix.Stat_t) (tree.Node, error) {
 	node := tree.Node{Type: tree.TypeOther, Mode: stat.Mode & 0o7777, UID: int(stat.Uid), GID: int(stat.Gid)}
 	var err error

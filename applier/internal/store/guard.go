@@ -20,7 +20,7 @@ type Limit struct {
 
 // copyChecked copies a tar stream, to its very end, and stops at what no honest
 // layer holds. Symlinks need no check, since the unpacker runs in a chroot.
-func copyChecked(to io.Writer, from io.Reader, limit Limit) error {
+func copyChecked(to io.Writer, from io.Reader, limit Limit, seen parents) error {
 	source := io.TeeReader(from, &boundedWriter{to, limit.Bytes, limit})
 	entries := tar.NewReader(source)
 	buffer := make([]byte, 64<<10)
@@ -43,6 +43,7 @@ func copyChecked(to io.Writer, from io.Reader, limit Limit) error {
 		case head.Size > room.Bytes:
 			return limit.exceeded()
 		}
+		seen.note(head)
 		room.Entries--
 		room.Bytes -= max(head.Size, 0)
 		if err := drain(entries, buffer); err != nil {

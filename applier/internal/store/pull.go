@@ -101,12 +101,13 @@ func (b *batch) run(ctx context.Context, queue []Layer, width int) {
 // its turn, so that the next download need not.
 func (b *batch) fetch(ctx context.Context, layer Layer) {
 	var whole *stream
+	var seen parents
 	err := layer.Read(ctx, func(tar io.Reader) error {
-		whole = nil
-		stream := newStream(func(w io.Writer) error { return copyChecked(w, tar, layer.Limit) })
+		whole, seen = nil, parents{}
+		stream := newStream(func(w io.Writer) error { return copyChecked(w, tar, layer.Limit, seen) })
 		ended, err := stream.fill()
 		if !ended {
-			return b.store.put(layer.DiffID, stream)
+			return b.store.put(layer.DiffID, stream, seen)
 		}
 		whole = stream
 		return err
@@ -122,7 +123,7 @@ func (b *batch) fetch(ctx context.Context, layer Layer) {
 	}
 	b.work.Go(func() {
 		defer b.waiting.Release(weight)
-		err := b.store.put(layer.DiffID, whole)
+		err := b.store.put(layer.DiffID, whole, seen)
 		if err != nil {
 			err = fmt.Errorf("layer %s: %w", layer.DiffID, err)
 		}
@@ -146,8 +147,8 @@ func (b *batch) record(layer Layer, err error) {
 	}
 }
 
-// put unpacks one layer, and leaves it unmarked.
-func (s *Store) put(diffID digest.Digest, stream *stream) error {
+// put unpacks one layer, and leaves it unmarked. The stream's producer fills seen.
+func (s *Store) put(diffID digest.Digest, stream *stream, seen parents) error {
 	s.unpacking.Lock()
 	defer s.unpacking.Unlock()
 	err := s.unpack(diffID, stream)
@@ -158,7 +159,7 @@ func (s *Store) put(diffID digest.Digest, stream *stream) error {
 	if err != nil {
 		return fmt.Errorf("unpack into %s: %w", s.path(), typed(err))
 	}
-	return nil
+	return s.keepImplied(diffID, seen)
 }
 
 func (s *Store) unpack(diffID digest.Digest, tar io.Reader) error {

@@ -77,6 +77,7 @@ func Load(ctx context.Context, paths []string, opts Options, problems *problem.L
 	for _, documents := range parsed {
 		found.addFile(documents)
 	}
+	found.checkKustomizations(files)
 	in := &Input{Spec: &spec.Spec{}, Pool: opts.Pool, MachineConfigurations: found.machineConfigurations}
 	if len(found.configs) == 0 {
 		if problems.Count(problem.Error) == errorsBefore {

@@ -23,6 +23,9 @@ var brokenText = regexp.MustCompile(`(?m)mode: [67][0-7][0-7]\s*$|base64,[$<{]|^
 // soundFault lists the errors that a file may get even though brokenText finds nothing.
 var soundFault = regexp.MustCompile(`version is missing|also declared on line|also on line|must be (a map|a list|text)|wrong depth|would be lost|not a data, http|not absolute|placeholder`)
 
+// stricter lists the errors for files that Ignition takes, and garbles.
+var stricter = regexp.MustCompile(`key is also on line|contents: \{\{.* is an unexpanded placeholder`)
+
 // TestCorpus reads real files, and compares with Ignition's parser where that takes them.
 func TestCorpus(t *testing.T) {
 	paths, err := filepath.Glob(filepath.Join(testkit.Shared(t, "corpus"), "*", "*"))
@@ -45,7 +48,7 @@ func TestCorpus(t *testing.T) {
 					t.Errorf("unexpected: %s", p)
 				}
 			}
-			if accepted && !strings.Contains(report(problems), "key is also on line") {
+			if accepted && !stricter.MatchString(report(problems)) {
 				t.Errorf("Ignition takes %s, but:\n%s", path, report(problems))
 			}
 		default:

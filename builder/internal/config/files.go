@@ -28,6 +28,9 @@ const stdinName = "stdin"
 
 var configExtensions = []string{".yaml", ".yml", ".json", ".ign"}
 
+// sourceExtensions mark files from which another tool makes a config.
+var sourceExtensions = []string{".bu", ".butane", ".fcc", ".rcc", ".j2", ".jinja", ".jinja2", ".tmpl", ".tpl", ".template", ".gotmpl"}
+
 type file struct {
 	name string
 	data []byte
@@ -56,7 +59,7 @@ func readPaths(paths []string, stdin io.Reader, problems *problem.List) []file {
 		c.skipped = nil
 		c.visit(path, true)
 		if len(c.skipped) > 0 {
-			problems.Notef(problem.Place{File: path}, "skipped %s: in a folder only %s files are read", listed(c.skipped), strings.Join(configExtensions, ", "))
+			problems.Notef(problem.Place{File: path}, "skipped %s: in a folder only %s files are read, and nothing hidden", listed(c.skipped), strings.Join(configExtensions, ", "))
 		}
 	}
 	return c.files
@@ -67,13 +70,14 @@ func (c *collector) visit(path string, named bool) {
 	if c.full() {
 		return
 	}
-	wanted := named || slices.Contains(configExtensions, strings.ToLower(filepath.Ext(path)))
+	wanted := named || hasExtension(path, configExtensions)
 	info, err := os.Stat(path)
 	switch {
 	case err != nil && (wanted || !errors.Is(err, fs.ErrNotExist)):
 		c.fail(path, err)
 	case err != nil, !info.IsDir() && (!wanted || !named && !info.Mode().IsRegular()):
 		c.skipped = append(c.skipped, path)
+		c.suspectSource(path)
 	case !c.first(info):
 	case info.IsDir():
 		c.visitFolder(path)
@@ -94,10 +98,31 @@ func (c *collector) visitFolder(path string) {
 		c.fail(path, err)
 	}
 	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), ".") {
-			c.visit(filepath.Join(path, entry.Name()), false)
+		switch name := entry.Name(); {
+		case !strings.HasPrefix(name, "."):
+			c.visit(filepath.Join(path, name), false)
+		case !strings.HasPrefix(name, ".git") && (entry.IsDir() || hasExtension(name, configExtensions)):
+			c.skipped = append(c.skipped, filepath.Join(path, name))
 		}
 	}
+}
+
+func hasExtension(name string, extensions []string) bool {
+	return slices.Contains(extensions, strings.ToLower(filepath.Ext(name)))
+}
+
+// suspectSource warns of Butane input or a template with no output beside it.
+func (c *collector) suspectSource(path string) {
+	if !hasExtension(path, sourceExtensions) {
+		return
+	}
+	stem := strings.TrimSuffix(path, filepath.Ext(path))
+	for _, extension := range append([]string{""}, configExtensions...) {
+		if _, err := os.Stat(stem + extension); err == nil {
+			return
+		}
+	}
+	c.problems.Warnf(problem.Place{File: path}, "this looks like Butane input or a template with no output beside it, and is not in the image; run butane or the template's tool first, or move it out of the folder")
 }
 
 func (c *collector) first(info fs.FileInfo) bool {

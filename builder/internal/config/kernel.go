@@ -38,7 +38,7 @@ func splitArguments[T ~string](entries []T, list document.Cursor, w wish) []argu
 			at.Warnf("%s looks like an unexpanded placeholder, and is kept as written; if it is one, %s", found, document.ExpandFirst)
 		}
 		for _, text := range kargs.Split(string(entry)) {
-			if err := kargs.CheckImage(text); err != nil && w != never {
+			if err := kargs.Check(text); err != nil && w != never {
 				at.Errorf("%v", err)
 				continue
 			}

@@ -78,6 +78,11 @@ func readMachineConfig(at document.Cursor) *machineConfig {
 	if found := document.Variable(role); found != "" {
 		at.At("metadata", "labels", RoleLabel).Errorf("%s is an unexpanded placeholder; %s", found, document.ExpandFirst)
 	}
+	for key, value := range o.Metadata.Labels {
+		if found := document.Placeholder(value); key != RoleLabel && document.IsTag(found) {
+			at.At("metadata", "labels", key).Errorf("%s is an unexpanded placeholder; %s", found, document.ExpandFirst)
+		}
+	}
 	return &machineConfig{
 		Config: Config{Name: at.Place.Config, Role: role, Annotations: o.Metadata.Annotations, Place: at.Place},
 		labels: o.Metadata.Labels,
@@ -142,7 +147,9 @@ func (c *machineConfig) checkSettings(at document.Cursor) {
 		}
 		c.spec.OSImageURL, c.spec.ExtensionsImage = "", ""
 	}
-	if found := document.Variable(c.spec.OSImageURL); found != "" {
+	if found := document.Variable(c.spec.OSImageURL); document.IsTag(found) {
+		at.At("osImageURL").Errorf("%s is an unexpanded placeholder; %s", found, document.ExpandFirst)
+	} else if found != "" {
 		at.At("osImageURL").Warnf("%s is an unexpanded placeholder, so this names no image; %s", found, document.ExpandFirst)
 	}
 	if c.spec.ExtensionsImage != "" {

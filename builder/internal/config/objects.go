@@ -14,7 +14,7 @@ import (
 // objects sorts documents by kind.
 type objects struct {
 	configs               []*machineConfig
-	pools                 []document.Cursor
+	pools, kustomizations []document.Cursor
 	machineConfigurations []Raw
 	// unnamed counts the configs of the current file that take its name.
 	unnamed int
@@ -49,14 +49,18 @@ func (o *objects) add(at document.Cursor, kind string) {
 			return
 		}
 		o.machineConfigurations = append(o.machineConfigurations, Raw{data, at.Place})
+		at.Notef("a MachineConfiguration adds nothing to the image's files")
 	case strings.HasSuffix(kind, "List") && at.Get("items").Is(document.List):
 		o.addItems(at.At("items"), strings.TrimSuffix(kind, "List"))
 	case kind == "" && at.Get("variant") != nil && at.Get("version") != nil:
 		at.At("variant").Errorf("this is Butane input; run butane on it and pass the output")
 	case kind == "" && (at.Get("ignition") != nil || at.Get("storage", "files") != nil || at.Get("systemd", "units") != nil):
 		o.addConfig(&machineConfig{Config: Config{Place: at.Place}, at: at, bare: true})
+	case refuseLost(at, kind):
+	case isKustomization(at, kind):
+		o.kustomizations = append(o.kustomizations, at)
 	default:
-		skip(at, kind)
+		at.Notef("skipped %s", describeKind(kind))
 	}
 }
 
@@ -93,29 +97,33 @@ func nameOfFile(file string) string {
 	return name[:min(len(name), maxNameBytes-8)]
 }
 
-// skip passes over a document of another kind, unless a MachineConfig would be lost with it.
-func skip(at document.Cursor, kind string) {
-	what := "a document with no kind"
-	if kind != "" {
-		what = fmt.Sprintf("a document of kind %q", kind)
+func describeKind(kind string) string {
+	if kind == "" {
+		return "a document with no kind"
 	}
+	return fmt.Sprintf("a document of kind %q", kind)
+}
+
+// refuseLost reports whether a MachineConfig would be lost with a document of another kind.
+func refuseLost(at document.Cursor, kind string) bool {
+	what := describeKind(kind)
 	hidden := at.Find(func(n *document.Node) bool {
 		return n.Get("kind").Value() == "MachineConfig" && n.Get("spec") != nil ||
 			strings.Contains(n.Text, "MachineConfig") && strings.Contains(n.Text, "spec") && embeddedConfig.MatchString(n.Text)
 	})
 	looksLikeOne := at.Get("spec", "config", "ignition") != nil ||
 		slices.ContainsFunc([]string{"kernelArguments", "kernelType", "extensions", "fips", "osImageURL"}, func(key string) bool { return at.Get("spec", key) != nil })
-	patches := slices.ContainsFunc([]string{"patches", "patchesStrategicMerge", "patchesJson6902"}, func(key string) bool { return !at.Get(key).Empty() })
 	switch {
 	case hidden != nil:
 		at.Place.Line = hidden.Line
 		at.Errorf("a MachineConfig is wrapped in %s, which hostlayer does not open; move it to a document of its own, or expand the wrapper first (oc process, kustomize build)", what)
+	case kind == "ControllerConfig": // The MCO's own settings have an osImageURL too.
+		return false
 	case strings.EqualFold(kind, "MachineConfig"),
 		looksLikeOne && (kind == "" || at.Get("apiVersion").Value() == APIVersion):
 		at.At("kind").Errorf("this is %s, but looks like a MachineConfig; write kind: MachineConfig", what)
-	case kind == "Kustomization" && patches:
-		at.Warnf("skipped a Kustomization, so its patches are not applied; pass the output of kustomize build instead")
 	default:
-		at.Notef("skipped %s", what)
+		return false
 	}
+	return true
 }

@@ -52,7 +52,18 @@ func TestProblems(t *testing.T) {
 		{v3("a", units("{name: ../a.service}")), "error*slash"},
 		{v3("a", units("{name: a.service, dropins: [{name: x}]}")), "error*.conf"},
 		{v3("a", units("{name: a.service, enable: true}")), `error*did you mean "enabled"`},
-		{v3("a", units("{name: a.service, contents: 'ExecStart=x {{ y }}'}")), "warning*{{ y }}"},
+		{v3("a", units("{name: a.service, contents: 'ExecStart=x {{ y }}'}")), "error*{{ y }}*storage.files"},
+		{v3("a", units("{name: a.service, contents: 'ExecStart=podman run {{.Image}}'}")), "error*{{.Image}}"},
+		{v3("a", units("{name: a.service, contents: 'ExecStart=x <NODE_IP>'}")), "warning*<NODE_IP>"},
+		{machineConfig("a", "worker", "osImageURL: '{{ .Image }}'"), "error*osImageURL*unexpanded"},
+		{machineConfig("a", "worker, tier: '{{ x }}'", "fips: false"), "error*labels.tier*unexpanded"},
+		{v3("a", source("data:,$TEXT")), "warning*$TEXT looks like"},
+		{v3("a", source("data:,$(cat x)")), "error*unexpanded"},
+		{v3("a", source("data:text/plain,base64,aGk=")), "warning*is not decoded"},
+		{v3("a", source(base64URL(gzipped(t, []byte("x"))))), "warning*add compression: gzip"},
+		{v3("a", files("{path: /a, contents: {inline: ''}}")), "error*Butane"},
+		{v3("a", "passwd: {users: [{name: u, passwordHash: $HASH}]}"), "warning*$HASH looks like"},
+		{v3("a", files("{path: /a, mode: 775}")), "error*write 0775"},
 		{v3("a", "systemd: {units: {name: a.service}}"), "error*must be a list"},
 		{v3("a", "Systemd: {units: []}"), `warning*read as "systemd"`},
 		{v2("a", "networkd: {units: [{name: a.network}]}"), "error*/etc/systemd/network"},
@@ -79,6 +90,9 @@ func TestProblems(t *testing.T) {
 		{"a: b\nc: \xe9\n", "stdin:2: error*UTF-8"},
 		{"```yaml\nkind: MachineConfig\n```", "stdin:1: error*Markdown"},
 		{"kind: MachineConfig\nspec:\n\u00a0 fips: true", "stdin:3: error*no-break space"},
+		{"a: b: c", "stdin:1: error*not valid YAML"},
+		{"a: b\nc: d\ne: *f", "stdin:3: error*define the anchor"},
+		{"a: b\nc: d\ne: \x1b[0m", "stdin:3: error*control characters"},
 		{"a: !vault x", "error*!vault"},
 	} {
 		t.Run(c.want, func(t *testing.T) {
@@ -88,6 +102,26 @@ func TestProblems(t *testing.T) {
 				t.Errorf("errors too:\n%s", report(problems))
 			}
 		})
+	}
+}
+
+func TestLookalikesAreNoProblem(t *testing.T) {
+	for name, text := range map[string]string{
+		"a command in an encoded script": v3("a", source("data:,%23!/bin/sh%0Aecho%20$(hostname)%0A")),
+		"a format for podman":            v3("a", units(`{name: a.service, contents: "ExecStart=podman ps --format \\\n {{.ID}}\nExecStop=podman run --log-opt tag={{.Name}} x\n# {{ x }} <NAME>"}`)),
+		"an archive":                     v3("a", files(`{path: /a.tgz, contents: {source: "`+base64URL(gzipped(t, nil))+`"}}`)),
+		"the MCO's own settings":         v3("a", "") + "---\napiVersion: " + config.APIVersion + "\nkind: ControllerConfig\nspec: {osImageURL: x}\n",
+	} {
+		if _, problems := load(t, text, config.Options{}); problems.Count(problem.Error)+problems.Count(problem.Warning) > 0 {
+			t.Errorf("%s:\n%s", name, report(problems))
+		}
+	}
+}
+
+func TestAHashInABlockLosesItsLineBreak(t *testing.T) {
+	in := mustLoad(t, v3("a", "passwd:\n  users:\n  - name: u\n    passwordHash: |\n      $6$a$b"), config.Options{})
+	if got := *in.Spec.Users[0].PasswordHash; got != "$6$a$b" {
+		t.Errorf("got %q", got)
 	}
 }
 

@@ -95,13 +95,20 @@ func (o *objects) matching(configs []*machineConfig, pool string, hasRole bool, 
 		s = selector{MatchExpressions: []requirement{{Key: RoleLabel, Operator: "In", Values: roles}}}
 	}
 	var selected []*machineConfig
+	var others []string
 	for _, c := range configs {
 		// A bare Ignition config can have no label, so passing it is what selects it.
 		if c.bare || s.matches(c.labels) {
 			selected = append(selected, c)
 		} else if c.Role == "" {
 			c.at.Warnf("left out of the pool %q, as it has no role; add the label %s", pool, RoleLabel)
+		} else {
+			others = append(others, c.Name+" ("+c.Role+")")
 		}
+	}
+	if len(others) > 0 && len(selected) > 0 {
+		slices.Sort(others)
+		problems.Notef(problem.Place{}, "pool %s: left out, with their roles: %s", pool, listed(others))
 	}
 	if !declared && !hasRole && pool != workerRole && pool != masterRole && len(selected) > 0 {
 		problems.Warnf(problem.Place{}, "no MachineConfig has the role %q, so the pool gets only those of worker; check the spelling of --pool", pool)

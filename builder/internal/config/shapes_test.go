@@ -68,6 +68,8 @@ func TestSelection(t *testing.T) {
 			t.Errorf("pool %s %s: got %v, want %s", c.pool, c.document, in.Spec.Configs, c.want)
 		}
 	}
+	_, problems := load(t, input, config.Options{Pool: "infra"})
+	wantProblem(t, problems, "notice*left out*00-m (master), broken (other)")
 	for document, want := range map[string]string{
 		pool("{}"):                       "error*no selector",
 		pool("{matchLabels: {ROLE: x}}"): "error*no MachineConfig belongs",

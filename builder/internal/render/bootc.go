@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -14,6 +16,14 @@ const kargsPath = "/usr/lib/bootc/kargs.d/50-hostlayer.toml"
 
 var overlayRoot = regexp.MustCompile(`(?i)\[composefs\][^\[]*\benabled\s*=\s*(true|yes|1|maybe|signed|verity)|\[root\][^\[]*\btransient\s*=\s*(true|yes|1)`)
 
+// MarksOstree reports whether a base's labels mark it for bootc or rpm-ostree.
+func MarksOstree(labels map[string]string) bool {
+	return slices.ContainsFunc([]string{"containers.bootc", "ostree.bootable"}, func(key string) bool {
+		marked, _ := strconv.ParseBool(labels[key]) // Anything else is no mark.
+		return marked
+	})
+}
+
 func hasOstreeLayout(base tree.FS) bool {
 	link, _ := base.Lstat("/ostree")
 	return link.Type == layers.TypeSymlink || exists(base, "/sysroot/ostree")
@@ -21,10 +31,17 @@ func hasOstreeLayout(base tree.FS) bool {
 
 // writeKernelArguments writes the file even with no arguments: bootc removes
 // none of the old ones if the new image has no kargs.d.
-func (r *renderer) writeKernelArguments() {
+func (r *renderer) writeKernelArguments(applier bool) {
 	var quoted []string
 	seen := map[string]bool{}
 	for _, arg := range r.spec.KernelArguments {
+		// OpenShift's multipath setup sets root=, which only a native host refuses.
+		if err := kargs.CheckImage(arg.Text); err != nil && applier && r.hasBase && !r.ostree {
+			r.problems.Errorf(arg.Place, "%v", err)
+			continue
+		} else if err != nil && !r.ostree {
+			r.problems.Warnf(arg.Place, "only an ostree host will take this image, since %v", err)
+		}
 		if seen[arg.Text] && r.ostree {
 			r.problems.Warnf(arg.Place, "bootc drops the repeat of kernel argument %q: remove it, or set it on the host if its position matters", arg.Text)
 		}

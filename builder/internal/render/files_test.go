@@ -199,6 +199,13 @@ func TestBootcContract(t *testing.T) {
 			configs: []config{{"b=1", `a="x \y"`, "b=1"}},
 			want:    paths{kargs: rootFile + `kargs = ["b=1", "a=\"x \\y\"", "b=1"]` + "\n"},
 		},
+		"root= is refused for a native host": {
+			configs: []config{{"root=/dev/a"}}, problems: []string{"c0.yaml:1: error*--karg"},
+		},
+		"root= is doubtful with no applier": {noApplier: true, configs: []config{{"root=/dev/a"}}, problems: []string{"c0.yaml:1: warning*only an ostree host"}},
+		"root= is an ostree host's to take": {
+			base: coreOS(), configs: []config{{"root=/dev/a"}}, want: paths{kargs: rootFile + `kargs = ["root=/dev/a"]` + "\n"},
+		},
 		"what ostree would drop": {
 			base: coreOS(), configs: []config{{"a", "a", file("/etc/hostname", ""), file("/data/x", ""), dir("/usr/bin", mode(0o700))}},
 			problems: []string{"c0.yaml:2: warning*repeat", "c0.yaml:3: warning*empty /etc/hostname", "c0.yaml:4: warning*composefs", "c0.yaml:5: warning*base's mode"},

@@ -83,7 +83,7 @@ func Render(s *spec.Spec, base tree.FS, opts Options, problems *problem.List) (*
 	r.setOwners(declared, logins)
 	r.makeHomes(logins)
 	r.applyUnits()
-	r.writeKernelArguments()
+	r.writeKernelArguments(opts.Applier)
 	r.whiteOutReplaced(declared)
 
 	r.checkStillReached(declared)

@@ -73,7 +73,7 @@ func stray(at document.Cursor, parent *document.Node, known []string) {
 	switch {
 	case strings.ContainsRune(at.Key, '\u00a0'):
 		at.Errorf("the key has a no-break space, which YAML does not take for indentation; type plain spaces instead")
-	case at.Empty():
+	case at.Empty() && at.Key != "inline":
 		at.Warnf("unknown key, with no value; %s", hint)
 	case butaneKeys[at.Key]:
 		at.Errorf("%q is Butane's, and its content would be lost; run butane on the file, or write Ignition's form, such as source: data:;base64,...", at.Key)

@@ -21,6 +21,9 @@ func Placeholder(text string) string {
 	return placeholder.FindString(text)
 }
 
+// IsTag reports whether a placeholder is a template's, which nobody means as written.
+func IsTag(placeholder string) bool { return strings.HasPrefix(placeholder, "{") }
+
 // Variable is Placeholder, but also finds a bare $x, which is more often meant as written.
 func Variable(text string) string {
 	if found := Placeholder(text); found != "" || !strings.Contains(text, "$") {

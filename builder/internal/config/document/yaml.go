@@ -10,13 +10,15 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
 )
 
 var (
-	yamlError   = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
-	templateTag = regexp.MustCompile(`\{\{|\{%[ +-]|\{# `)
+	yamlError     = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
+	templateTag   = regexp.MustCompile(`\{\{|\{%[ +-]|\{# `)
 )
 
 func isYAMLFile(name string) bool {
@@ -49,15 +51,21 @@ func parseYAML(text []byte) (nodes []*Node, faults []*fault) {
 func syntaxFault(text []byte, err error) *fault {
 	line, message := 0, err.Error()
 	if match := yamlError.FindStringSubmatch(message); match != nil {
-		line, _ = strconv.Atoi(match[1]) // No number gives line 0, which is unknown.
+		line, _ = strconv.Atoi(match[1]) // No number gives 0.
 		message = message[len(match[0]):]
 	}
 	if strings.Contains(message, "exceeded max depth") {
 		return tooDeep(line)
 	}
+	if line == 0 {
+		if f := unplacedFault(text, message); f != nil {
+			return f
+		}
+		line = 1 // The parser counts from 0, and leaves that number out.
+	}
 	f := &fault{line, fmt.Sprintf("not valid YAML: %s; check the indentation (spaces only) and the quotes near this line", message)}
 	if template := templateFault(text, line); template != nil {
-		template.message = fmt.Sprintf("%s (as YAML it fails near line %d: %s)", template.message, max(line, 1), message)
+		template.message = fmt.Sprintf("%s (as YAML it fails near line %d: %s)", template.message, line, message)
 		return template
 	}
 	number := 0
@@ -71,6 +79,21 @@ func syntaxFault(text []byte, err error) *fault {
 		}
 	}
 	return f
+}
+
+// unplacedFault finds the line of the faults for which the parser gives none.
+func unplacedFault(text []byte, message string) *fault {
+	offset, cure := -1, ""
+	if match := unknownAnchor.FindStringSubmatch(message); match != nil {
+		offset, cure = bytes.Index(text, []byte("*"+match[1])), "define the anchor first, or quote a value that starts with *"
+	} else if strings.Contains(message, "control characters") {
+		offset = bytes.IndexFunc(text, func(r rune) bool { return unicode.IsControl(r) && !strings.ContainsRune("\t\r\n\u0085", r) })
+		cure = "remove it, or put such contents in base64"
+	}
+	if offset < 0 {
+		return nil
+	}
+	return &fault{1 + bytes.Count(text[:offset], []byte("\n")), "not valid YAML: " + message + "; " + cure}
 }
 
 // slips are what copying from a page or an editor does, in words that the parser lacks.

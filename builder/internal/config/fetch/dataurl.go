@@ -15,8 +15,8 @@ type DataURL struct {
 	Bytes []byte
 	// Strict is the URL in a form that Ignition reads too.
 	Strict string
-	// Unescaped is true for a plain payload with characters that should be percent-encoded.
-	Unescaped bool
+	// Doubt says why a plain payload may not be what its author meant, or is empty.
+	Doubt string
 }
 
 // Scheme returns a source's scheme in lower case, or "".
@@ -47,18 +47,31 @@ func ParseDataURL(source string) (DataURL, error) {
 	if strings.ContainsAny(trimmed, "\r\n") {
 		return DataURL{}, errors.New("the data URL has a raw line break, which may be content or wrapping; write %0A for content, or use base64")
 	}
-	if found := document.Placeholder(trimmed); found != "" {
+	// A URL may hold $( and ) unescaped, so in an encoded script they are the shell's.
+	if found := document.Placeholder(trimmed); strings.ContainsFunc(found, needsEscape) {
 		return DataURL{}, fmt.Errorf("%s is an unexpanded placeholder; %s, or percent-encode it if it is meant as text", found, document.ExpandFirst)
 	}
 	text, err := url.PathUnescape(trimmed)
 	if err != nil {
 		return DataURL{}, fmt.Errorf("the data URL has an %w; write %%25 for a percent sign", err)
 	}
-	parsed := DataURL{Bytes: []byte(text), Strict: source, Unescaped: strings.ContainsFunc(trimmed, needsEscape)}
-	if parsed.Unescaped || len(header)+1+len(trimmed) != len(source) {
+	parsed := DataURL{Bytes: []byte(text), Strict: source, Doubt: doubt(trimmed)}
+	if strings.ContainsFunc(trimmed, needsEscape) || len(header)+1+len(trimmed) != len(source) {
 		parsed.Strict = Encode(parsed.Bytes)
 	}
 	return parsed, nil
+}
+
+func doubt(payload string) string {
+	switch {
+	case strings.ContainsFunc(payload, needsEscape):
+		return "the data URL has raw spaces or other characters that Ignition refuses, and they are kept as written; percent-encode them"
+	case strings.HasPrefix(payload, "base64,"), strings.HasPrefix(payload, "base64;"):
+		return "the payload starts with \"base64\", and is not decoded; for that, write data:;base64,BASE64"
+	case strings.HasPrefix(payload, "$") && payload == document.Variable(payload):
+		return payload + " looks like an unexpanded placeholder, and is kept as written; if it is one, " + document.ExpandFirst
+	}
+	return ""
 }
 
 // Encode returns a data URL for data.

@@ -46,6 +46,7 @@ func (c *checker) check(value any, at document.Cursor) {
 		c.checkResource(v, at)
 	case *types.File:
 		c.checkNode(&v.Node, at)
+		c.suspectGzip(v, at)
 		c.checkMode(&v.Mode, at)
 	case *types.Directory:
 		c.checkNode(&v.Node, at)
@@ -58,10 +59,10 @@ func (c *checker) check(value any, at document.Cursor) {
 		// The text stays out: Ignition's parser refuses some that systemd takes.
 		c.checkName(&v.Name, types.Unit{Name: v.Name}, at)
 		c.checkDropins(v.Dropins, at.At("dropins"))
-		suspectTemplate(at.At("contents"))
+		checkUnitText(at.At("contents"))
 	case *types.Dropin:
 		c.checkName(&v.Name, types.Dropin{Name: v.Name}, at)
-		suspectTemplate(at.At("contents"))
+		checkUnitText(at.At("contents"))
 	case *types.Passwd:
 		c.checkAccounts(v, at)
 	case *types.PasswdUser:
@@ -69,6 +70,7 @@ func (c *checker) check(value any, at document.Cursor) {
 	case *types.PasswdGroup:
 		c.needs("3.2.0", at, "shouldExist")
 		c.checkName(&v.Name, nil, at)
+		checkHash(v.PasswordHash, at)
 	case validator:
 		c.validate(v, at)
 	}
@@ -185,10 +187,20 @@ func (c *checker) checkUser(user *types.PasswdUser, at document.Cursor) {
 			suspectPlaceholder(key)
 		}
 	}
-	if hash := at.At("passwordHash"); document.Placeholder(hash.Value()) != "" {
-		suspectPlaceholder(hash)
-	}
+	checkHash(user.PasswordHash, at)
 	user.SSHAuthorizedKeys, user.Groups = distinct(user.SSHAuthorizedKeys), distinct(user.Groups)
+}
+
+// checkHash drops the line break that ends a YAML block.
+func checkHash(hash *string, account document.Cursor) {
+	if hash == nil {
+		return
+	}
+	*hash = strings.TrimSpace(*hash)
+	// A real hash is full of $x.
+	if document.Placeholder(*hash) != "" || strings.Count(*hash, "$") == 1 {
+		suspectPlaceholder(account.At("passwordHash"))
+	}
 }
 
 // distinct drops empty and repeated items, which change nothing in a set.

@@ -1,8 +1,10 @@
 package fragment
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"regexp"
 	"strings"
 
 	"github.com/coreos/ignition/v2/config/v3_5/types"
@@ -115,8 +117,8 @@ func (c *checker) checkResource(resource *types.Resource, at document.Cursor) {
 			found.settle(nil, err)
 			return
 		}
-		if parsed.Unescaped {
-			at.At("source").Warnf("the data URL has raw spaces or other characters that Ignition refuses, and they are kept as written; percent-encode them")
+		if parsed.Doubt != "" {
+			at.At("source").Warnf("%s", parsed.Doubt)
 		}
 		*resource.Source = parsed.Strict
 		if c.validate(stub, at) {
@@ -137,6 +139,16 @@ func (c *checker) checkResource(resource *types.Resource, at document.Cursor) {
 		} else if !refusePlaceholder(at.At("source")) {
 			at.At("source").Errorf("this is not a data, http or https URL; for inline contents write data:,TEXT or data:;base64,BASE64")
 		}
+	}
+}
+
+// packedName matches the names of files that are meant to stay compressed.
+var packedName = regexp.MustCompile(`(?i)(gz|\.z|\.img|\.tar|\.bin)$`)
+
+// suspectGzip warns of gzip data that would land unopened in a plain file.
+func (c *checker) suspectGzip(file *types.File, at document.Cursor) {
+	if bytes.HasPrefix(c.sources.Bytes(file.Contents), []byte("\x1f\x8b\x08")) && !packedName.MatchString(file.Path) {
+		at.At("contents").Warnf("the contents are gzip data, and stay compressed in the image; to unpack them, add compression: gzip")
 	}
 }
 

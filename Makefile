@@ -11,7 +11,7 @@ GOBUILD := $(GO) build -tags $(TAGS) -trimpath -buildvcs=false \
 	-ldflags '-s -w -buildid= -X github.com/hostlayer/hostlayer/internal/command.Version=$(VERSION:v%=%)'
 GOTEST  := HOSTLAYER_BIN=$(CURDIR)/bin HOSTLAYER_TEST_CACHE=$(CURDIR)/.cache $(GO) test -trimpath -count=1
 
-.PHONY: build demo test vet lint debian-base test-real test-corpus clean
+.PHONY: build demo test vet lint debian-base fuzz test-real test-corpus clean
 
 build:
 	$(GOBUILD) -o bin/ ./cmd/...
@@ -21,6 +21,15 @@ demo: build
 
 test: build
 	$(GOTEST) -tags $(TAGS) ./...
+
+FUZZTIME ?= 2m
+
+# go test fuzzes one target a run.
+fuzz:
+	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' . | sort | while IFS=': ' read -r file _ target; do \
+		echo "== $$target in $${file%/*}"; \
+		$(GO) test -trimpath -tags $(TAGS) -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) "$${file%/*}" || exit; \
+	done
 
 vet:
 	$(GO) vet -trimpath -tags $(TAGS),real,vm,faults,bench ./...

@@ -70,7 +70,7 @@ func Load(ctx context.Context, paths []string, opts Options, problems *problem.L
 	files := readPaths(paths, opts.Stdin, problems)
 	parsed := make([][]document.Cursor, len(files))
 	inParallel(len(files), func(i int) {
-		parsed[i] = document.Parse(files[i].name, files[i].data, problems)
+		parsed[i] = files[i].parse(problems)
 		files[i].data = nil
 	})
 	var found objects

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -34,7 +35,31 @@ var sourceExtensions = []string{".bu", ".butane", ".fcc", ".rcc", ".j2", ".jinja
 type file struct {
 	name string
 	data []byte
+	// named is false for a file that was found in a folder.
+	named bool
 }
+
+// parse lets a folder hold other tools' files, such as a Helm chart's: where one
+// cannot be a config, its faults are warnings.
+func (f file) parse(problems *problem.List) []document.Cursor {
+	var found problem.List
+	documents := document.Parse(f.name, f.data, &found)
+	faults := found.All()
+	foreign := len(faults) > 0 && !f.named && !configWord.Match(f.data)
+	for _, p := range faults {
+		if foreign && p.Severity == problem.Error {
+			p.Severity, p.Message = problem.Warning, "skipped, as it names no MachineConfig: "+p.Message
+		}
+		problems.Add(p)
+	}
+	for i := range documents {
+		documents[i].Problems = problems
+	}
+	return documents
+}
+
+// configWord matches a NUL too, since the words of UTF-16 text would be missed.
+var configWord = regexp.MustCompile(`(?i)machineconfig|ignition|\x00`)
 
 type fileID struct{ device, inode uint64 }
 
@@ -50,7 +75,7 @@ type collector struct {
 func readPaths(paths []string, stdin io.Reader, problems *problem.List) []file {
 	c := collector{problems: problems, seen: map[fileID]bool{}}
 	if slices.Contains(paths, "-") && stdin != nil {
-		c.read(stdinName, stdin, 0)
+		c.read(stdinName, stdin, 0, true)
 	}
 	for _, path := range paths {
 		if path == "-" {
@@ -87,7 +112,7 @@ func (c *collector) visit(path string, named bool) {
 			c.fail(path, err)
 			return
 		}
-		c.read(path, f, info.Size())
+		c.read(path, f, info.Size(), named)
 		_ = f.Close() // It was only read.
 	}
 }
@@ -138,7 +163,7 @@ func (c *collector) first(info fs.FileInfo) bool {
 
 func (c *collector) full() bool { return c.bytes > MaxInputBytes || c.marks > MaxInputMarks }
 
-func (c *collector) read(name string, from io.Reader, size int64) {
+func (c *collector) read(name string, from io.Reader, size int64, named bool) {
 	at := problem.Place{File: name}
 	var buffer bytes.Buffer
 	if size <= MaxFileBytes {
@@ -160,7 +185,7 @@ func (c *collector) read(name string, from io.Reader, size int64) {
 		c.files = nil
 		return
 	}
-	c.files = append(c.files, file{name, buffer.Bytes()})
+	c.files = append(c.files, file{name, buffer.Bytes(), named})
 }
 
 func (c *collector) fail(path string, err error) {

@@ -43,3 +43,32 @@ func TestAFolderSaysWhereItDiffersFromItsTools(t *testing.T) {
 		t.Errorf("further problems:\n%s", report(problems))
 	}
 }
+
+func TestAFolderMayHoldOtherToolsFiles(t *testing.T) {
+	const chart = "kind: Deployment\n{{- if .Values.x }}\n"
+	for _, c := range []struct {
+		text  string
+		named bool
+		want  string
+	}{
+		{chart, false, "other.yaml:2: warning*names no MachineConfig*template"},
+		{"password: !vault x\n", false, "other.yaml:1: warning*!vault"},
+		{chart, true, "other.yaml:2: error*template"},
+		{"kind: MachineConfig\n{{- if .Values.x }}\n", false, "other.yaml:2: error*template"},
+		{"\xff\xfe[\x00", false, "other.yaml:1: error"},
+	} {
+		dir := t.TempDir()
+		paths := []string{filepath.Join(dir, "a.yaml"), filepath.Join(dir, "other.yaml")}
+		testkit.Must(t, os.WriteFile(paths[0], []byte(v3("a", "")), 0o644))
+		testkit.Must(t, os.WriteFile(paths[1], []byte(c.text), 0o644))
+		if !c.named {
+			paths = []string{dir}
+		}
+		problems := &problem.List{}
+		config.Load(t.Context(), paths, config.Options{}, problems)
+		wantProblem(t, problems, c.want)
+		if problems.Count(problem.Error)+problems.Count(problem.Warning) != 1 {
+			t.Errorf("further problems:\n%s", report(problems))
+		}
+	}
+}

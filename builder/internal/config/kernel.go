@@ -2,6 +2,7 @@ package config
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/hostlayer/hostlayer/builder/internal/config/document"
 	"github.com/hostlayer/hostlayer/builder/internal/spec"
@@ -20,6 +21,9 @@ const (
 	never
 )
 
+// typographic holds what word processors and web pages put for quotes, dashes and spaces.
+const typographic = "\u201c\u201d\u2018\u2019\u2013\u2014\u00a0\u200b"
+
 type argument struct {
 	text string
 	wish wish
@@ -36,6 +40,9 @@ func splitArguments[T ~string](entries []T, list document.Cursor, w wish) []argu
 		}
 		if found := document.Variable(string(entry)); found != "" {
 			at.Warnf("%s looks like an unexpanded placeholder, and is kept as written; if it is one, %s", found, document.ExpandFirst)
+		}
+		if i := strings.IndexAny(string(entry), typographic); i >= 0 {
+			at.Warnf("the kernel does not take %+q for a quote, dash or space; type the plain one", []rune(string(entry)[i:])[0])
 		}
 		for _, text := range kargs.Split(string(entry)) {
 			if err := kargs.Check(text); err != nil && w != never {

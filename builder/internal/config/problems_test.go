@@ -64,6 +64,22 @@ func TestProblems(t *testing.T) {
 		{v3("a", files("{path: /a, contents: {inline: ''}}")), "error*Butane"},
 		{v3("a", "passwd: {users: [{name: u, passwordHash: $HASH}]}"), "warning*$HASH looks like"},
 		{v3("a", files("{path: /a, mode: 775}")), "error*write 0775"},
+		{v3("a", files("{path: /a, mode: 555}")), "error*write 0555"},
+		{v3("a", files("{path: /a, mode: 0420}")), "warning*r---w----*write 0644"},
+		{v3("a", "storage: {directories: [{path: /a, mode: 0640}]}"), "warning*write 0750"},
+		{v3("a", files("{path: '/a '}")), "warning*ends in a space"},
+		{v3("a", files("{path: /a, append: false}")), "warning*files[0].append*Ignition 2"},
+		{v3("a", files("{path: /a, append: true}")), "error*append: [{source"},
+		{v3("a", source("data:;base64,CHANGEME")), "error*CHANGEME is an unexpanded"},
+		{v3("a", source("data:;base64,YOUR_BASE64_HERE")), "error*is an unexpanded"},
+		{v3("a", source("data:text/plain,c2VydmVyIGEgaWJ1cnN0Cg==")), "warning*looks like base64"},
+		{v3("a", units("{name: a.service, contents: 'data:,x'}")), "warning*not decoded"},
+		{v3("a", units("{name: a.service, contents: '[Unit] Description=a [Install]'}")), "warning*contents: |"},
+		{v3("a", units("{name: a.service, contents: '${UNIT}'}")), "error*${UNIT} is an unexpanded"},
+		{v3("a", units("{name: a.service, dropins: [{name: a.conf, contents: Nice=1}]}")), "warning*dropins[0].contents*first section"},
+		{v3("a", "passwd: {users: [{name: u, passwordHash: hunter2}]}"), "warning*no password hash"},
+		{v3("a", "passwd: {users: [{name: u, sshAuthorizedKeys: [~/.ssh/id_rsa.pub]}]}"), "warning*no SSH public key"},
+		{machineConfig("a", "worker", "kernelArguments: [a=\u201cb\u201d]"), `warning*\u201c*plain`},
 		{v3("a", "systemd: {units: {name: a.service}}"), "error*must be a list"},
 		{v3("a", "Systemd: {units: []}"), `warning*read as "systemd"`},
 		{v2("a", "networkd: {units: [{name: a.network}]}"), "error*/etc/systemd/network"},
@@ -107,14 +123,25 @@ func TestProblems(t *testing.T) {
 
 func TestLookalikesAreNoProblem(t *testing.T) {
 	for name, text := range map[string]string{
-		"a command in an encoded script": v3("a", source("data:,%23!/bin/sh%0Aecho%20$(hostname)%0A")),
-		"a format for podman":            v3("a", units(`{name: a.service, contents: "ExecStart=podman ps --format \\\n {{.ID}}\nExecStop=podman run --log-opt tag={{.Name}} x\n# {{ x }} <NAME>"}`)),
-		"an archive":                     v3("a", files(`{path: /a.tgz, contents: {source: "`+base64URL(gzipped(t, nil))+`"}}`)),
-		"the MCO's own settings":         v3("a", "") + "---\napiVersion: " + config.APIVersion + "\nkind: ControllerConfig\nspec: {osImageURL: x}\n",
+		"a command in an encoded script":   v3("a", source("data:,%23!/bin/sh%0Aecho%20$(hostname)%0A")),
+		"a format for podman":              v3("a", units(`{name: a.service, contents: "[Service]\nExecStart=podman ps --format \\\n {{.ID}}\nExecStop=podman run --log-opt tag={{.Name}} x\n# {{ x }} <NAME>"}`)),
+		"a key in base64":                  v3("a", source("data:,3q2+7wABAgMEBQYHCAkKCw==")),
+		"a locked account":                 v3("a", "passwd: {users: [{name: u, passwordHash: '!'}]}"),
+		"modes that people choose":         v3("a", files("{path: /a, mode: 0400}, {path: /b, mode: 0440}, {path: /c, mode: 256}, {path: /d, mode: 0}, {path: /e, mode: 0604}")),
+		"a unit that starts with comments": v3("a", units(`{name: a.service, contents: "\n# a\r\n[Unit]\r\n"}`)),
+		"an archive":                       v3("a", files(`{path: /a.tgz, contents: {source: "`+base64URL(gzipped(t, nil))+`"}}`)),
+		"the MCO's own settings":           v3("a", "") + "---\napiVersion: " + config.APIVersion + "\nkind: ControllerConfig\nspec: {osImageURL: x}\n",
 	} {
 		if _, problems := load(t, text, config.Options{}); problems.Count(problem.Error)+problems.Count(problem.Warning) > 0 {
 			t.Errorf("%s:\n%s", name, report(problems))
 		}
+	}
+}
+
+func TestAMalformedHashIsOneError(t *testing.T) {
+	_, problems := load(t, v3("a", files(`{path: /a, contents: {source: "data:,x", verification: {hash: abc}}}`)), config.Options{})
+	if problems.Count(problem.Error) != 1 {
+		t.Error(report(problems))
 	}
 }
 

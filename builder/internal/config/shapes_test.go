@@ -13,10 +13,10 @@ import (
 )
 
 func TestShapesGiveOneResult(t *testing.T) {
-	clean := v3("a", files(`{path: /a, mode: 420, contents: {source: "data:;base64,aGk="}}`)+"\nsystemd:\n  units:\n  - name: a.service\n    enabled: true\n    contents: |\n      é😀")
+	clean := v3("a", files(`{path: /a, mode: 420, contents: {source: "data:;base64,aGk="}}`)+"\nsystemd:\n  units:\n  - name: a.service\n    enabled: true\n    contents: |\n      #é😀")
 	bare := `{"ignition": {"version": "3.4.0"},
 	"storage": {"files": [{"path": "\/a", "mode": 420, "contents": {"source": "data:,hi"}}]},
-	"systemd": {"units": [{"name": "a.service", "enabled": true, "contents": "\u00e9\ud83d\ude00\n"}]}}`
+	"systemd": {"units": [{"name": "a.service", "enabled": true, "contents": "#\u00e9\ud83d\ude00\n"}]}}`
 	object := `{"kind": "MachineConfig", "spec": {"config": ` + bare + `, "extensions": null}}`
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(clean, "\n", "\r\n"))
 	testkit.Must(t, err)

@@ -1,10 +1,12 @@
 package fetch
 
 import (
+	"bytes"
 	"encoding/base64"
 	"errors"
 	"fmt"
 	"net/url"
+	"regexp"
 	"strings"
 
 	"github.com/hostlayer/hostlayer/builder/internal/config/document"
@@ -38,6 +40,9 @@ func ParseDataURL(source string) (DataURL, error) {
 	kind := strings.ToLower(strings.Join(strings.Fields(header), ""))
 	switch {
 	case strings.HasSuffix(kind, ";base64"):
+		if isBlank(strings.TrimSpace(payload)) {
+			return DataURL{}, fmt.Errorf("%s is an unexpanded placeholder; put the output of base64 -w0 in its place", strings.TrimSpace(payload))
+		}
 		return parseBase64(source, header, payload)
 	case strings.Contains(kind, "base64"):
 		return DataURL{}, errors.New("the payload would not be decoded, since \";base64\" must come right before the comma; write data:;base64,BASE64")
@@ -70,8 +75,34 @@ func doubt(payload string) string {
 		return "the payload starts with \"base64\", and is not decoded; for that, write data:;base64,BASE64"
 	case strings.HasPrefix(payload, "$") && payload == document.Variable(payload):
 		return payload + " looks like an unexpanded placeholder, and is kept as written; if it is one, " + document.ExpandFirst
+	case isEncodedText(payload):
+		return "the payload looks like base64, and is not decoded; for that, write data:;base64,BASE64"
 	}
 	return ""
+}
+
+var blankWord = regexp.MustCompile(`(?i)^\w*(base_?64|encoded|change_?me|replace|placeholder|content)\w*$`)
+
+// isBlank reports whether a payload is a word such as CHANGEME, which decodes, but to noise.
+func isBlank(payload string) bool {
+	if len(payload) > 64 || !blankWord.MatchString(payload) {
+		return false
+	}
+	data, err := base64.RawStdEncoding.DecodeString(payload)
+	return err != nil || !isText(data)
+}
+
+// isEncodedText reports whether a payload is the base64 of words or lines. That of a key is not.
+func isEncodedText(payload string) bool {
+	if len(payload) < 16 || strings.Contains(payload, "%") {
+		return false
+	}
+	data, err := base64.StdEncoding.DecodeString(payload)
+	return err == nil && bytes.ContainsAny(data, " \n") && isText(data)
+}
+
+func isText(data []byte) bool {
+	return !bytes.ContainsFunc(data, func(r rune) bool { return r > '~' || r < ' ' && r != '\n' && r != '\t' })
 }
 
 // Encode returns a data URL for data.

@@ -51,6 +51,7 @@ func (c *checker) check(value any, at document.Cursor) {
 	case *types.Directory:
 		c.checkNode(&v.Node, at)
 		c.checkMode(&v.Mode, at)
+		checkDirectoryMode(v.Mode, at)
 	case *types.Link:
 		c.checkLink(v, at)
 	case *types.Systemd:
@@ -144,6 +145,9 @@ func (c *checker) checkNode(node *types.Node, at document.Cursor) {
 	case path.Clean(name) != name:
 		here.Errorf("the path %q is not in its simplest form; write %q", name, path.Clean(name))
 	default:
+		if strings.TrimSpace(name) != name {
+			here.Warnf("the path %q ends in a space, which is kept; remove it", name)
+		}
 		suspectPlaceholder(here)
 		return
 	}
@@ -176,42 +180,4 @@ func (c *checker) checkName(name *string, v validator, at document.Cursor) {
 		return
 	}
 	*name = ""
-}
-
-func (c *checker) checkUser(user *types.PasswdUser, at document.Cursor) {
-	c.needs("3.2.0", at, "shouldExist")
-	c.checkName(&user.Name, nil, at)
-	for _, key := range at.At("sshAuthorizedKeys").Items() {
-		// The comment of a real key may hold anything.
-		if !strings.Contains(key.Value(), " AAAA") {
-			suspectPlaceholder(key)
-		}
-	}
-	checkHash(user.PasswordHash, at)
-	user.SSHAuthorizedKeys, user.Groups = distinct(user.SSHAuthorizedKeys), distinct(user.Groups)
-}
-
-// checkHash drops the line break that ends a YAML block.
-func checkHash(hash *string, account document.Cursor) {
-	if hash == nil {
-		return
-	}
-	*hash = strings.TrimSpace(*hash)
-	// A real hash is full of $x.
-	if document.Placeholder(*hash) != "" || strings.Count(*hash, "$") == 1 {
-		suspectPlaceholder(account.At("passwordHash"))
-	}
-}
-
-// distinct drops empty and repeated items, which change nothing in a set.
-func distinct[T ~string](items []T) []T {
-	seen := map[T]bool{"": true}
-	var kept []T
-	for _, item := range items {
-		if !seen[item] {
-			seen[item] = true
-			kept = append(kept, item)
-		}
-	}
-	return kept
 }

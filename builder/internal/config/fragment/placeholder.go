@@ -1,7 +1,6 @@
 package fragment
 
 import (
-	"regexp"
 	"strings"
 
 	"github.com/hostlayer/hostlayer/builder/internal/config/document"
@@ -25,29 +24,5 @@ func suspectPlaceholder(at document.Cursor) {
 		refusePlaceholder(at)
 	} else if found != "" {
 		at.Warnf("%s looks like an unexpanded placeholder, and is kept as written; if it is one, %s", found, document.ExpandFirst)
-	}
-}
-
-// In a unit ${X} is systemd's own, and {{.X}} may be a format for podman or oc.
-var (
-	templateInUnit = regexp.MustCompile(`\{\{+-? *[\w.$"].*?\}\}+|\{%[ -].*?%\}`)
-	literalInUnit  = regexp.MustCompile(`^\s*[#;]|(?i:format|template|inspect|tag=)|\s-f[\s=]*["']?\{\{`)
-	blankInUnit    = regexp.MustCompile(`(?m)^[^#;\n]*?(<[A-Z][A-Z_]{2,}>)`)
-	continuation   = strings.NewReplacer("\\\n", " ")
-)
-
-// checkUnitText refuses a template's tags in the text of a unit.
-func checkUnitText(at document.Cursor) {
-	if !strings.ContainsAny(at.Value(), "{<") {
-		return
-	}
-	for line := range strings.Lines(continuation.Replace(at.Value())) {
-		if found := templateInUnit.FindString(line); found != "" && !literalInUnit.MatchString(line) {
-			at.Errorf("%.80s is an unexpanded placeholder; %s, or, if it is meant as text, declare the unit's file under storage.files", found, document.ExpandFirst)
-			return
-		}
-	}
-	if found := blankInUnit.FindStringSubmatch(at.Value()); found != nil {
-		at.Warnf("%s looks like an unexpanded placeholder, and is kept as written; if it is one, %s", found[1], document.ExpandFirst)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/coreos/ignition/v2/config/v3_5/types"
+	vpath "github.com/coreos/vcontext/path"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hostlayer/hostlayer/builder/internal/config/document"
@@ -121,7 +122,8 @@ func (c *checker) checkResource(resource *types.Resource, at document.Cursor) {
 			at.At("source").Warnf("%s", parsed.Doubt)
 		}
 		*resource.Source = parsed.Strict
-		if c.validate(stub, at) {
+		// A malformed hash has its own error, and would match nothing.
+		if c.validate(stub, at) && !stub.Verification.Validate(vpath.ContextPath{}).IsFatal() {
 			found.settle(c.fetcher.Unpack(parsed.Bytes, *resource))
 		}
 	case "http", "https":

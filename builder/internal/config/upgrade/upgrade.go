@@ -40,6 +40,18 @@ func Leftovers(config document.Cursor) {
 			}
 		}
 	}
+	for _, file := range config.At("storage", "files").Items() {
+		at := file.At("append")
+		switch appends, isBool := at.Bool(); {
+		case !isBool:
+			continue
+		case appends:
+			at.Errorf("in Ignition 3 this is a list; move the source from contents to append: [{source: ...}]")
+		default:
+			at.Warnf("this value of Ignition 2 is ignored; remove the key")
+		}
+		file.Remove("append")
+	}
 	for _, unit := range config.At("systemd", "units").Items() {
 		if unit.Get("enable") == nil {
 			continue

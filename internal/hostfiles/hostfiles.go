@@ -22,9 +22,12 @@ var unitFiles embed.FS
 // pulledInBy lists the links that start the units. They are below /usr, where
 // no preset and no `systemctl disable` reaches.
 var pulledInBy = map[string][]string{
-	"hostlayer-health.service":     {"sysinit.target.wants", "boot-complete.target.requires"},
-	"hostlayer-ssh-keygen.service": {"multi-user.target.wants"},
-	"hostlayer-verify.timer":       {"timers.target.wants"},
+	"hostlayer-seed.service":        {"sysinit.target.wants"},
+	"hostlayer-firstboot.service":   {"multi-user.target.wants"},
+	"hostlayer-health.service":      {"sysinit.target.wants", "boot-complete.target.requires"},
+	"hostlayer-ssh-keygen.service":  {"multi-user.target.wants"},
+	"hostlayer-state-files.service": {"sysinit.target.wants"},
+	"hostlayer-verify.timer":        {"timers.target.wants"},
 }
 
 // Files returns the layer's entries, resolved through the symlinks of base and

@@ -63,3 +63,12 @@ func (a *app) record(host *deploy.Host, event systemd.Event) {
 		host.Log.Warnf("cannot write to the journal: %v", err)
 	}
 }
+
+func (a *app) recordStaged(host *deploy.Host, result *deploy.Result) {
+	if result != nil && result.Outcome == deploy.Staged && !result.DryRun {
+		a.record(host, systemd.Event{
+			Kind: systemd.Staged, Message: "staged " + describe(&result.Deployment),
+			Deployment: result.Number, Image: result.Image, Digest: result.Digest,
+		})
+	}
+}

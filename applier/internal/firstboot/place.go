@@ -1,0 +1,93 @@
+package firstboot
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// seed writes the files that are new or changed in the seed. So a mended seed
+// takes effect, and an unchanged one never undoes a local edit.
+func (j Job) seed(p *progress) ([]string, error) {
+	written := []string{}
+	files, err := j.readSeed()
+	if err != nil {
+		return nil, err
+	}
+	if j.Places.Etc == "" {
+		if len(files) > 0 {
+			j.Log.Infof("the host has no /etc before it has booted, so the seed waits until then")
+		}
+		return written, nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		file := files[name]
+		sum := fmt.Sprintf("%x", sha256.Sum256(file.data))
+		if p.Seeded[name] == sum {
+			continue
+		}
+		if j.Places.Managed[name] {
+			j.Log.Warnf("the seed's %s is not written, since the booted image manages that path", name)
+			continue
+		}
+		if err := j.place(name, file); err != nil {
+			return nil, fmt.Errorf("write the seed's %s: %w", name, err)
+		}
+		p.Seeded[name], written = sum, append(written, name)
+	}
+	if len(written) == 0 {
+		return written, nil
+	}
+	return written, p.save()
+}
+
+func (j Job) place(name string, file seedFile) error {
+	if err := j.makeDir(path.Dir(name)); err != nil {
+		return err
+	}
+	if err := j.Places.Etc.Put(inEtc(name), owned(layers.TypeFile, file.mode), bytes.NewReader(file.data)); err != nil {
+		return err
+	}
+	// Systemd read the old name when it started.
+	if name == hostnameFile && j.SetHostname != nil {
+		if err := j.SetHostname(bytes.TrimSpace(file.data)); err != nil {
+			j.Log.Warnf("the hostname takes effect at the next boot: %v", err)
+		}
+	}
+	return nil
+}
+
+// makeDir copies a directory that the host already shows, since Etc may be the
+// upper half of an overlay.
+func (j Job) makeDir(dir string) error {
+	if node, _ := j.Places.Etc.Lstat(inEtc(dir)); dir == "/etc" || node.Type == layers.TypeDir {
+		return nil
+	}
+	if err := j.makeDir(path.Dir(dir)); err != nil {
+		return err
+	}
+	node, shown := j.Places.Files.Lstat(dir)
+	switch {
+	case shown && node.Type != layers.TypeDir:
+		return fmt.Errorf("%s is not a directory: make it one in the image", dir)
+	case !shown && dir == secretsDir:
+		node = owned(layers.TypeDir, 0o700)
+	case !shown:
+		node = owned(layers.TypeDir, 0o755)
+	}
+	return j.Places.Etc.Put(inEtc(dir), node, nil)
+}
+
+func inEtc(name string) string { return path.Join("/", strings.TrimPrefix(name, "/etc")) }
+
+func owned(kind layers.Type, mode uint32) tree.Node {
+	return tree.Node{Type: kind, Mode: mode, UID: os.Geteuid(), GID: os.Getegid()}
+}

@@ -47,6 +47,7 @@ func (a *app) install() *cobra.Command {
 	var image imageFlags
 	var opts deploy.InstallOptions
 	var kernelArguments []string
+	var disk diskFlags
 	cmd := &cobra.Command{
 		Use:   "install REF",
 		Short: "Make the first deployment of a new host",
@@ -54,8 +55,12 @@ func (a *app) install() *cobra.Command {
 machine ID, the boot loader and a boot entry. An install that was cut off
 finishes when it is repeated.
 
+With --disk it makes a whole disk that boots with UEFI, on a device or in a file.
+Its root grows to the end of the disk when it boots.
+
 ` + refHelp,
-		Example: `  hostlayer-applier --sysroot /mnt install registry.example.com/os/worker:latest \
+		Example: `  hostlayer-applier install --disk worker.img registry.example.com/os/worker:latest
+  hostlayer-applier --sysroot /mnt install registry.example.com/os/worker:latest \
       --karg root=LABEL=root --karg console=ttyS0`,
 		Args: one("the image"),
 		RunE: run(a, func(cmd *cobra.Command, host *deploy.Host, args []string) (_ *deploy.Result, err error) {
@@ -65,10 +70,11 @@ finishes when it is repeated.
 			for _, given := range kernelArguments {
 				opts.Settings.KernelArguments = append(opts.Settings.KernelArguments, kargs.Split(given)...)
 			}
-			return host.Install(cmd.Context(), opts)
+			return disk.install(cmd, host, opts)
 		}, printResult),
 	}
 	image.addTo(cmd)
+	disk.addTo(cmd)
 	cmd.Flags().StringArrayVar(&kernelArguments, "karg", nil, "give every deployment of this host the kernel argument `ARG` (repeatable)")
 	cmd.Flags().BoolVar(&opts.Settings.NoBootloader, "no-bootloader", false, "keep off the boot partition, now and in updates; the image needs no kernel")
 	return cmd
@@ -96,7 +102,9 @@ removes it.
 			if opts.Request, err = image.request(args[0]); err != nil {
 				return nil, err
 			}
-			return host.Apply(cmd.Context(), opts)
+			result, err := host.Apply(cmd.Context(), opts)
+			a.recordStaged(host, result)
+			return result, err
 		}, printResult),
 	}
 	image.addTo(cmd)

@@ -13,6 +13,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/store"
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
 	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/kargs"
 )
 
 // InstallOptions are the choices for a new host.
@@ -27,6 +28,11 @@ type InstallOptions struct {
 func (h *Host) Install(ctx context.Context, opts InstallOptions) (*Result, error) {
 	if _, err := boot.CommandLine(opts.Settings, &sysroot.Deployment{}); err != nil {
 		return nil, exit.With(exit.BadInput, err)
+	}
+	if value, given := kargs.Lookup(opts.Settings.KernelArguments, sysroot.BootArgument); given {
+		if _, err := sysroot.BootDevice(value); err != nil {
+			return nil, exit.With(exit.BadInput, err)
+		}
 	}
 	s, err := h.loadNew(opts.Settings)
 	if err != nil {

@@ -8,88 +8,102 @@ import (
 	"os"
 	"path"
 	"strconv"
-	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hostlayer/hostlayer/applier/internal/disk/grow"
 	"github.com/hostlayer/hostlayer/applier/internal/overlay"
 	"github.com/hostlayer/hostlayer/applier/internal/rootfs"
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
 	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-// readingTime keeps a failure on the console before the reboot clears it.
-const readingTime = 10 * time.Second
-
-// Init becomes the deployment's systemd. If it cannot, it records why and
-// reboots, so that boot counting falls back. It never returns.
+// Init becomes the deployment's systemd. If it cannot, it says why and falls
+// back to another deployment, or stops where there is none. It never returns.
 func Init() {
 	if os.Getpid() != 1 {
 		fmt.Fprintln(os.Stderr, "hostlayer-init: error: this program only runs as the first process of a boot; to look at a deployment, use `hostlayer-applier mount`")
 		os.Exit(int(exit.BadInput))
 	}
-	b := &boot{root: sysroot.Offline("/"), log: notice.New(os.Stderr)}
-	err := b.run()
-	b.log.Infof("hostlayer-init: error: %v", err)
-	if b.number > 0 {
-		if err := b.root.SetFailure(b.number, err.Error()); err != nil {
-			b.log.Warnf("the cause cannot be recorded: %v", err)
-		}
-	}
-	b.log.Infof("hostlayer-init: rebooting in %v", readingTime)
-	unix.Sync()
-	time.Sleep(readingTime)
-	// The kernel panics when its first process ends, and panic= reboots too.
-	b.log.Infof("hostlayer-init: error: reboot: %v", unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART))
-	os.Exit(int(exit.Failure))
+	h := &host{root: sysroot.Offline("/"), log: notice.New(console{})}
+	h.fail(h.run())
 }
 
-type boot struct {
-	root *sysroot.Root
-	log  *notice.Log
+// host is the machine that is booting.
+type host struct {
+	root     *sysroot.Root
+	settings sysroot.Settings
+	log      *notice.Log
 	// number is the deployment's, or 0 while it is unknown.
 	number int
 }
 
 // run returns only on an error.
-func (b *boot) run() (err error) {
-	if b.number, err = deploymentOf(b.root, os.Args[0]); err != nil {
+func (h *host) run() (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("hostlayer-init crashed: %v", cause)
+		}
+	}()
+	if err := mountKernelFilesystems(); err != nil {
+		return err
+	}
+	if h.number, err = deploymentOf(h.root, os.Args[0]); err != nil {
 		// An initramfs may pass a name of its own.
 		self, _ := os.Executable()
-		if b.number, err = deploymentOf(b.root, self); err != nil {
+		if h.number, err = deploymentOf(h.root, self); err != nil {
 			return err
 		}
 	}
 	if err := preparePhysicalRoot(); err != nil {
 		return err
 	}
-	d, err := b.root.Deployment(b.number)
+	if h.settings, err = h.root.Settings(); err != nil {
+		h.log.Warnf("%v", err)
+	}
+	h.growRoot()
+	d, err := h.root.Deployment(h.number)
 	if err != nil {
 		return err
 	}
-	image := overlay.Image(b.root, d)
-	systemd, err := findSystemd(image)
+	h.log.Infof("booting deployment %d, %s", d.Number, d.Digest)
+	systemd, err := findSystemd(overlay.Image(h.root, d))
 	if err != nil {
 		return err
 	}
-	if err := loadOverlay(image, b.root.LayerDirs(d)); err != nil {
+	if err := h.loadFilesystem("overlay"); err != nil {
 		// The kernel may yet load it by itself, and the mount says if not.
-		b.log.Warnf("%v", err)
+		h.log.Warnf("%v: add the module to the initramfs", err)
 	}
-	b.log.Infof("hostlayer-init: booting deployment %d, %s", d.Number, d.Digest)
-	target := rootfs.Stage(b.root, d)
-	if err := rootfs.Activate(b.root, d, target, b.log); err != nil {
+	target := rootfs.Stage(h.root, d)
+	if err := rootfs.Activate(h.root, d, target, h.log); err != nil {
+		return err
+	}
+	if err := h.handOverMounts(overlay.Host(h.root, d), target); err != nil {
 		return err
 	}
 	if err := switchRoot(target); err != nil {
 		return err
 	}
-	b.root = sysroot.Offline("/sysroot")
+	h.root = sysroot.Offline("/sysroot")
 	err = unix.Exec(systemd, append([]string{systemd}, os.Args[1:]...), os.Environ())
 	return fmt.Errorf("start %s: %w", systemd, err)
+}
+
+// growRoot runs at every boot, so a disk that is enlarged later is used too.
+func (h *host) growRoot() {
+	if value, _ := kargs.Lookup(h.settings.KernelArguments, sysroot.GrowArgument); value != "yes" {
+		return
+	}
+	if grown, err := grow.Filesystem(h.root.Dir); err != nil {
+		h.log.Warnf("the root filesystem keeps its size: %v", err)
+	} else if grown {
+		h.log.Infof("the root filesystem now reaches to the end of its disk")
+	}
 }
 
 // deploymentOf returns the number in the path of a deployment's init.

@@ -1,7 +1,6 @@
 package pivot
 
 import (
-	"errors"
 	"fmt"
 	"os"
 
@@ -17,6 +16,34 @@ var keptFlags = map[uint64]uintptr{
 	unix.ST_NOATIME:     unix.MS_NOATIME,
 	unix.ST_NODIRATIME:  unix.MS_NODIRATIME,
 	unix.ST_SYNCHRONOUS: unix.MS_SYNCHRONOUS,
+}
+
+// mountKernelFilesystems mounts those that no initramfs has, with systemd's options.
+func mountKernelFilesystems() error {
+	var top unix.Stat_t
+	if err := unix.Stat("/", &top); err != nil {
+		return os.NewSyscallError("stat /", err)
+	}
+	const closed = unix.MS_NOSUID | unix.MS_NODEV
+	for _, fs := range []struct {
+		dir, kind string
+		flags     uintptr
+		options   string
+	}{
+		{"/proc", "proc", closed | unix.MS_NOEXEC, ""},
+		{"/sys", "sysfs", closed | unix.MS_NOEXEC, ""},
+		{"/dev", "devtmpfs", unix.MS_NOSUID, "mode=0755"},
+		{"/run", "tmpfs", closed, "mode=0755,size=20%,nr_inodes=800k"},
+	} {
+		var stat unix.Stat_t
+		if unix.Stat(fs.dir, &stat) == nil && stat.Dev != top.Dev {
+			continue
+		}
+		if err := unix.Mount(fs.kind, fs.dir, fs.kind, fs.flags, fs.options); err != nil {
+			return fmt.Errorf("mount %s: %w", fs.dir, err)
+		}
+	}
+	return nil
 }
 
 // preparePhysicalRoot makes / writable, and private, as pivot_root demands.
@@ -42,9 +69,7 @@ func preparePhysicalRoot() error {
 // switchRoot makes target the root. The physical root stays mounted at its /sysroot.
 func switchRoot(target string) error {
 	for _, dir := range rootfs.APIDirs() {
-		// Systemd mounts those that the initramfs did not.
-		err := unix.Mount(dir, target+dir, "", unix.MS_MOVE, "")
-		if err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
+		if err := unix.Mount(dir, target+dir, "", unix.MS_MOVE, ""); err != nil {
 			return fmt.Errorf("move %s into the deployment: %w", dir, err)
 		}
 	}

@@ -139,6 +139,11 @@ func (st *staging) chooseKernel(context.Context) (err error) {
 		return nil
 	}
 	partition := st.s.partition
+	if st.Root.Live && st.s.booted != nil {
+		if err := partition.CheckSuccessor(st.s.booted.Kernel, st.kernel); err != nil {
+			return st.src.refuse("%w", err)
+		}
+	}
 	if st.d.Kernel, err = st.kernel.Name(); err != nil || partition.HasKernel(st.d.Kernel) {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/overlay"
 	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/layers"
@@ -45,17 +46,28 @@ func Activate(root *sysroot.Root, d *sysroot.Deployment, target string, log *not
 	if err != nil {
 		return err
 	}
-	if err := etc.Merge(root, d, log); err != nil {
-		return fmt.Errorf("carry /etc over to deployment %d: %w", d.Number, err)
-	}
 	m := &mounts{root: root, d: d, target: target}
-	if err := m.activate(log); err != nil {
+	// The reserve goes only where the disk is too full to do without it.
+	err = m.activate(log, root.HasReserve())
+	if exit.CodeOf(err) == exit.NoSpace && root.HasReserve() && m.unmountAll() == nil {
+		log.Warnf("the root filesystem is full, so hostlayer's reserve is freed: run `hostlayer-applier gc`, or remove files")
+		if err = root.FreeReserve(); err == nil {
+			// Ext4 hands freed blocks out again only after a commit.
+			_ = durable.SyncFS(root.Path())
+			err = m.activate(log, false)
+		}
+	}
+	if err != nil {
 		return errors.Join(err, m.unmountAll())
 	}
 	return nil
 }
 
-func (m *mounts) activate(log *notice.Log) error {
+// activate makes no allowance for a full disk while there is a reserve to free.
+func (m *mounts) activate(log *notice.Log, hasReserve bool) error {
+	if err := etc.Merge(m.root, m.d, log); err != nil {
+		return fmt.Errorf("carry /etc over to deployment %d: %w", m.d.Number, err)
+	}
 	// A new deployment must be whole, or the host falls back. For one that has
 	// proved itself there may be no fallback, and a host that runs can be repaired.
 	proven := m.root.Healthy(m.d.Number)
@@ -65,13 +77,13 @@ func (m *mounts) activate(log *notice.Log) error {
 	err := inDirectory(m.root.DeploymentPath(m.d.Number), func() error {
 		return m.mountAll(filepath.Base(overlay.Upper(m.root, m.d)), workDir)
 	})
-	if errors.Is(err, errReadOnlyEtc) && (proven || current) {
+	if errors.Is(err, errReadOnlyEtc) && (proven || current) && !hasReserve {
 		log.Warnf("%v; free some space and boot again", err)
 	} else if err != nil {
 		return err
 	}
 	if err := statefiles.Sync(m.root, m.d, log); err != nil {
-		if !proven && !current {
+		if !proven && !current || hasReserve && exit.CodeOf(err) == exit.NoSpace {
 			return fmt.Errorf("place the state files of deployment %d: %w", m.d.Number, err)
 		}
 		log.Warnf("the state files of deployment %d are not all in place: %v; `hostlayer-applier verify` lists them", m.d.Number, err)

@@ -45,5 +45,11 @@ func (r *Root) KeepReserve() error {
 	return nil
 }
 
+// HasReserve reports whether FreeReserve has anything to give.
+func (r *Root) HasReserve() bool {
+	_, err := os.Lstat(r.Path(reserveDir))
+	return err == nil
+}
+
 // FreeReserve gives the reserve back to the filesystem.
 func (r *Root) FreeReserve() error { return os.RemoveAll(r.Path(reserveDir)) }

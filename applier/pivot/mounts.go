@@ -1,0 +1,111 @@
+package pivot
+
+import (
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostlayer/hostlayer/applier/internal/overlay"
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+const runtimeUnits = "/run/systemd/system"
+
+// keepMounted is a drop-in. The journal holds /var to the end, and the last
+// stage of a shutdown needs a mount of the physical root to make that read-only.
+const keepMounted = `# Written by hostlayer-init.
+[Unit]
+DefaultDependencies=no
+`
+
+// bootMount is only wanted, since a host without /boot still runs and can be repaired.
+const bootMount = `# Written by hostlayer-init.
+[Unit]
+Description=Boot partition
+
+[Mount]
+What=%s
+Where=/boot
+Options=nosuid,nodev,noexec,umask=0077
+`
+
+// handOverMounts settles with systemd who mounts what in the root at target, whose files are in view.
+func (h *host) handOverMounts(view tree.FS, target string) error {
+	kept := []string{"/etc", "/sysroot"}
+	for _, dir := range overlay.StateDirs(view) {
+		if !systemdMounts(view, dir) {
+			kept = append(kept, dir)
+			continue
+		}
+		// Systemd would take our mount for the one that it was asked to make.
+		if err := unix.Unmount(target+dir, 0); err != nil {
+			return fmt.Errorf("leave %s to the host's own mount: %w", dir, err)
+		}
+	}
+	for _, dir := range kept {
+		if err := writeUnit(mountUnit(dir)+".d/hostlayer.conf", keepMounted); err != nil {
+			return err
+		}
+	}
+	if tmp, _ := view.Lstat("/tmp"); tmp.Type != layers.TypeSymlink && !systemdMounts(view, "/tmp") {
+		if err := unix.Mount("tmpfs", target+"/tmp", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=1777"); err != nil {
+			return fmt.Errorf("mount /tmp: %w", err)
+		}
+	}
+	if h.settings.NoBootloader || systemdMounts(view, "/boot") {
+		return nil
+	}
+	device, err := h.bootDevice()
+	if err != nil {
+		h.log.Warnf("/boot is not mounted, so this host cannot be updated: %v", err)
+		return nil
+	}
+	if err := writeUnit("boot.mount", fmt.Sprintf(bootMount, device)); err != nil {
+		return err
+	}
+	return writeUnit("local-fs.target.d/hostlayer.conf", "# Written by hostlayer-init.\n[Unit]\nWants=boot.mount\n")
+}
+
+// mountUnit names the unit of a top-level directory.
+func mountUnit(dir string) string { return path.Base(dir) + ".mount" }
+
+// systemdMounts reports whether fstab or an enabled unit mounts a top-level directory at boot.
+func systemdMounts(view tree.FS, dir string) bool {
+	unit := mountUnit(dir)
+	if mask, _ := view.Lstat("/etc/systemd/system/" + unit); mask.Target == "/dev/null" {
+		return false
+	}
+	fstab, _ := tree.Read(view, "/etc/fstab")
+	for line := range strings.Lines(string(fstab)) {
+		fields := append(strings.Fields(line), "", "", "", "")
+		options := strings.Split(fields[3], ",")
+		if !strings.HasPrefix(fields[0], "#") && path.Clean(fields[1]) == dir &&
+			(!slices.Contains(options, "noauto") || slices.Contains(options, "x-systemd.automount")) {
+			return true
+		}
+	}
+	for _, units := range []string{"/etc/systemd/system", "/usr/lib/systemd/system"} {
+		for _, name := range view.List(units) {
+			if kind := path.Ext(name); kind != ".wants" && kind != ".requires" {
+				continue
+			}
+			if links := view.List(units + "/" + name); slices.Contains(links, unit) || slices.Contains(links, path.Base(dir)+".automount") {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func writeUnit(name, text string) error {
+	name = path.Join(runtimeUnits, name)
+	if err := os.MkdirAll(path.Dir(name), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(name, []byte(text), 0o644)
+}

@@ -2,6 +2,7 @@
 package notice
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"sync"
@@ -11,6 +12,8 @@ import (
 type Log struct {
 	mu  sync.Mutex
 	out io.Writer
+	// diverted, if set, takes the lines in place of out.
+	diverted io.Writer
 }
 
 // New returns a Log that writes lines to out.
@@ -23,11 +26,18 @@ func (l *Log) Infof(format string, args ...any) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	_, _ = fmt.Fprintf(l.out, format+"\n", args...)
+	_, _ = fmt.Fprintf(cmp.Or(l.diverted, l.out), format+"\n", args...)
 }
 
 // Warnf reports something that the user may want to change.
 func (l *Log) Warnf(format string, args ...any) { l.Infof("warning: "+format, args...) }
+
+// Divert sends the lines to what is drawing on the terminal, and with nil to the Output again.
+func (l *Log) Divert(to io.Writer) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.diverted = to
+}
 
 // Output returns where the lines go, for what draws on a terminal. It is nil for a nil Log.
 func (l *Log) Output() io.Writer {

@@ -24,7 +24,10 @@ type Display struct {
 	terminal io.Writer
 	// quiet is how long a transfer stays unseen, and every the time between updates.
 	quiet, every time.Duration
+}
 
+// drawing is shared by all Displays, since a process has one terminal.
+var drawing struct {
 	mu     sync.Mutex
 	bars   *mpb.Progress
 	active int
@@ -94,23 +97,25 @@ func (d *Display) printLines(t *transfer) {
 	})
 }
 
-// drawBar keeps the terminal only while a bar is up, so that later lines are not drawn over.
+// drawBar keeps the terminal only while a bar is up, and meanwhile prints the log above it.
 func (d *Display) drawBar(t *transfer) {
-	d.mu.Lock()
-	if d.active++; d.active == 1 {
-		d.bars = mpb.New(mpb.WithOutput(d.terminal), mpb.WithWidth(40), mpb.WithAutoRefresh())
+	drawing.mu.Lock()
+	if drawing.active++; drawing.active == 1 {
+		drawing.bars = mpb.New(mpb.WithOutput(d.terminal), mpb.WithWidth(40), mpb.WithAutoRefresh())
+		d.log.Divert(drawing.bars)
 	}
-	bar := d.bars.AddBar(t.total,
+	bar := drawing.bars.AddBar(t.total,
 		mpb.PrependDecorators(decor.Name(t.name)),
 		mpb.AppendDecorators(decor.CountersKibiByte("% .1f / % .1f")))
-	d.mu.Unlock()
+	drawing.mu.Unlock()
 
 	t.follow(d.every, bar.SetCurrent)
 	bar.Abort(true) // A complete bar ignores this, and stays.
 
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.active--; d.active == 0 {
-		d.bars.Wait()
+	drawing.mu.Lock()
+	defer drawing.mu.Unlock()
+	if drawing.active--; drawing.active == 0 {
+		d.log.Divert(nil)
+		drawing.bars.Wait()
 	}
 }

@@ -15,5 +15,6 @@ func Main(args []string) int {
 	if reexec.Init() {
 		return 0
 	}
+	command.DelayFirstCollection(64)
 	return command.Run(cli.Root(), args)
 }

@@ -5,10 +5,12 @@ import (
 	"debug/elf"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 )
 
 // Programs are the executables of the applier layer.
@@ -48,7 +50,7 @@ func findProgram(dirs []string, name, arch string) ([]byte, error) {
 	failure := fmt.Errorf("no %s for %s is in %s or %s", name, arch, dirs[1], dirs[0])
 	for _, dir := range dirs {
 		file := filepath.Join(dir, name)
-		data, err := os.ReadFile(file)
+		data, err := mapFile(file)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
@@ -61,6 +63,22 @@ func findProgram(dirs []string, name, arch string) ([]byte, error) {
 		failure = fmt.Errorf("%s %w", file, err)
 	}
 	return nil, failure
+}
+
+// mapFile keeps the file mapped until the process ends. Copying the applier into
+// fresh memory would take an eighth of a warm build.
+func mapFile(name string) ([]byte, error) {
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close() //nolint:errcheck // only read
+	if info, err := file.Stat(); err == nil {
+		if data, err := syscall.Mmap(int(file.Fd()), 0, int(info.Size()), syscall.PROT_READ, syscall.MAP_PRIVATE); err == nil {
+			return data, nil
+		}
+	}
+	return io.ReadAll(file)
 }
 
 // checkProgram refuses what a host could not start before any library is mounted.

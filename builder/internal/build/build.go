@@ -62,6 +62,11 @@ func Run(ctx context.Context, opts Options, problems *problem.List) (*Result, er
 		return nil, err
 	}
 	opts.Config.Provisioning = opts.ProvisioningOut != ""
+	var dest *publish.Destination
+	if !opts.DryRun {
+		dest = publish.Approach(ctx, to, opts.Registry)
+		defer dest.Close()
+	}
 	d, err := prepare(ctx, opts.Source, true, problems)
 	if err != nil {
 		return nil, err
@@ -83,7 +88,7 @@ func Run(ctx context.Context, opts Options, problems *problem.List) (*Result, er
 		return nil, err
 	}
 	if !opts.DryRun {
-		if err := out.write(ctx, to, opts); err != nil {
+		if err := out.write(ctx, dest, opts); err != nil {
 			return nil, err
 		}
 	}

@@ -82,10 +82,14 @@ func prepare(ctx context.Context, src Source, needBase bool, problems *problem.L
 	if err != nil {
 		return nil, err
 	}
+	// chooseBase reports a reference that does not parse.
+	likely, _ := registry.Parse(src.Base)
+	early := registry.OpenEarly(ctx, likely, src.Registry)
+	defer early.Close()
 	d := &draft{input: config.Load(ctx, src.Paths, src.Config, problems), repo: repo}
 	refusePackages(d.input.Spec, problems)
 	if needBase || src.Base != "" {
-		err = d.openBase(ctx, src, problems)
+		err = d.openBase(ctx, src, early, problems)
 	}
 	if ctx.Err() == nil {
 		err = errors.Join(err, d.render(src, problems))
@@ -157,7 +161,7 @@ func (d *draft) chooseBase(src Source, problems *problem.List) (registry.Ref, bo
 	return pinned, true
 }
 
-func (d *draft) openBase(ctx context.Context, src Source, problems *problem.List) (err error) {
+func (d *draft) openBase(ctx context.Context, src Source, early *registry.Early, problems *problem.List) (err error) {
 	ref, ok := d.chooseBase(src, problems)
 	if !ok {
 		return nil
@@ -165,7 +169,7 @@ func (d *draft) openBase(ctx context.Context, src Source, problems *problem.List
 	if err := checkUnpackSpace(ref, src.Registry); err != nil {
 		return err
 	}
-	if d.opened, err = registry.Open(ctx, ref, src.Registry); err != nil {
+	if d.opened, err = early.Open(ctx, ref); err != nil {
 		return fmt.Errorf("base: %w", err)
 	}
 	if err := d.opened.CheckPolicy(ctx); err != nil {

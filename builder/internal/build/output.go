@@ -90,11 +90,11 @@ func saveCaches(ctx context.Context, caches []cached, src Source) {
 	publishing.Wait()
 }
 
-func (o *output) write(ctx context.Context, to registry.Ref, opts Options) error {
+func (o *output) write(ctx context.Context, dest *publish.Destination, opts Options) error {
 	// The caches come first, so that a push that fails is quick to repeat, and
 	// the applier layer is uploaded once.
 	saveCaches(ctx, o.caches, opts.Source)
-	if err := o.image.Push(ctx, to, opts.Registry); err != nil {
+	if err := o.image.PushTo(ctx, dest); err != nil {
 		return err
 	}
 	if o.provisioning == nil {

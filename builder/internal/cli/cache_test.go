@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/hostlayer/hostlayer/builder/internal/build"
@@ -161,4 +162,26 @@ func TestAnUnwritableCacheIsAWarning(t *testing.T) {
 	disk := t.TempDir()
 	testkit.Must(t, os.WriteFile(disk+"/index", nil, 0o600))
 	runBuild(t, machineConfig(motd), newBase(t), "oci:"+t.TempDir(), "--cache-dir", disk).Want(t, 0, "warning: cannot write the cache")
+}
+
+func TestTheBaseIsOpenedOnceUnlessThatFails(t *testing.T) {
+	const manifest = "GET /v2/base/manifests/1"
+	rs := newRunners(t)
+	for failures := range 2 {
+		var asked atomic.Int32
+		rs.spoilWith(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+			fails := r.Method+" "+r.URL.Path == manifest && int(asked.Add(1)) <= failures
+			if fails {
+				w.WriteHeader(http.StatusServiceUnavailable)
+			}
+			return fails
+		})
+		rs.build(true, false, "--dry-run")
+		if got := int(asked.Load()); got != failures+1 {
+			t.Errorf("with %d failures the manifest was asked for %d times", failures, got)
+		}
+	}
+	// A --base that osImageURL overrides need not exist.
+	pinned := machineConfig(motd + "  osImageURL: " + rs.host + "/base:1\n")
+	runBuild(t, pinned, rs.host+"/absent:1", rs.host+"/os:1", "--tls-verify=false").Want(t, 0, "OSImageURLOverridden")
 }

@@ -65,14 +65,23 @@ func inMemory(descriptor v1.Descriptor, load func() ([]byte, error)) blob {
 // Push writes the image. The tag moves last, so a failure leaves to naming what
 // it named before; in a folder it also leaves no file behind.
 func (img *Image) Push(ctx context.Context, to registry.Ref, opts registry.Options) error {
-	if err := img.push(ctx, to, opts); err != nil {
-		return fmt.Errorf("write %s: %w", to, err)
+	dest := Approach(ctx, to, opts)
+	defer dest.Close()
+	return img.PushTo(ctx, dest)
+}
+
+// PushTo is Push, to a destination that was approached earlier.
+func (img *Image) PushTo(ctx context.Context, dest *Destination) error {
+	if err := img.push(ctx, dest); err != nil {
+		return fmt.Errorf("write %s: %w", dest.to, err)
 	}
 	return nil
 }
 
-func (img *Image) push(ctx context.Context, to registry.Ref, opts registry.Options) error {
-	p := &push{img: img, to: to, opts: opts, hints: img.mountHints(), progress: progress.New(opts.Log)}
+func (img *Image) push(ctx context.Context, dest *Destination) error {
+	to := dest.to
+	p := &push{img: img, to: to, opts: dest.opts, hints: img.mountHints(), progress: progress.New(dest.opts.Log)}
+	p.dest, p.previous = dest.take()
 	if to.Remote() || to.Transport == registry.Storage {
 		return p.run(ctx, to)
 	}
@@ -94,36 +103,24 @@ type push struct {
 	hints    types.BlobInfoCache
 	progress *progress.Display
 
-	sys       *types.SystemContext
-	reference types.ImageReference
-	dest      types.ImageDestination
+	dest     types.ImageDestination
+	previous map[digest.Digest]bool
 }
 
 // run writes to target, which is p.to or its stage.
 func (p *push) run(ctx context.Context, target registry.Ref) (err error) {
-	if p.sys, err = p.opts.System(target); err != nil {
-		return err
-	}
-	if p.reference, err = target.Reference(); err != nil {
-		return err
-	}
-	previous := make(chan map[digest.Digest]bool, 1)
-	if p.to.Remote() {
-		go func() { previous <- p.previousBlobs(ctx) }()
-	} else {
-		close(previous)
-	}
-	if err := p.connect(ctx); err != nil {
-		return err
+	if p.dest == nil {
+		if p.dest, err = connect(ctx, target, p.opts); err != nil {
+			return err
+		}
 	}
 	defer func() { err = errors.Join(err, p.dest.Close()) }()
 
-	present := <-previous
-	if err := p.putBlobs(ctx, present); err != nil {
+	if err := p.putBlobs(ctx, p.previous); err != nil {
 		return err
 	}
 	err = p.putManifest(ctx)
-	if err != nil && len(present) > 0 && !errors.As(err, new(*registry.TryLaterError)) {
+	if err != nil && len(p.previous) > 0 && !errors.As(err, new(*registry.TryLaterError)) {
 		// The registry may have collected a blob that its tag still lists.
 		if err = p.putBlobs(ctx, nil); err == nil {
 			err = p.putManifest(ctx)
@@ -132,21 +129,7 @@ func (p *push) run(ctx context.Context, target registry.Ref) (err error) {
 	if err != nil {
 		return err
 	}
-	return p.dest.Commit(ctx, written{p.reference, p.img.manifestJSON})
-}
-
-// connect makes the first request, since a destination remembers for good how
-// that one failed and must then be made anew.
-func (p *push) connect(ctx context.Context) error {
-	return p.opts.Retry(ctx, p.to, func(ctx context.Context, _ *registry.Watch) (err error) {
-		if p.dest, err = p.reference.NewImageDestination(ctx, p.sys); err != nil || !p.to.Remote() {
-			return err
-		}
-		if _, _, err = p.dest.TryReusingBlob(ctx, blobInfo(p.img.manifest.Config), p.hints, false); err != nil {
-			_ = p.dest.Close()
-		}
-		return err
-	})
+	return p.dest.Commit(ctx, written{p.dest.Reference(), p.img.manifestJSON})
 }
 
 func blobInfo(blob v1.Descriptor) types.BlobInfo {

@@ -18,17 +18,23 @@ import (
 
 // previousBlobs returns the blobs of the image that the tag names now, which
 // saves asking for each. Any failure only costs that saving.
-func (p *push) previousBlobs(ctx context.Context) map[digest.Digest]bool {
+func previousBlobs(ctx context.Context, to registry.Ref, opts registry.Options) map[digest.Digest]bool {
+	sys, err := opts.System(to)
+	if err != nil {
+		return nil
+	}
+	reference, err := to.Reference()
+	if err != nil {
+		return nil
+	}
 	// A read may be answered by a mirror, whose blobs the destination need not have.
-	settings, err := sysregistriesv2.FindRegistry(p.sys, p.to.Name)
+	settings, err := sysregistriesv2.FindRegistry(sys, to.Name)
 	if err != nil || settings != nil && (len(settings.Mirrors) > 0 || settings.Location != settings.Prefix) {
 		return nil
 	}
 	var previous v1.Manifest
-	once := p.opts
-	once.Attempts = 1
-	err = once.Retry(ctx, p.to, func(ctx context.Context, _ *registry.Watch) error {
-		source, err := p.reference.NewImageSource(ctx, p.sys)
+	err = opts.Retry(ctx, to, func(ctx context.Context, _ *registry.Watch) error {
+		source, err := reference.NewImageSource(ctx, sys)
 		if err != nil {
 			return err
 		}

@@ -11,7 +11,7 @@ GOBUILD := $(GO) build -tags $(TAGS) -trimpath -buildvcs=false \
 	-ldflags '-s -w -buildid= -X github.com/hostlayer/hostlayer/internal/command.Version=$(VERSION:v%=%)'
 GOTEST  := HOSTLAYER_BIN=$(CURDIR)/bin HOSTLAYER_TEST_CACHE=$(CURDIR)/.cache $(GO) test -trimpath -count=1
 
-.PHONY: build demo test vet lint debian-base fuzz test-real test-corpus clean
+.PHONY: build demo test vet lint debian-base fuzz test-real test-faults test-faults-sample test-corpus bench clean
 
 build:
 	$(GOBUILD) -o bin/ ./cmd/...
@@ -58,11 +58,26 @@ $(HOSTLAYER_DEBIAN_TAR).oci: $(HOSTLAYER_DEBIAN_TAR)
 test-real: build debian-base
 	$(GOTEST) -tags $(TAGS),real ./test/real/...
 
+FAULTS := $(GOTEST) -tags $(TAGS),faults -timeout 60m ./test/faults
+SEED   ?= 1
+
+test-faults: build
+	$(FAULTS) -parallel 6 -v -args -seed $(SEED) -kills 75 -cuts 15 -min-kills 500 -min-cuts 100
+
+test-faults-sample: build
+	$(FAULTS) -run TestKillsAndPowerCuts -args -seed $(SEED) -kills 2 -cuts 2
+
 # The corpus of real MachineConfigs is not ours to ship, so it lies beside the repository.
 CORPUS_CHECK := ../shared/tools/check-corpus
 
 test-corpus: build
 	@if [ -e $(CORPUS_CHECK) ]; then $(CORPUS_CHECK) bin/hostlayer; else echo "skipped: $(CORPUS_CHECK) is absent"; fi
+
+# ROWS picks some of the rows that docs/performance.md lists, as in ROWS='warm|stage'.
+ROWS ?= .*
+
+bench: build debian-base
+	cd test/bench && $(GOTEST) -tags $(TAGS),bench -timeout 1h -run 'TestBench/^($(ROWS))$$'
 
 clean:
 	rm -rf bin dist .cache

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -46,29 +45,5 @@ hostlayer.health-deadline=SECONDS replaces the deadline of 300 seconds.`,
 				},
 			}.Run(cmd.Context())
 		}, func(out io.Writer, d *deploy.Deployment) { fmt.Fprintf(out, "Healthy: %s\n", describe(d)) }),
-	}
-}
-
-// systemd is for a live host alone.
-func (a *app) systemd() *systemd.Manager {
-	return systemd.At(filepath.Join(a.machine.Top, systemd.PrivateSocket))
-}
-
-// record writes to a live host's journal. An offline host has none.
-func (a *app) record(host *deploy.Host, event systemd.Event) {
-	if !host.Root.Live || a.machine.Journal == nil {
-		return
-	}
-	if err := a.machine.Journal.Record(event); err != nil {
-		host.Log.Warnf("cannot write to the journal: %v", err)
-	}
-}
-
-func (a *app) recordStaged(host *deploy.Host, result *deploy.Result) {
-	if result != nil && result.Outcome == deploy.Staged && !result.DryRun {
-		a.record(host, systemd.Event{
-			Kind: systemd.Staged, Message: "staged " + describe(&result.Deployment),
-			Deployment: result.Number, Image: result.Image, Digest: result.Digest,
-		})
 	}
 }

@@ -15,8 +15,8 @@ func (a *app) status() *cobra.Command {
 		Short: "Show the host's state and its deployments",
 		Long: `Show the host's state and its booted, staged, rollback and failed deployments.
 The state is Done, Working (a deployment is staged) or Degraded (the reason is
-Drift, RolledBack or Unreadable). The exit code is 0 in every state. Status writes
-nothing, and does not wait for a running apply.`,
+Drift, RolledBack, Unhealthy or Unreadable). The exit code is 0 in every state.
+Status writes nothing, and does not wait for a running apply.`,
 		Example: `  hostlayer-applier status
   hostlayer-applier status --json | jq -r .booted.digest`,
 		Args: cobra.NoArgs,

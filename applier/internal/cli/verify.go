@@ -40,6 +40,9 @@ image's version is put back at once, and the local one is kept under
 				host.Log.Warnf("cannot note what was reported: %v", err)
 			}
 			news = len(result.Restored) > 0 || len(result.Findings) > 0 && (first || err != nil)
+			if news && len(result.Findings) > 0 {
+				a.recordDrift(host, result.Findings)
+			}
 		}
 		return result, err
 	}

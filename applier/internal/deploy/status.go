@@ -25,6 +25,8 @@ const (
 	ReasonStaged     Reason = "Staged"
 	ReasonDrift      Reason = "Drift"
 	ReasonRolledBack Reason = "RolledBack"
+	// ReasonUnhealthy means that the booted deployment failed its last health check.
+	ReasonUnhealthy Reason = "Unhealthy"
 	// ReasonUnreadable means that the check for drift itself failed.
 	ReasonUnreadable Reason = "Unreadable"
 )
@@ -75,6 +77,10 @@ func (h *Host) Status() (*Status, error) {
 	}
 	if s.booted == nil {
 		return status, nil
+	}
+	// Also after a rollback that left the host no better off, RolledBack says more.
+	if cause := h.Root.Failure(s.booted.Number); cause != "" && status.State != Degraded {
+		status.raise(Degraded, ReasonUnhealthy, "the booted deployment failed its health check: %s; `hostlayer-applier health` checks again", cause)
 	}
 	if findings, err := drift.Check(h.Root, s.booted.Deployment); err != nil {
 		status.raise(Degraded, ReasonUnreadable, "the check for drift failed: %v", err)

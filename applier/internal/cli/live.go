@@ -1,0 +1,43 @@
+package cli
+
+import (
+	"fmt"
+	"path/filepath"
+
+	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/applier/internal/drift"
+	"github.com/hostlayer/hostlayer/applier/internal/systemd"
+)
+
+// systemd is for a live host alone.
+func (a *app) systemd() *systemd.Manager {
+	return systemd.At(filepath.Join(a.machine.Top, systemd.PrivateSocket))
+}
+
+// record writes to a live host's journal. An offline host has none.
+func (a *app) record(host *deploy.Host, event systemd.Event) {
+	if !host.Root.Live || a.machine.Journal == nil {
+		return
+	}
+	if err := a.machine.Journal.Record(event); err != nil {
+		host.Log.Warnf("cannot write to the journal: %v", err)
+	}
+}
+
+func (a *app) recordStaged(host *deploy.Host, result *deploy.Result) {
+	if result != nil && result.Outcome == deploy.Staged && !result.DryRun {
+		a.record(host, systemd.Event{
+			Kind: systemd.Staged, Message: "staged " + describe(&result.Deployment),
+			Deployment: result.Number, Image: result.Image, Digest: result.Digest,
+		})
+	}
+}
+
+func (a *app) recordDrift(host *deploy.Host, findings []drift.Finding) {
+	if booted, _ := host.Root.Booted(); booted != nil {
+		a.record(host, systemd.Event{
+			Kind: systemd.Drift, Message: fmt.Sprintf("the host has drifted from its booted image (paths: %d, the first %q)", len(findings), findings[0].Path),
+			Deployment: booted.Number, Image: booted.Image, Digest: booted.Digest,
+		})
+	}
+}

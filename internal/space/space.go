@@ -98,6 +98,16 @@ func probe(dir string, minFree *int64) Filesystem {
 	return fs
 }
 
+// InodeBytes returns what an inode takes from the free bytes of dir's filesystem.
+// Ext4 and tmpfs count theirs apart; others, as XFS, make them on demand.
+func InodeBytes(dir string) int64 {
+	var stat unix.Statfs_t
+	if dir, _, _ = nearest(dir); unix.Statfs(dir, &stat) == nil && (stat.Type == unix.EXT4_SUPER_MAGIC || stat.Type == unix.TMPFS_MAGIC) {
+		return 0
+	}
+	return 512
+}
+
 // Short returns what the filesystem lacks. An unknown one lacks nothing.
 func (f Filesystem) Short() layers.Usage {
 	var short layers.Usage

@@ -3,25 +3,16 @@ package deploy
 import (
 	"fmt"
 	"runtime"
-	"slices"
 
 	"github.com/hostlayer/hostlayer/applier/internal/boot"
 	"github.com/hostlayer/hostlayer/applier/internal/overlay"
-	"github.com/hostlayer/hostlayer/applier/internal/rootfs"
 	"github.com/hostlayer/hostlayer/applier/internal/store"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-const (
-	block = 4096
-	// A deployment has its documents, its skeleton and the directories of a trial mount.
-	deploymentInodes = 24
-	// A new host has hostlayer's directories, mount points, state roots and the store's scratch files.
-	installInodes = 32
-	// foreignKernel is assumed for a kernel and initramfs of unknown size.
-	foreignKernel = 128 << 20
-)
+// foreignKernel is assumed for a kernel and initramfs of unknown size.
+const foreignKernel = 128 << 20
 
 // plan works out what staging src takes, and refuses it if there is no room. It writes nothing.
 func (h *Host) plan(s *state, src *source, installing bool) (*Plan, error) {
@@ -52,34 +43,6 @@ func (h *Host) plan(s *state, src *source, installing bool) (*Plan, error) {
 		return nil, s.advise(err, g)
 	}
 	return plan, nil
-}
-
-func (h *Host) rootNeeds(s *state, src *source, installing bool) (layers.Usage, error) {
-	activation, err := rootfs.ActivationNeeds(h.Root)
-	if err != nil {
-		return layers.Usage{}, fmt.Errorf("measure the local changes in /etc: %w", err)
-	}
-	wanted := src.layers
-	if src.needs == nil || src.needs.Init == 0 {
-		// If the programs are missing, staging says so once it is sure to need them.
-		if local, err := h.localLayer(s.partialImage(src)); err == nil {
-			wanted = append(slices.Clone(wanted), local)
-		}
-	}
-	// Each layer has a link in the deployment, and a line in its document.
-	count := int64(len(wanted))
-	own := layers.Usage{Bytes: (deploymentInodes+count)*block + count*256, Inodes: deploymentInodes + count}
-	total := h.store().Needs(wanted).Plus(own).Plus(activation).Plus(h.Root.ReserveNeeds())
-	if src.needs != nil {
-		total = total.Plus(src.needs.StateFiles)
-	}
-	if installing {
-		total = total.Plus(layers.Usage{Bytes: installInodes * block, Inodes: installInodes})
-	}
-	if installing && src.needs != nil {
-		total = total.Plus(src.needs.Seed)
-	}
-	return total, nil
 }
 
 // newKernelSize returns the bytes of the image's kernel and initramfs, or 0 if

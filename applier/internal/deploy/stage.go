@@ -73,7 +73,7 @@ func (h *Host) stage(ctx context.Context, s *state, src *source, seed *rootfs.Se
 }
 
 func (st *staging) run(ctx context.Context) error {
-	for _, step := range []func(context.Context) error{st.begin, st.pull, st.mendParents, st.inspect, st.chooseKernel, st.write, st.placeBootFiles, st.commit} {
+	for _, step := range []func(context.Context) error{st.begin, st.pull, st.mendParents, st.inspect, st.chooseKernel, st.checkActivation, st.write, st.placeBootFiles, st.commit} {
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}
@@ -147,13 +147,7 @@ func (st *staging) chooseKernel(context.Context) (err error) {
 	if st.d.Kernel, err = st.kernel.Name(); err != nil || partition.HasKernel(st.d.Kernel) {
 		return err
 	}
-	need := space.Need{Dir: partition.Dir, Usage: partition.Needs(st.kernel.Size(), runtime.GOARCH)}
-	if err := space.Measure([]space.Need{need}, st.src.request.MinFree).Err(); err != nil {
-		// The layers that were just pulled are about to go in any case.
-		counted, _ := st.s.garbage(sweep{})
-		return st.s.advise(err, counted)
-	}
-	return nil
+	return st.checkRoom(space.Need{Dir: partition.Dir, Usage: partition.Needs(st.kernel.Size(), runtime.GOARCH)})
 }
 
 func (st *staging) write(context.Context) error {

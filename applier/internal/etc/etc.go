@@ -61,35 +61,52 @@ func Merge(root *sysroot.Root, d *sysroot.Deployment, log *notice.Log) error {
 	return nil
 }
 
-// Needs estimates, from above, what the next Merge takes: a copy of the local
-// changes, in /etc or among the saved files, and the account files.
+const (
+	block = 4096
+	// A shorter symlink has its text in its inode.
+	inlineSymlink = 60
+)
+
+func fileOf(size int64) layers.Usage {
+	return layers.Usage{Bytes: (size + block - 1) / block * block, Inodes: 1}
+}
+
+// Needs estimates what the next Merge takes: a copy of the local changes, in
+// /etc or among the saved files.
 func Needs(root *sysroot.Root) (layers.Usage, error) {
-	const block = 4096
-	// The machine ID, hidden host keys, the overlay's work directory, and parents of saved files.
-	need := layers.Usage{Bytes: 16 * block, Inodes: 24}
-	add := func(size int64) {
-		need = need.Plus(layers.Usage{Bytes: max(1, (size+block-1)/block) * block, Inodes: 1})
-	}
+	// Parents of saved files; on a new host, /etc and its machine ID.
+	need := layers.Usage{Bytes: 2 * block, Inodes: 2}
 	booted, err := root.Booted()
 	if booted == nil {
 		return need, err
-	}
-	host := overlay.Host(root, booted)
-	for _, name := range accountFiles {
-		node, _ := host.Lstat(name)
-		add(node.Size)
 	}
 	err = filepath.WalkDir(overlay.Upper(root, booted), func(_ string, entry fs.DirEntry, err error) error {
 		var info fs.FileInfo
 		if err == nil {
 			info, err = entry.Info()
 		}
-		if err == nil {
-			add(info.Size())
-		} else if !errors.Is(err, fs.ErrNotExist) {
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+		case err != nil:
 			return err
+		case info.Mode().Type() == fs.ModeSymlink && info.Size() < inlineSymlink:
+			need.Inodes++
+		case info.IsDir():
+			need = need.Plus(fileOf(max(1, info.Size())))
+		default:
+			need = need.Plus(fileOf(info.Size()))
 		}
 		return nil
 	})
 	return need, err
+}
+
+// AccountNeeds is what Merge takes besides, where the next image has other accounts than d.
+func AccountNeeds(root *sysroot.Root, d *sysroot.Deployment) (need layers.Usage) {
+	host := overlay.Host(root, d)
+	for _, name := range accountFiles {
+		node, _ := host.Lstat(name)
+		need = need.Plus(fileOf(node.Size + block))
+	}
+	return need
 }

@@ -1,42 +1,62 @@
 package store
 
 import (
+	"os"
+
+	"github.com/hostlayer/hostlayer/internal/tarball"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
 const (
 	block = 4096
-	// Beside each layer the library keeps four directories, two links, its tar
-	// headers and a line in its index, and we keep a marker.
+	// Beside each layer the library keeps four directories, two links and its tar
+	// headers, and we keep an empty marker.
 	layerInodes = 8
-	layerBytes  = 8 * block
+	layerBytes  = 6 * block
 	// headerBytes is an entry's share of the kept tar headers, which are compressed.
 	headerBytes = 128
-	// inodeBytes is what an inode costs where it is allocated on demand, as on xfs.
-	inodeBytes = 512
 	// An empty store has its directories, locks and probes of the kernel.
 	emptyInodes = 48
-	// The index is written anew beside the old one. It lists the layers of up to
-	// three images that are like the wanted one.
-	indexBytes = 3 * 512
+	// indexBytes is a layer's line in the library's index.
+	indexBytes = 512
+	// nameBytes is a layer's name in a directory.
+	nameBytes = 76
 )
 
-// Needs returns what pulling the layers that are missing would take.
-func (s *Store) Needs(wanted []Layer) layers.Usage {
-	var total layers.Usage
+// Needs returns what the layers that are missing would take, and the further
+// bytes that pulling them takes for a while.
+func (s *Store) Needs(wanted []Layer) (kept layers.Usage, scratch int64) {
 	missing := s.Missing(wanted)
-	for _, layer := range missing {
-		size := layer.Needs
-		total.Inodes += size.Inodes + layerInodes
-		total.Bytes += size.Bytes + layerBytes + size.Entries*headerBytes + size.Inodes*inodeBytes
-	}
 	if len(missing) == 0 {
-		return total
+		return kept, 0
+	}
+	for _, layer := range missing {
+		kept.Inodes += layer.Needs.Inodes + layerInodes
+		kept.Bytes += layer.Needs.Bytes + layerBytes + tarball.Blocks(layer.Needs.Entries*headerBytes)
 	}
 	if !exists(s.path(driver)) {
-		total = total.Plus(layers.Usage{Bytes: emptyInodes * block, Inodes: emptyInodes})
+		kept = kept.Plus(layers.Usage{Bytes: emptyInodes * block, Inodes: emptyInodes})
 	}
-	return total.Plus(layers.Usage{Bytes: block + int64(len(wanted))*indexBytes, Inodes: 1})
+	stored, _ := s.List()
+	// Past one block, a directory has an index, and leaves as little as half full.
+	if names := int64(len(stored)+len(missing)+4) * nameBytes; names > block {
+		for _, dir := range []string{s.path(driver), s.path(markerDir), s.path(driver, "l"), s.path(driver + "-layers")} {
+			kept.Bytes += max(0, tarball.Blocks(block+2*names)-sizeOf(dir))
+		}
+	}
+	// The index is written anew beside the old one.
+	index := sizeOf(s.path(driver+"-layers", "layers.json"))
+	scratch = tarball.Blocks(index + int64(len(missing))*indexBytes)
+	kept.Bytes += scratch - tarball.Blocks(index)
+	return kept, scratch
+}
+
+func sizeOf(name string) int64 {
+	info, err := os.Lstat(name)
+	if err != nil {
+		return 0
+	}
+	return info.Size()
 }
 
 // Missing returns the layers that a pull would fetch.

@@ -22,10 +22,12 @@ var conventionalIDs = map[string]int{"root": 0, "core": firstUserID}
 type idPool struct {
 	holder               map[int]string
 	nextUser, nextSystem int
+	// picked has the names whose ID depends on the other accounts.
+	picked map[string]bool
 }
 
 func newIDPool(column int, tables ...*accounts.Table) *idPool {
-	pool := &idPool{holder: map[int]string{}, nextUser: firstUserID, nextSystem: firstUserID - 1}
+	pool := &idPool{holder: map[int]string{}, picked: map[string]bool{}, nextUser: firstUserID, nextSystem: firstUserID - 1}
 	for _, table := range tables {
 		for _, row := range table.Rows() {
 			if id, ok := row.ID(column); ok {
@@ -72,6 +74,7 @@ func (p *idPool) allocate(name string, system bool) (int, error) {
 	}
 	for ; *next != end; *next += step {
 		if p.reserve(*next, name) {
+			p.picked[name] = true
 			return *next, nil
 		}
 	}

@@ -26,6 +26,20 @@ func (r *renderer) setOwners(declared []*entry, l *logins) {
 		if e.node.Group.ID == nil {
 			e.Group = e.node.Group.Name
 		}
+		r.warnOfPickedIDs(e, l)
+	}
+}
+
+// warnOfPickedIDs covers what a host takes from the image by number. It keeps
+// the IDs that it has given out, so there the number may be another account's.
+func (r *renderer) warnOfPickedIDs(e *entry, l *logins) {
+	const format = "the %s %s has no fixed ID, so on a host %s may belong to another: give it a %s under passwd.%[1]ss"
+	switch {
+	case layers.IsState(e.Path) || e.Type == layers.TypeSymlink:
+	case l.uids.picked[e.User] && r.hasBase:
+		r.problems.Warnf(e.at, format, "user", e.User, e.node.Path, "uid")
+	case l.gids.picked[e.Group] && r.hasBase:
+		r.problems.Warnf(e.at, format, "group", e.Group, e.node.Path, "gid")
 	}
 }
 

@@ -128,6 +128,7 @@ func (l *logins) defaultGroup(user spec.User, uid int) (int, bool) {
 		return gid, true
 	}
 	if l.gids.reserve(uid, user.Name) {
+		l.gids.picked[user.Name] = l.uids.picked[user.Name]
 		l.addGroup(user.Place, user.Name, uid)
 		return uid, true
 	}

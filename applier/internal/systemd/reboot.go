@@ -25,7 +25,8 @@ func (m *Manager) shutDown(ctx context.Context, target string) error {
 // RebootOrForce reboots cleanly, and calls force if systemd refuses or this
 // process still runs after grace. The shutdown's SIGTERM should end ctx.
 func (m *Manager) RebootOrForce(ctx context.Context, grace time.Duration, force func() error, log *notice.Log) error {
-	if err := m.Reboot(ctx); err != nil {
+	// The SIGTERM may overtake systemd's answer, which is then no refusal.
+	if err := m.Reboot(context.WithoutCancel(ctx)); err != nil && ctx.Err() == nil {
 		log.Warnf("%v; forcing the reboot", err)
 		return force()
 	}

@@ -27,6 +27,13 @@ var (
 	minCuts  = flag.Int64("min-cuts", 1, "fail unless as many commands lost power")
 )
 
+func TestMain(m *testing.M) {
+	// The suite starts the applier thousands of times, and a further thread or a
+	// collection in so short a life only costs.
+	_, _ = os.Setenv("GOMAXPROCS", "1"), os.Setenv("GOGC", "off")
+	m.Run()
+}
+
 // fault is where and how a command ends.
 type fault struct {
 	// after counts calls. 0 stands for the command's own end.
@@ -146,10 +153,8 @@ func (m *machine) fallBack() view {
 // displaced matches what a first activation has set aside, which a fallback does not bring back.
 var displaced = regexp.MustCompile(`^/var/lib/(three|hostlayer/saved)`)
 
-// survive checks the disks that a fault has left.
+// survive checks that the disks which a fault has left boot the old or the new deployment.
 func (tr *trial) survive(t *testing.T, left disks, finished bool) {
-	t.Run("repeat", func(t *testing.T) { tr.finish(powerOn(t, left)).want(t, tr.direct) })
-
 	m := powerOn(t, left)
 	if m.checkEntries() == 0 && tr.old.name == "" && !finished {
 		return
@@ -193,10 +198,13 @@ func TestKillsAndPowerCuts(t *testing.T) {
 					var left disks
 					if f.cut {
 						left = m.cutPower(f.commit)
+						m = powerOn(t, left)
 						cut.Add(1)
 					} else if left = m.powerOff(); stopped {
 						killed.Add(1)
 					}
+					// After a kill the machine runs on, with any mounts that were left.
+					tr.finish(m).want(t, tr.direct)
 					tr.survive(t, left, !stopped)
 				})
 			}

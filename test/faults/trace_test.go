@@ -54,8 +54,7 @@ func trace(t *testing.T, limit int, args ...string) (calls []string, killed bool
 	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
 	testkit.Must(t, err)
 	cmd := exec.Command(rig.Applier(t), args...)
-	// Each further thread of the runtime makes calls that cost two stops.
-	cmd.Env = append(os.Environ(), "TMPDIR="+filepath.Dir(log.Name()), "GOMAXPROCS=1")
+	cmd.Env = append(os.Environ(), "TMPDIR="+filepath.Dir(log.Name()))
 	cmd.Stderr, cmd.SysProcAttr = log, &syscall.SysProcAttr{Ptrace: true, Setpgid: true}
 	testkit.Must(t, cmd.Start())
 	leader := cmd.Process.Pid

@@ -5,9 +5,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/opencontainers/go-digest"
+	"golang.org/x/sys/unix"
 )
 
 // Sweep deletes the scratch files that the library leaves when it is cut off,
@@ -16,6 +18,8 @@ func (s *Store) Sweep() error {
 	const index = driver + "-layers"
 	always := func(string) bool { return true }
 	return errors.Join(
+		s.sweep(driver, s.releaseProbe),
+		s.sweep("", s.releaseProbe),
 		s.sweep(index+"/tmp", always),
 		s.sweep(driver+"/tempdirs", always),
 		s.sweep(index, func(name string) bool {
@@ -27,6 +31,20 @@ func (s *Store) Sweep() error {
 			return errors.Is(err, fs.ErrNotExist)
 		}),
 	)
+}
+
+// probe matches the places in which the library tries out the kernel's overlayfs.
+var probe = regexp.MustCompile(`^(compat|[a-z-]+-check|fsutils-dummy)\d+$`)
+
+// releaseProbe reports whether name is a probe's, and undoes the mounts that a kill left in it.
+func (s *Store) releaseProbe(name string) bool {
+	if !probe.MatchString(name) {
+		return false
+	}
+	for _, dir := range []string{"merged", "lower-mapped"} {
+		_ = unix.Unmount(s.path(driver, name, dir), unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+	}
+	return true
 }
 
 func (s *Store) sweep(dir string, stale func(name string) bool) error {

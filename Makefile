@@ -58,11 +58,11 @@ $(HOSTLAYER_DEBIAN_TAR).oci: $(HOSTLAYER_DEBIAN_TAR)
 test-real: build debian-base
 	$(GOTEST) -tags $(TAGS),real ./test/real/...
 
-FAULTS := cd test/faults && $(GOTEST) -tags $(TAGS),faults -timeout 60m
+FAULTS := cd test/faults && $(GOTEST) -tags $(TAGS),faults -timeout 60m -parallel 12
 SEED   ?= 1
 
 test-faults: build
-	$(FAULTS) -parallel 6 -args -seed $(SEED) -kills 65 -cuts 13 -min-kills 500 -min-cuts 100
+	$(FAULTS) -args -seed $(SEED) -kills 65 -cuts 13 -min-kills 500 -min-cuts 100
 
 test-faults-sample: build
 	$(FAULTS) -run TestKillsAndPowerCuts -args -seed $(SEED) -kills 2 -cuts 2

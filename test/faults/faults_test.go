@@ -192,6 +192,7 @@ func TestKillsAndPowerCuts(t *testing.T) {
 			fmt.Printf("%s: %d faults among %d calls\n", s.name, len(faults), len(tr.calls))
 			for _, f := range faults {
 				t.Run(f.String(), func(t *testing.T) {
+					t.Parallel()
 					m := powerOn(t, s.start)
 					calls, stopped := trace(t, f.after, s.command(m)...)
 					t.Logf("the last calls: %s", strings.Join(calls[max(0, len(calls)-6):], " "))

@@ -11,7 +11,7 @@ GOBUILD := $(GO) build -tags $(TAGS) -trimpath -buildvcs=false \
 	-ldflags '-s -w -buildid= -X github.com/hostlayer/hostlayer/internal/command.Version=$(VERSION:v%=%)'
 GOTEST  := HOSTLAYER_BIN=$(CURDIR)/bin HOSTLAYER_TEST_CACHE=$(CURDIR)/.cache $(GO) test -trimpath -count=1
 
-.PHONY: build demo test vet lint debian-base fuzz test-real test-faults test-faults-sample test-corpus bench clean
+.PHONY: build demo demo-vm test-vm test-vm-core test vet lint debian-base fuzz test-real test-faults test-faults-sample test-corpus bench clean
 
 build:
 	$(GOBUILD) -o bin/ ./cmd/...
@@ -66,6 +66,17 @@ test-faults: build
 
 test-faults-sample: build
 	$(FAULTS) -run TestKillsAndPowerCuts -args -seed $(SEED) -kills 2 -cuts 2
+
+test-vm: build debian-base
+	$(GOTEST) -tags $(TAGS),vm -timeout 2h -v ./test/vm
+
+test-vm-core: build debian-base
+	$(GOTEST) -tags $(TAGS),vm -timeout 30m -v -run '^TestCore' ./test/vm
+
+demo-vm:
+	@examples/vm/needs.sh
+	$(MAKE) build debian-base
+	examples/vm/demo.sh bin oci:$(abspath $(HOSTLAYER_DEBIAN_TAR)).oci:13
 
 # The corpus of real MachineConfigs is not ours to ship, so it lies beside the repository.
 CORPUS_CHECK := ../shared/tools/check-corpus

@@ -26,7 +26,7 @@ const (
 	countPath = "sys/firmware/efi/efivars/LoaderBootCountPath-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f"
 	// endedFile, in /run, tells hostlayer-health-lost.service that the check did not crash.
 	endedFile = "hostlayer/health-ended"
-	// ExpectedFile, in /run, holds the digest that a switch without a reboot led
+	// ExpectedFile is in /run, and holds the digest that a switch without a reboot led
 	// to. It outranks the kernel command line, which then names an older deployment.
 	ExpectedFile = "hostlayer/expected-digest"
 	// lockTime is how long a failed boot waits for a running apply.

@@ -6,12 +6,15 @@ package statefiles
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path"
+	"path/filepath"
 	"slices"
 
 	"github.com/hostlayer/hostlayer/applier/internal/beneath"
 	"github.com/hostlayer/hostlayer/applier/internal/overlay"
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
@@ -88,6 +91,8 @@ func (j *Job) Sync() error {
 	steps := j.plan(book, wanted)
 	stale := j.stale(book, wanted)
 	if len(steps)+len(stale) == 0 {
+		// Another deployment may have been cut off in its first write.
+		_ = os.Remove(filepath.Join(string(j.Dest), LedgerPath+durable.TempSuffix))
 		return nil
 	}
 	if err := j.writeLedger(book); err != nil {

@@ -14,5 +14,6 @@ func Main(args []string) int {
 	if store.Init() {
 		return 0
 	}
+	command.DelayFirstCollection(24)
 	return command.Run(cli.New(cli.ThisMachine()), args)
 }

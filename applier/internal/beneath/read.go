@@ -15,6 +15,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -191,6 +192,8 @@ func Open(fsys tree.FS, name string) (io.ReadCloser, error) {
 	return io.NopCloser(bytes.NewReader(data)), err
 }
 
+var sumBuffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
+
 // Sum returns the SHA-256 of a regular file, as the image's records spell it.
 func Sum(fsys tree.FS, name string) (string, error) {
 	file, err := Open(fsys, name)
@@ -198,6 +201,9 @@ func Sum(fsys tree.FS, name string) (string, error) {
 		return "", err
 	}
 	hash := sha256.New()
-	_, err = io.Copy(hash, file)
+	buffer, _ := sumBuffers.Get().(*[32 << 10]byte)
+	defer sumBuffers.Put(buffer)
+	// The wrapper hides the file's WriteTo, which makes a buffer for each file.
+	_, err = io.CopyBuffer(hash, struct{ io.Reader }{file}, buffer[:])
 	return hex.EncodeToString(hash.Sum(nil)), errors.Join(err, file.Close())
 }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -61,10 +62,14 @@ func (s *Store) Pull(ctx context.Context, wanted []Layer) error {
 
 	// Only one layer is unpacked at a time, and a large one that waited for its
 	// turn would leave its connection idle, so those go one by one.
+	s.flusher = newFlusher(s.path())
 	batch := batch{store: s, waiting: semaphore.NewWeighted(maxWaiting)}
 	batch.work.Go(func() { batch.run(ctx, large, 1) })
 	batch.run(ctx, small, smallDownloads)
 	batch.work.Wait()
+	if err := s.flusher.wait(); err != nil {
+		return cmp.Or(batch.err, err)
+	}
 	if err := s.mark(batch.finished); batch.err == nil {
 		return err
 	}
@@ -151,7 +156,7 @@ func (b *batch) record(layer Layer, err error) {
 func (s *Store) put(diffID digest.Digest, stream *stream, seen parents) error {
 	s.unpacking.Lock()
 	defer s.unpacking.Unlock()
-	err := s.unpack(diffID, stream)
+	err := s.unpack(diffID, s.flusher.watch(stream))
 	// The source's own error comes first: the caller retries by its type.
 	if cause := stream.close(); cause != nil && !errors.Is(cause, io.ErrClosedPipe) {
 		return cause

@@ -59,6 +59,8 @@ type Store struct {
 	// unpacking is held around each write to backend, which has one lock for all layers.
 	unpacking sync.Mutex
 	backend   storage.Store
+	// flusher is that of the current pull.
+	flusher *flusher
 }
 
 // New returns the store of root, which need not exist yet.

@@ -16,6 +16,8 @@ const (
 // the reader never gets a tar header that the producer goes on to refuse.
 type stream struct {
 	chunks chan []byte
+	// spent takes chunks that were read back to the producer.
+	spent chan []byte
 	// filled is closed once the buffer is full or the producer has ended.
 	filled     chan struct{}
 	markFilled func()
@@ -25,12 +27,13 @@ type stream struct {
 	size int64
 	err  error
 
-	writing, reading []byte
+	// reading is the unread end of current.
+	writing, current, reading []byte
 }
 
 func newStream(produce func(io.Writer) error) *stream {
 	s := &stream{
-		chunks: make(chan []byte, readAhead/chunkSize),
+		chunks: make(chan []byte, readAhead/chunkSize), spent: make(chan []byte, readAhead/chunkSize),
 		filled: make(chan struct{}), ended: make(chan struct{}), abandoned: make(chan struct{}),
 	}
 	s.markFilled = sync.OnceFunc(func() { close(s.filled) })
@@ -50,7 +53,11 @@ func (s *stream) Write(p []byte) (int, error) {
 		if err := s.send(); err != nil {
 			return 0, err
 		}
-		s.writing = make([]byte, 0, chunkSize)
+		select {
+		case s.writing = <-s.spent:
+		default:
+			s.writing = make([]byte, 0, chunkSize)
+		}
 	}
 	s.writing = append(s.writing, p...)
 	s.size += int64(len(p))
@@ -71,8 +78,12 @@ func (s *stream) send() error {
 
 func (s *stream) Read(p []byte) (int, error) {
 	for len(s.reading) == 0 {
+		if s.current != nil && len(s.spent) < cap(s.spent) {
+			s.spent <- s.current[:0]
+		}
 		var more bool
-		if s.reading, more = <-s.chunks; more {
+		if s.current, more = <-s.chunks; more {
+			s.reading = s.current
 			continue
 		}
 		if s.err != nil {

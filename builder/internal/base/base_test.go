@@ -11,6 +11,7 @@ import (
 	"maps"
 	"reflect"
 	"strings"
+	"sync"
 	"testing"
 	"testing/iotest"
 
@@ -258,4 +259,20 @@ func FuzzScan(f *testing.F) {
 			t.Errorf("bad tree: %s", listing(ix))
 		}
 	})
+}
+
+func TestLayersAreIndexedSideBySide(t *testing.T) {
+	img := imageOf(archive(t, file("a", "A")), archive(t, file("b", "B")), archive(t, file("c", "C")))
+	var started sync.WaitGroup
+	for i, b := range img.blobs {
+		started.Add(1)
+		img.blobs[i].read = func(ctx context.Context, use func(io.Reader) error) error {
+			started.Done()
+			started.Wait()
+			return b.read(ctx, use)
+		}
+	}
+	if got := img.open(t, Options{}).List("/"); len(got) != 3 {
+		t.Errorf("the root holds %q", got)
+	}
 }

@@ -141,3 +141,26 @@ func TestPushFaults(t *testing.T) {
 		}
 	}
 }
+
+func TestBlobsAreUploadedSideBySide(t *testing.T) {
+	var uploads atomic.Int32
+	three := make(chan struct{})
+	host := testkit.Registry(t, func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Method == http.MethodPost {
+				if uploads.Add(1) == 3 {
+					close(three)
+				}
+				select {
+				case <-three:
+				case <-r.Context().Done():
+				}
+			}
+			next.ServeHTTP(w, r)
+		})
+	})
+	opts := options(t)
+	opts.Attempts = 1
+	testkit.Must(t, assemble(t, open(t, newBase(t)), Provenance{}, "one", "two").Push(t.Context(), parse(t, host+"/os:1"), opts))
+	verified(t, host+"/os:1")
+}

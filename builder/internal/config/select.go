@@ -97,12 +97,13 @@ func (o *objects) matching(configs []*machineConfig, pool string, hasRole bool, 
 	var selected []*machineConfig
 	var others []string
 	for _, c := range configs {
+		switch {
 		// A bare Ignition config can have no label, so passing it is what selects it.
-		if c.bare || s.matches(c.labels) {
+		case c.bare || s.matches(c.labels):
 			selected = append(selected, c)
-		} else if c.Role == "" {
+		case c.Role == "":
 			c.at.Warnf("left out of the pool %q, as it has no role; add the label %s", pool, RoleLabel)
-		} else {
+		default:
 			others = append(others, c.Name+" ("+c.Role+")")
 		}
 	}

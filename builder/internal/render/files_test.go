@@ -1,6 +1,7 @@
 package render_test
 
 import (
+	"strconv"
 	"strings"
 	"testing"
 
@@ -137,6 +138,17 @@ func TestFilesWithNoSource(t *testing.T) {
 			configs: []config{{file("/etc/motd", "", noSource, overwrite, appending("1")), file("/etc/new", "", noSource), file("/etc/both", "a", appending("b"))}},
 			want:    paths{"/etc/motd": rootFile + "1", "/etc/new": rootFile, "/etc/both": rootFile + "ab"},
 		},
+	})
+}
+
+func TestDeepPathsAreRefused(t *testing.T) {
+	var many config
+	for i := range 800 {
+		many = append(many, file("/d"+strconv.Itoa(i)+strings.Repeat("/a", 127), ""))
+	}
+	play(t, map[string]scene{
+		"one":  {configs: []config{{file(strings.Repeat("/a", 129), "")}}, problems: []string{"c0.yaml:1: error*128 levels"}},
+		"many": {configs: []config{many}, problems: []string{"c0.yaml:*limit of 100000"}},
 	})
 }
 

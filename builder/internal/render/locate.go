@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -22,10 +23,18 @@ type claim struct {
 // locate returns one claim for each resolved path, parents first.
 func (r *renderer) locate() []*claim {
 	claims := make([]*claim, 0, len(r.spec.Nodes))
+	parents := map[string]bool{"/": true}
 	for _, node := range r.spec.Nodes {
 		if err := checkPath(node.Path, node.Path); err != nil {
 			r.problems.Errorf(node.Place, "%v", err)
 			continue
+		}
+		for dir := path.Dir(node.Path); !parents[dir]; dir = path.Dir(dir) {
+			parents[dir] = true
+		}
+		if len(parents) > maxParents {
+			r.problems.Errorf(node.Place, "with this one, the paths lie in more directories than the limit of %d: put large trees in the base image", maxParents)
+			return nil
 		}
 		claims = append(claims, &claim{Node: node})
 	}

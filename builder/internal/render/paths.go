@@ -16,6 +16,9 @@ const (
 	// maxPath leaves room below PATH_MAX for the directories of a host's layer store.
 	maxPath   = 3800
 	maxTarget = 4095
+	// Each level may cost an entry, and the work on a path grows with the square of its depth.
+	maxDepth   = 128
+	maxParents = 100_000
 )
 
 const (
@@ -48,6 +51,8 @@ func checkPath(name, label string) error {
 		return fmt.Errorf("the path %q holds a NUL or is not UTF-8: rename it", name)
 	case len(name) > maxPath:
 		return fmt.Errorf("the path %.60s... has %d bytes, and the limit is %d: shorten it", name, len(name), maxPath)
+	case strings.Count(name, "/") > maxDepth:
+		return fmt.Errorf("the path %.60s... is deeper than the limit of %d levels: shorten it", name, maxDepth)
 	}
 	for _, place := range forbidden {
 		if tree.Within(name, place.dir) {

@@ -18,8 +18,8 @@ import (
 
 const (
 	block = 4096
-	// ownDirs counts a deployment's own directory, and five for mounting it.
-	ownDirs = 6
+	// ownDirs counts a deployment's own directory, and four for mounting it.
+	ownDirs = 5
 	// documentBytes is the share of a layer in deployment.json, and of what else is there.
 	documentBytes = 256
 	// A new host has hostlayer's directories, mount points, state roots, hidden
@@ -72,9 +72,9 @@ func (s *state) deploymentNeeds(src *source, image *overlay.Stack, layerCount in
 			need = need.Plus(blocks(1))
 		}
 	}
-	// Each layer has a link, which is too long for its inode. The mark of health and the spare are empty.
+	// Each layer has a link, which is too long for its inode. The spare is empty.
 	count := int64(layerCount)
-	return need.Plus(blocks(ownDirs + count)).Plus(layers.Usage{Bytes: tarball.Blocks((count + 4) * documentBytes), Inodes: 3}), nil
+	return need.Plus(blocks(ownDirs + count)).Plus(layers.Usage{Bytes: tarball.Blocks((count + 4) * documentBytes), Inodes: 2}), nil
 }
 
 func (d *slot) has(layer store.Layer) bool {

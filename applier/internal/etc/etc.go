@@ -6,8 +6,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/hostlayer/hostlayer/applier/internal/overlay"
+	"github.com/hostlayer/hostlayer/applier/internal/saved"
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
 	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/notice"
@@ -71,19 +73,24 @@ func fileOf(size int64) layers.Usage {
 	return layers.Usage{Bytes: (size + block - 1) / block * block, Inodes: 1}
 }
 
-// Needs estimates what the next Merge takes: a copy of the local changes, in
-// /etc or among the saved files.
+// Needs estimates what the next Merge and the mount of its result take: a copy
+// of the local changes, in /etc or among the saved files.
 func Needs(root *sysroot.Root) (layers.Usage, error) {
-	// Parents of saved files; on a new host, /etc and its machine ID.
-	need := layers.Usage{Bytes: 2 * block, Inodes: 2}
+	// The overlay's work directory and the mark of health. Two more blocks are for
+	// parents of saved files, or on a new host for /etc and its machine ID.
+	need := layers.Usage{Bytes: 3 * block, Inodes: 4}
 	booted, err := root.Booted()
 	if booted == nil {
 		return need, err
 	}
-	err = filepath.WalkDir(overlay.Upper(root, booted), func(_ string, entry fs.DirEntry, err error) error {
+	upper, depth := overlay.Upper(root, booted), 0
+	err = filepath.WalkDir(upper, func(name string, entry fs.DirEntry, err error) error {
 		var info fs.FileInfo
 		if err == nil {
 			info, err = entry.Info()
+		}
+		if err == nil && info.Mode().IsRegular() && name != inUpper(upper, machineID) {
+			depth = max(depth, strings.Count(name[len(upper):], "/"))
 		}
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
@@ -98,7 +105,17 @@ func Needs(root *sysroot.Root) (layers.Usage, error) {
 		}
 		return nil
 	})
-	return need, err
+	if depth == 0 {
+		return need, err
+	}
+	// Any local file may have to be saved, below directories that are not there yet.
+	parents := int64(max(0, depth-2))
+	for dir := saved.Dir; dir != "/var"; dir = filepath.Dir(dir) {
+		if _, err := os.Lstat(root.StatePath(dir)); err != nil {
+			parents++
+		}
+	}
+	return need.Plus(layers.Usage{Bytes: parents * block, Inodes: parents}), err
 }
 
 // AccountNeeds is what Merge takes besides, where the next image has other accounts than d.

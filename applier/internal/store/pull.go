@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"sync"
 
 	"github.com/containers/storage"
@@ -21,6 +22,8 @@ const (
 	smallDownloads = 4
 	// maxWaiting bounds the bytes of whole layers that wait to be unpacked.
 	maxWaiting = 4 * readAhead
+	// collectEvery is how many layers are unpacked between two collections of the heap.
+	collectEvery = 4
 )
 
 // Layer is a layer that can be pulled.
@@ -156,6 +159,11 @@ func (b *batch) record(layer Layer, err error) {
 func (s *Store) put(diffID digest.Digest, stream *stream, seen parents) error {
 	s.unpacking.Lock()
 	defer s.unpacking.Unlock()
+	// For each layer the library leaves megabytes in a new sync.Pool. The collector
+	// counts them as live, and would let the heap grow with the number of layers.
+	if s.unpacked++; s.unpacked%collectEvery == 0 {
+		runtime.GC()
+	}
 	err := s.unpack(diffID, s.flusher.watch(stream))
 	// The source's own error comes first: the caller retries by its type.
 	if cause := stream.close(); cause != nil && !errors.Is(cause, io.ErrClosedPipe) {

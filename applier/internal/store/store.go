@@ -59,6 +59,7 @@ type Store struct {
 	// unpacking is held around each write to backend, which has one lock for all layers.
 	unpacking sync.Mutex
 	backend   storage.Store
+	unpacked  int
 	// flusher is that of the current pull.
 	flusher *flusher
 }

@@ -52,6 +52,13 @@ const (
 	InitPath = Dir + "/hostlayer-init"
 )
 
+// Files of the last layer that repeat the Summary for other programs.
+const (
+	KargsPath    = "/usr/lib/bootc/kargs.d/50-hostlayer.toml"
+	PresetPath   = "/usr/lib/systemd/system-preset/00-hostlayer.preset"
+	SysusersPath = "/usr/lib/sysusers.d/00-hostlayer.conf"
+)
+
 // RecordPath returns where the named MachineConfig's Record is.
 func RecordPath(config string) string { return RecordDir + "/" + config + ".json" }
 

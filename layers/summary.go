@@ -14,6 +14,32 @@ type Summary struct {
 	// Paths lists the links, whiteouts and generated files of the last layer.
 	// Account files are not among them: a host merges those line by line.
 	Paths []Entry `json:"paths,omitempty"`
+	// AccountFiles describes the account files of the last layer, so that two
+	// images can be compared. They are not managed paths.
+	AccountFiles []Entry `json:"accountFiles,omitempty"`
+	Stack        Stack   `json:"stack,omitzero"`
+	Boot         Boot    `json:"boot,omitzero"`
+	Policy       Policy  `json:"disruptionPolicy,omitzero"`
+}
+
+// Stack counts the layers below the last one. Unlike the annotations, it is at
+// hand on a host, and it shows where another tool has added or squashed layers.
+type Stack struct {
+	// Base includes the package layer.
+	Base    int `json:"base"`
+	Applier int `json:"applier"`
+	Configs int `json:"configs"`
+}
+
+// Boot is what decides whether a soft reboot can reach the image.
+type Boot struct {
+	// Version is the kernel's, and empty where the image has none.
+	Version string `json:"version,omitempty"`
+	// Kernel and Initramfs are zero where there is no such file.
+	Kernel    BootFile `json:"kernel,omitzero"`
+	Initramfs BootFile `json:"initramfs,omitzero"`
+	// SoftReboot is true if the image's systemd can do one.
+	SoftReboot bool `json:"softReboot,omitempty"`
 }
 
 // Unit is the state that the configs ask of a systemd unit.
@@ -40,14 +66,20 @@ type User struct {
 	Fields []string `json:"fields,omitempty"`
 	// Groups are the supplementary groups that the configs ask for.
 	Groups []string `json:"groups,omitempty"`
+	// Values has the account's fields as the image has them, by Field constant.
+	// The password hash is there only as its own SHA-256.
+	Values map[string]string `json:"values,omitempty"`
+	// KeyFile is the Path of the file that holds the user's SSH keys.
+	KeyFile string `json:"keyFile,omitempty"`
 }
 
 // Group is a group that the configs declare; see User.
 type Group struct {
-	Name   string   `json:"name"`
-	Config string   `json:"config"`
-	Absent bool     `json:"absent,omitempty"`
-	Fields []string `json:"fields,omitempty"`
+	Name   string            `json:"name"`
+	Config string            `json:"config"`
+	Absent bool              `json:"absent,omitempty"`
+	Fields []string          `json:"fields,omitempty"`
+	Values map[string]string `json:"values,omitempty"`
 }
 
 // The fields of an account that a config can set.

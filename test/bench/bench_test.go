@@ -32,6 +32,8 @@ type lab struct {
 	link   *link
 	report report
 	debian string
+	// cache is the builder's, where a case wants it warm.
+	cache string
 	// large is the base of ten times the size. It and hosts are made on demand.
 	large func() string
 	hosts []*scaledHost
@@ -41,7 +43,7 @@ type lab struct {
 
 func TestBench(t *testing.T) {
 	testkit.NeedRoot(t)
-	l := &lab{suite: t, link: newLink(t, rig.DockerRegistry(t))}
+	l := &lab{suite: t, cache: t.TempDir(), link: newLink(t, rig.DockerRegistry(t))}
 	l.debian = rig.DebianBase(t, l.link.addr)
 	l.large = sync.OnceValue(func() string {
 		rig.Copy(l.T, largeLayout(l.T), "docker://"+l.link.addr+"/large:1")

@@ -3,7 +3,6 @@
 package bench_test
 
 import (
-	"os"
 	"slices"
 
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
@@ -21,7 +20,7 @@ type pipeline struct {
 // newPipeline has built once, so its cache is warm and its tag exists.
 func (l *lab) newPipeline(base string, configs int, flags ...string) pipeline {
 	p := pipeline{rig.PipelineOn(l.T, base, l.repository()+":latest"), l.newWork(configs)}
-	p.CacheDir, p.Flags = l.suite.TempDir(), flags
+	p.CacheDir, p.Flags = l.cache, flags
 	p.image()
 	return p
 }
@@ -34,8 +33,9 @@ func (p pipeline) warm() sample {
 	return p.lab.measure(append([]string{rig.Builder(p.lab)}, p.Args(p.configs)...))
 }
 
+// cold leaves p with the cache that it made.
 func (p pipeline) cold() sample {
-	testkit.Must(p.lab, os.RemoveAll(p.CacheDir))
+	p.CacheDir = p.lab.TempDir()
 	return p.warm()
 }
 

@@ -1,0 +1,122 @@
+//go:build vm
+
+package vm_test
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/hostlayer/hostlayer/test/internal/rig"
+)
+
+var plainConfig = rig.FileConfig("50-plain", "/etc/plain", "plain")
+
+func TestRecovery(t *testing.T) {
+	f := newFleet(t)
+	quick := f.pipeline(noInitramfs(t))
+	good := quick.Build(plainConfig)
+	m := newMachine(t, f.disk(good, "--size", "1200M"))
+	// Each of these waits for the deadline.
+	hurry := rig.KernelConfig("60-args", "hostlayer.health-deadline=45")
+
+	m.step("install", func(*testing.T) {
+		m.powerOn()
+		m.awaitRunning()
+	})
+	m.step("a failing health program", func(*testing.T) {
+		bad := quick.Build(plainConfig, rig.KernelConfig("60-args", "hostlayer.health-deadline=90"), rig.Config("70-check", "3.4.0", `
+			storage:
+			  files: [{path: /etc/hostlayer/health.d/app, mode: 0755, contents: {source: "`+rig.DataURL("#!/bin/sh\necho no answer\nexit 1\n")+`"}}]
+		`))
+		m.bootInto(bad)
+		m.awaitStart()
+		m.awaitRunning()
+		m.wantRolledBack(bad, good, "no answer")
+	})
+	m.step("a boot that hangs", func(*testing.T) {
+		bad := quick.Build(plainConfig, hurry, rig.UnitConfig("70-hang", "hang.service",
+			"[Unit]\nDefaultDependencies=no\nBefore=sysinit.target\n[Service]\nType=oneshot\nExecStart=/bin/sleep infinity\n[Install]\nWantedBy=sysinit.target\n"))
+		m.bootInto(bad)
+		m.awaitStart()
+		m.awaitRunning()
+		m.wantRolledBack(bad, good, "not healthy within")
+	})
+	m.step("a deployment that cannot be mounted", func(t *testing.T) {
+		bad := quick.Build(rig.FileConfig("50-plain", "/etc/plain", "damaged"))
+		m.apply(bad).Want(t, 0)
+		m.run("cd /sysroot/hostlayer/deployments; rm -r $(ls | sort -n | tail -n1)/top")
+		m.reboot()
+		m.expect("hostlayer-init: error: mount / of deployment")
+		m.awaitRunning()
+		m.wantRolledBack(bad, good, "a directory of the deployment is gone")
+		m.run("ls /boot/loader/entries", "+0-1.conf")
+	})
+	m.step("a kernel that is cut short is refused", func(t *testing.T) {
+		bad := f.pipeline(changeBootFile(t, "vmlinuz", func(data []byte) []byte { return data[:len(data)/2] })).Build(plainConfig)
+		m.apply(bad).Want(t, 2, "could not start its kernel, since it is cut short")
+	})
+	m.step("a broken initramfs", func(t *testing.T) {
+		// Its first half has an /init, which the kernel starts, and not all that this needs.
+		bad := f.pipeline(changeBootFile(t, "initrd.img", func(data []byte) []byte { return data[:len(data)/2] })).Build(plainConfig)
+		m.bootInto(bad)
+		m.expect("Kernel panic")
+		m.awaitRunning()
+		m.wantRolledBack(bad, good, "used up its boot attempts")
+	})
+}
+
+func TestNewKernel(t *testing.T) {
+	f := newFleet(t)
+	old := f.pipeline(noInitramfs(t)).Build(plainConfig)
+	// The base has one kernel. This copy differs in padding, and comes with the stock initramfs.
+	kernel := changeBootFile(t, "vmlinuz", func(data []byte) []byte { return append(data, make([]byte, 512)...) })
+	update := f.pipeline(kernel).Build(plainConfig)
+	_, oldKernel := bootFile(t, "vmlinuz")
+	m := newMachine(t, f.disk(old))
+	wantKernel := func(image []byte, initramfs bool) {
+		m.t.Helper()
+		m.run(`entry=$(tail -c +5 /sys/firmware/efi/efivars/LoaderEntrySelected-* | tr -d '\000')
+			sha256sum /boot$(sed -n 's/^linux //p' /boot/loader/entries/$entry)`, fmt.Sprintf("%x", sha256.Sum256(image)))
+		if got := strings.Contains(m.run("dmesg"), "Run /init as init process"); got != initramfs {
+			m.t.Errorf("the kernel ran an initramfs: %v, want %v", got, initramfs)
+		}
+	}
+	m.step("takes effect", func(*testing.T) {
+		m.powerOn()
+		m.awaitRunning()
+		m.bootInto(update)
+		m.awaitRunning()
+		m.wantDone(update)
+		wantKernel(kernel[0].Data, true)
+	})
+	m.step("rolls back", func(*testing.T) {
+		m.run("hostlayer-applier rollback")
+		m.reboot()
+		m.awaitRunning()
+		m.wantDone(old)
+		wantKernel(oldKernel, false)
+	})
+}
+
+func TestNoFallbackNeverLoops(t *testing.T) {
+	f := newFleet(t)
+	image := f.pipeline(noInitramfs(t)).Build(rig.UnitConfig("70-app", "app.service", service("ExecStart=/bin/false")))
+	m := newMachine(t, f.disk(image))
+	m.step("an unhealthy host stays up", func(t *testing.T) {
+		m.powerOn()
+		m.awaitStart()
+		m.expect("the host stays up")
+		m.try("systemctl is-system-running --wait").Want(t, 1, "degraded")
+		if status := m.status(); status.Reason != "Unhealthy" {
+			t.Errorf("the host is %s (%s), want Unhealthy", status.State, status.Reason)
+		}
+	})
+	m.step("init stops and says why", func(*testing.T) {
+		m.run("rm -r /sysroot/hostlayer/deployments/1/top")
+		m.reboot()
+		m.expect("hostlayer-init: error: mount / of deployment 1")
+		m.expect("the host stops here")
+	})
+}

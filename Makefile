@@ -8,10 +8,10 @@ export CGO_ENABLED := 0
 TAGS    := containers_image_openpgp
 # The host programs go into images, so their bytes must not depend on the checkout's place.
 GOBUILD := $(GO) build -tags $(TAGS) -trimpath -buildvcs=false \
-	-ldflags '-s -w -buildid= -X github.com/hostlayer/hostlayer/internal/command.Version=$(VERSION:v%=%)'
+	-ldflags '-s -w -funcalign=16 -buildid= -X github.com/hostlayer/hostlayer/internal/command.Version=$(VERSION:v%=%)'
 GOTEST  := HOSTLAYER_BIN=$(CURDIR)/bin HOSTLAYER_TEST_CACHE=$(CURDIR)/.cache $(GO) test -trimpath -count=1
 
-.PHONY: build demo demo-vm test-vm test-vm-core test vet lint debian-base fuzz test-real test-faults test-faults-sample test-corpus bench clean
+.PHONY: build demo demo-vm test-vm test-vm-core test vet lint debian-base fuzz test-real test-faults test-faults-sample test-corpus bench parts install dist test-dist clean
 
 build:
 	$(GOBUILD) -o bin/ ./cmd/...
@@ -32,7 +32,7 @@ fuzz:
 	done
 
 vet:
-	$(GO) vet -trimpath -tags $(TAGS),real,vm,faults,bench ./...
+	$(GO) vet -trimpath -tags $(TAGS),real,vm,faults,bench,dist ./...
 
 lint:
 	golangci-lint run ./...
@@ -89,6 +89,29 @@ ROWS ?= .*
 
 bench: build debian-base
 	cd test/bench && $(GOTEST) -tags $(TAGS),bench -timeout 1h -run 'TestBench/^($(ROWS))$$'
+
+PREFIX ?= /usr/local
+ARCHES ?= amd64 arm64
+NATIVE  = $(shell $(GO) env GOHOSTARCH)
+PARTS  := .cache/parts
+NFPM   ?= $(GO) run -trimpath github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.45.2
+parts dist: export SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || date +%s)
+
+parts:
+	rm -rf $(PARTS)
+	for arch in $(sort $(ARCHES) $(NATIVE)); do GOOS=linux GOARCH=$$arch $(GOBUILD) -o $(PARTS)/linux-$$arch/ ./cmd/... || exit; done
+	for side in builder applier; do $(GO) run -tags $(TAGS) -trimpath ./$$side/internal/cli/manual $(PARTS)/share || exit; done
+
+install: parts
+	packaging/place.sh $(PARTS) $(NATIVE) '$(DESTDIR)$(PREFIX)'
+
+dist: parts
+	rm -rf dist && mkdir dist
+	for arch in $(ARCHES); do NFPM='$(NFPM)' packaging/pack.sh $(PARTS) $$arch $(VERSION:v%=%) dist || exit; done
+	cd dist && sha256sum hostlayer-* >SHA256SUMS
+
+test-dist: build dist debian-base
+	$(GOTEST) -tags $(TAGS),dist ./test/dist
 
 clean:
 	rm -rf bin dist .cache

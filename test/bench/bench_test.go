@@ -62,7 +62,7 @@ func TestBench(t *testing.T) {
 			row.run()
 		})
 	}
-	fmt.Print("\n", &l.report)
+	fmt.Printf("\nMeasured by `make bench` on %s.\n\n%s", machine(), &l.report)
 }
 
 func (l *lab) next() int {

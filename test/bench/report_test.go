@@ -4,6 +4,9 @@ package bench_test
 
 import (
 	"fmt"
+	"os"
+	"regexp"
+	"runtime"
 	"strings"
 	"time"
 )
@@ -51,6 +54,17 @@ func (r *report) under(title string, bytes int64, what string, limit int64) {
 
 func (r *report) none(title, what string, count int) {
 	r.target(title, "no "+what, fmt.Sprint(count), count == 0)
+}
+
+var cpuModel = regexp.MustCompile(`model name\s*: (.*)`)
+
+func machine() string {
+	model := runtime.GOARCH
+	info, _ := os.ReadFile("/proc/cpuinfo")
+	if match := cpuModel.FindSubmatch(info); match != nil {
+		model = string(match[1])
+	}
+	return fmt.Sprintf("%d cores (%s)", runtime.NumCPU(), model)
 }
 
 // seconds and size show a dash for zero.

@@ -22,7 +22,6 @@ func (m *machine) awaitSettled() {
 	// Until systemd listens, systemctl fails at once and prints nothing.
 	m.run(`until state=$(systemctl is-system-running --wait) || [ -n "$state" ]; do sleep 1; done
 		[ "$state" = running ] || { echo "$state"; systemctl status --failed; exit 1; }`)
-	m.t.Log(m.run("systemd-analyze; systemd-analyze blame | head -8; journalctl -b -p warning -o cat")) //TEMP
 }
 
 // reboot restarts the guest, whose shutdown must be clean.

@@ -43,6 +43,9 @@ type Image struct {
 	progress *progress.Display
 	// signed lists the manifests whose signature vouches for the image: its own, and its index's.
 	signed []types.UnparsedImage
+	// index is nil where Ref names a single image.
+	index     []byte
+	indexType string
 }
 
 // Open reads and checks the manifest and the config, and no layer.
@@ -121,21 +124,19 @@ func (img *Image) readManifest(ctx context.Context, sys *types.SystemContext) er
 	if err != nil {
 		return err
 	}
-	img.Digest = digest.FromBytes(data)
-	if manifest.MIMETypeIsMultiImage(mediaType) {
-		index, err := manifest.ListFromBlob(data, mediaType)
-		if err != nil {
-			return fmt.Errorf("the index is damaged: %w", err)
-		}
-		instance, err := index.ChooseInstance(sys)
-		if err != nil {
-			return exit.Errorf(exit.BadInput, "%w: choose another platform", err)
-		}
-		img.IndexDigest, img.Digest = img.Digest, instance
-		if data, mediaType, err = img.fetchManifest(ctx, &instance); err != nil {
-			return err
-		}
+	if !manifest.MIMETypeIsMultiImage(mediaType) {
+		return img.useManifest(digest.FromBytes(data), data, mediaType)
 	}
+	img.IndexDigest, img.index, img.indexType = digest.FromBytes(data), data, mediaType
+	instance, err := img.choose(sys)
+	if err != nil {
+		return err
+	}
+	return img.readInstance(ctx, instance)
+}
+
+func (img *Image) useManifest(sum digest.Digest, data []byte, mediaType string) (err error) {
+	img.Digest = sum
 	if img.Manifest, err = toOCI(data, mediaType); err != nil {
 		return fmt.Errorf("the manifest is unusable: %w", err)
 	}

@@ -23,8 +23,10 @@ type Options struct {
 	Insecure                  bool
 	AuthFile, CertDir, Policy string
 	// Platform is OS/ARCH[/VARIANT]. Empty takes this machine's from an index,
-	// and any from a single image.
+	// and any from a single image. Of a list with commas, the first is opened.
 	Platform string
+	// AnyPlatform takes the first image of an index that lacks this machine's.
+	AnyPlatform bool
 	// Offline refuses registries.
 	Offline bool
 	// TempDir is where an archive is unpacked, by default the system's.
@@ -100,7 +102,8 @@ func (o Options) System(ref Ref) (*types.SystemContext, error) {
 		sys.AuthFilePath = firstPresent(o.Root, hostAuthFiles...)
 	}
 	if o.Platform != "" {
-		parts := strings.Split(o.Platform, "/")
+		first, _, _ := strings.Cut(o.Platform, ",")
+		parts := strings.Split(first, "/")
 		if len(parts) < 2 || len(parts) > 3 || slices.Contains(parts, "") {
 			return nil, exit.Errorf(exit.BadInput, "%q is not a platform: write it like linux/arm64", o.Platform)
 		}

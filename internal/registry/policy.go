@@ -6,9 +6,11 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/containers/image/v5/docker/reference"
 	"github.com/containers/image/v5/pkg/sysregistriesv2"
@@ -67,8 +69,23 @@ func (img *Image) CheckPolicy(ctx context.Context) error {
 			}
 			reason = err
 		}
-		return Final(exit.Errorf(exit.Refused, "the signature policy %s refuses %s: %w", img.policy.file, img.Ref, reason))
+		return Final(exit.Errorf(exit.Refused, "the signature policy %s refuses %s: %w%s", img.policy.file, img.Ref, reason, img.cure(reason)))
 	})
+}
+
+// cure explains the refusals that an image may meet though the right key signed it.
+func (img *Image) cure(reason error) string {
+	switch text := fmt.Sprint(reason); {
+	case !img.policy.sigstore:
+		return ""
+	case strings.Contains(text, "for identity") && !img.Ref.Remote():
+		return ": a folder has no name of its own, so set the rule's signedIdentity to exactRepository"
+	case strings.Contains(text, "for identity"):
+		return ": pull it by that name, or set the rule's signedIdentity to matchRepository or remapIdentity"
+	case strings.Contains(text, "no signature exists"):
+		return ": sign it with `hostlayer build --sign-key` or `cosign sign --new-bundle-format=false`, and keep it in a registry or in dir:"
+	}
+	return ""
 }
 
 // attachmentSettings makes a registries.d that holds the host's files, and one

@@ -36,6 +36,9 @@ func printStatus(out io.Writer, status *deploy.Status) {
 			return
 		}
 		fmt.Fprintf(out, "%-9s %s (deployment %d)\n          %s\n", label, d.Image, d.Number, d.Digest)
+		if d.IndexDigest != "" {
+			fmt.Fprintf(out, "          from the index %s\n", d.IndexDigest)
+		}
 	}
 	role("Booted:", status.Booted)
 	role("Staged:", status.Staged)

@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -85,7 +86,7 @@ func checkArchiveSpace(request Request, tempDir string) error {
 
 func (src *source) check(ctx context.Context, needsKernel bool) (err error) {
 	if want := src.request.ExpectDigest; want != "" && want != src.Digest && want != src.IndexDigest {
-		return exit.Errorf(exit.BadInput, "%s has the digest %s, and --expect-digest asks for %s: check the tag, or name the image by its digest", src.Ref, src.Digest, want)
+		return exit.Errorf(exit.BadInput, "%s has the digest %s, and --expect-digest asks for %s: check the tag, or name the image by its digest", src.Ref, cmp.Or(src.IndexDigest, src.Digest), want)
 	}
 	if err := src.CheckPolicy(ctx); err != nil {
 		return err

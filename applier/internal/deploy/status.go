@@ -36,6 +36,8 @@ type Deployment struct {
 	Number int    `json:"number"`
 	Image  string `json:"image"`
 	Digest string `json:"digest"`
+	// IndexDigest is that of the index from which the image was picked, if any.
+	IndexDigest string `json:"indexDigest,omitempty"`
 	// Cause says why a failed deployment did not boot.
 	Cause string `json:"cause,omitempty"`
 }
@@ -55,7 +57,7 @@ func (s *slot) describe() *Deployment {
 	if s == nil {
 		return nil
 	}
-	return &Deployment{Number: s.Number, Image: s.Image, Digest: s.Digest}
+	return &Deployment{Number: s.Number, Image: s.Image, Digest: s.Digest, IndexDigest: s.IndexDigest}
 }
 
 // Status only reads. It takes no lock and never opens the store.
@@ -69,7 +71,7 @@ func (h *Host) Status() (*Status, error) {
 		status.raise(Working, ReasonStaged, "deployment %d is staged and starts at the next boot", s.staged.Number)
 	}
 	if failed := s.failures.newest(func(f failure) bool { return !f.Settled }); failed != nil {
-		status.Failed = &Deployment{failed.Number, failed.Image, failed.Digest, failed.Cause}
+		status.Failed = &Deployment{Number: failed.Number, Image: failed.Image, Digest: failed.Digest, Cause: failed.Cause}
 		// An update that came after the failure is the answer to it.
 		if s.nextNumber() == failed.Number+1 {
 			status.raise(Degraded, ReasonRolledBack, "%s failed to boot and was rolled back: %s; apply a mended image, or the booted one to stay on it", failed.Digest, failed.Cause)

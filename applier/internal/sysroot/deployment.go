@@ -18,6 +18,8 @@ type Deployment struct {
 	// Image is the reference that was asked for, and Digest what it resolved to.
 	Image  string `json:"image"`
 	Digest string `json:"digest"`
+	// IndexDigest is that of the index from which the image was picked, if any.
+	IndexDigest string `json:"indexDigest,omitempty"`
 	// Layers run from the lowest to the highest.
 	Layers []Layer `json:"layers"`
 	// KernelArguments are the image's own.

@@ -5,13 +5,13 @@ package build
 import (
 	"context"
 	"errors"
-	"fmt"
+	"path/filepath"
 
-	"github.com/opencontainers/go-digest"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
+	"github.com/hostlayer/hostlayer/builder/internal/sign"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/hostfiles"
 	"github.com/hostlayer/hostlayer/internal/registry"
@@ -27,28 +27,15 @@ type Options struct {
 	Provenance publish.Provenance
 	// ProvisioningOut is the file that takes disks and filesystems as an Ignition config.
 	ProvisioningOut string
+	// MachineConfigOut is the file that takes the config that pins an OpenShift pool to the image.
+	MachineConfigOut string
+	// SignKey is nil for an unsigned image. SignIdentity defaults to To.
+	SignKey      *sign.Key
+	SignIdentity string
 	// MinFree is nil for the default reserve.
 	MinFree *int64
 	// DryRun stops after the space check.
 	DryRun bool
-}
-
-// Result describes the built image.
-type Result struct {
-	// Image and Base are references by digest.
-	Image  string        `json:"image"`
-	Digest digest.Digest `json:"digest"`
-	Base   string        `json:"base"`
-	// Layers lists only the layers made from configs.
-	Layers   []ConfigLayer `json:"layers"`
-	Warnings []string      `json:"warnings"`
-}
-
-// ConfigLayer is the layer of one MachineConfig, or of several, separated by commas.
-type ConfigLayer struct {
-	Config string        `json:"config"`
-	Digest digest.Digest `json:"digest"`
-	Size   int64         `json:"size"`
 }
 
 // Run builds the image and writes it. It returns ErrProblems, with nothing
@@ -58,29 +45,34 @@ func Run(ctx context.Context, opts Options, problems *problem.List) (*Result, er
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(publish.CheckDestination(to, opts.Registry), checkOutput(opts.ProvisioningOut)); err != nil {
+	if err := opts.check(to); err != nil {
 		return nil, err
 	}
-	opts.Config.Provisioning = opts.ProvisioningOut != ""
+	opts.Config.Provisioning, opts.Handover = opts.ProvisioningOut != "", opts.MachineConfigOut != ""
 	var dest *publish.Destination
 	if !opts.DryRun {
 		dest = publish.Approach(ctx, to, opts.Registry)
 		defer dest.Close()
 	}
-	d, err := prepare(ctx, opts.Source, true, problems)
+	drafts, closeAll, err := prepareAll(ctx, opts.Source, true, problems)
 	if err != nil {
 		return nil, err
 	}
-	defer d.close()
-	var programs hostfiles.Programs
-	if !opts.NoApplier && d.index != nil {
-		programs = findPrograms(opts.ApplierDir, d.base.Image.Config.Architecture, problems)
+	defer closeAll()
+	if len(drafts) > 1 && to.Transport == registry.Storage {
+		problems.Errorf(problem.Place{}, "the base has %d platforms, and a container store takes one: choose it with --platform", len(drafts))
+	}
+	programs := make([]hostfiles.Programs, len(drafts))
+	for i, d := range drafts {
+		if !opts.NoApplier && d.index != nil {
+			programs[i] = findPrograms(opts.ApplierDir, d.base.Image.Config.Architecture, problems)
+		}
 	}
 	if err := Verdict(problems, opts.Strict); err != nil {
 		return nil, err
 	}
 
-	out, err := d.pack(ctx, opts, programs)
+	out, err := packAll(ctx, drafts, programs, to, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +84,23 @@ func Run(ctx context.Context, opts Options, problems *problem.List) (*Result, er
 			return nil, err
 		}
 	}
-	return d.result(out.image, to, problems), nil
+	return describe(drafts, out, to, problems), nil
+}
+
+// check refuses, before any work, what could not be written. It completes SignIdentity.
+func (o *Options) check(to registry.Ref) error {
+	errs := []error{publish.CheckDestination(to, o.Registry), checkOutput(o.ProvisioningOut), checkOutput(o.MachineConfigOut)}
+	if o.MachineConfigOut != "" && !to.Remote() {
+		errs = append(errs, exit.Errorf(exit.BadInput, "--machineconfig-out needs an image that nodes can pull, and %s is local: give --to a registry", to))
+	}
+	if o.MachineConfigOut != "" && filepath.Clean(o.MachineConfigOut) == filepath.Clean(o.ProvisioningOut) {
+		errs = append(errs, exit.Errorf(exit.BadInput, "--machineconfig-out and --provisioning-out name one file: give each its own"))
+	}
+	if o.SignKey != nil {
+		identity, err := signedIdentity(to, o.SignIdentity)
+		o.SignIdentity, errs = identity, append(errs, err)
+	}
+	return errors.Join(errs...)
 }
 
 func findPrograms(dir, arch string, problems *problem.List) (programs hostfiles.Programs) {
@@ -104,14 +112,20 @@ func findPrograms(dir, arch string, problems *problem.List) (programs hostfiles.
 		programs, err = hostfiles.Find(dir, arch)
 	}
 	if err != nil {
-		problems.Errorf(problem.Place{}, "%v: name the folder of the host programs with --applier, or give --no-applier", err)
+		problems.Errorf(problem.Place{}, "%v: name the folder of the host programs with --applier, choose another --platform, or give --no-applier", err)
 	}
 	return programs
 }
 
-// pack makes all that the build will write, in memory.
-func (d *draft) pack(ctx context.Context, opts Options, programs hostfiles.Programs) (*output, error) {
-	out := &output{caches: []cached{d.index}}
+// packed is one platform's image, and what making it adds to the caches.
+type packed struct {
+	image  *publish.Image
+	caches []cached
+}
+
+// pack makes the image in memory.
+func (d *draft) pack(ctx context.Context, opts Options, programs hostfiles.Programs) (*packed, error) {
+	out := &packed{caches: []cached{d.index}}
 	var (
 		group   errgroup.Group
 		applier *publish.Applier
@@ -147,28 +161,8 @@ func (d *draft) pack(ctx context.Context, opts Options, programs hostfiles.Progr
 	if out.image, err = publish.Assemble(d.base, added, needs, opts.Provenance); err != nil {
 		return nil, err
 	}
-	if opts.ProvisioningOut != "" {
-		if out.provisioning, err = d.input.Provisioning(); err != nil {
-			return nil, fmt.Errorf("make the provisioning config: %w", err)
-		}
+	if d.platform.OS != "" {
+		out.image.Platform = d.platform
 	}
 	return out, nil
-}
-
-func (d *draft) result(img *publish.Image, to registry.Ref, problems *problem.List) *Result {
-	result := &Result{
-		Image: to.Pinned(img.Digest), Digest: img.Digest, Base: d.opened.Pinned(),
-		Layers: []ConfigLayer{}, Warnings: []string{},
-	}
-	for _, layer := range img.Added {
-		if layer.Role == layers.RoleConfig {
-			result.Layers = append(result.Layers, ConfigLayer{layer.Config(), layer.Digest, layer.Size})
-		}
-	}
-	for _, p := range problems.All() {
-		if p.Severity == problem.Warning {
-			result.Warnings = append(result.Warnings, p.String())
-		}
-	}
-	return result
 }

@@ -7,9 +7,12 @@ import (
 	"fmt"
 	"os"
 
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
+
 	"github.com/hostlayer/hostlayer/builder/internal/base"
 	"github.com/hostlayer/hostlayer/builder/internal/cache"
 	"github.com/hostlayer/hostlayer/builder/internal/config"
+	"github.com/hostlayer/hostlayer/builder/internal/handover"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
 	"github.com/hostlayer/hostlayer/builder/internal/render"
@@ -39,6 +42,8 @@ type Source struct {
 	// CacheRepo is a repository that serves as a second cache, or empty.
 	CacheRepo string
 	NoApplier bool
+	// Handover leaves out of the image what the MCO must keep doing on OpenShift.
+	Handover bool
 	// Strict makes warnings stop the run.
 	Strict bool
 }
@@ -54,17 +59,21 @@ func Verdict(problems *problem.List, strict bool) error {
 // Lint does a build's checks and writes nothing. With no Base it leaves out
 // those that need one, and opens no image.
 func Lint(ctx context.Context, src Source, problems *problem.List) error {
-	d, err := prepare(ctx, src, false, problems)
+	_, closeAll, err := prepareAll(ctx, src, false, problems)
 	if err != nil {
 		return err
 	}
-	d.close()
+	closeAll()
 	return Verdict(problems, src.Strict)
 }
 
 // draft is the configs, rendered on their base.
 type draft struct {
 	input *config.Input
+	// handover is nil unless Source asks for it.
+	handover *handover.Pin
+	// platform is how the base's index lists this image, where several are built.
+	platform v1.Platform
 	// repo is nil with no cache repository.
 	repo *publish.CacheRepo
 	// pinnedBy is the osImageURL that chose the base, or empty.
@@ -87,6 +96,9 @@ func prepare(ctx context.Context, src Source, needBase bool, problems *problem.L
 	early := registry.OpenEarly(ctx, likely, src.Registry)
 	defer early.Close()
 	d := &draft{input: config.Load(ctx, src.Paths, src.Config, problems), repo: repo}
+	if src.Handover {
+		d.handover = handover.Split(d.input, problems)
+	}
 	refusePackages(d.input.Spec, problems)
 	if needBase || src.Base != "" {
 		err = d.openBase(ctx, src, early, problems)
@@ -172,11 +184,20 @@ func (d *draft) openBase(ctx context.Context, src Source, early *registry.Early,
 	if d.opened, err = early.Open(ctx, ref); err != nil {
 		return fmt.Errorf("base: %w", err)
 	}
+	return d.indexBase(ctx, src, problems)
+}
+
+func (d *draft) indexBase(ctx context.Context, src Source, problems *problem.List) (err error) {
+	ref := d.opened.Ref
 	if err := d.opened.CheckPolicy(ctx); err != nil {
 		return err
 	}
 	if d.base, err = publish.Strip(d.opened); err != nil {
 		return err
+	}
+	if src.Handover && !render.MarksOstree(d.base.Image.Config.Config.Labels) {
+		problems.Warnf(problem.Place{}, "an OpenShift node cannot boot the base %s, which has no label containers.bootc or ostree.bootable: "+
+			"build on the image that `oc adm release info --image-for rhel-coreos` names", ref)
 	}
 	if d.base.Stripped > 0 {
 		problems.Notef(problem.Place{}, "%s is an earlier build: its %d hostlayer layers are left out", ref, d.base.Stripped)
@@ -237,6 +258,9 @@ func (d *draft) render(src Source, problems *problem.List) (err error) {
 	opts := render.Options{Applier: !src.NoApplier, MaxLayers: max(d.room(src), 1)}
 	if d.base.Image != nil {
 		opts.Ostree = render.MarksOstree(d.base.Image.Config.Config.Labels)
+	}
+	if d.index != nil {
+		opts.Base = d.index.Needs()
 	}
 	d.rendered, err = render.Render(d.input.Spec, below, opts, problems)
 	return err

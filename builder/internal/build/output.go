@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"sync"
@@ -12,6 +13,7 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
 	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/hostfiles"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/internal/tarball"
@@ -27,10 +29,54 @@ type cached interface {
 
 // output is all that a build writes.
 type output struct {
-	image  *publish.Image
+	release *publish.Release
+	// images has one for each draft.
+	images []*publish.Image
 	caches []cached
-	// provisioning is nil unless it was asked for.
-	provisioning []byte
+	// files follow the image, since they may name it.
+	files []outputFile
+}
+
+type outputFile struct {
+	name string
+	data []byte
+	mode fs.FileMode
+}
+
+// packAll makes and signs all that the build will write, in memory.
+func packAll(ctx context.Context, drafts []*draft, programs []hostfiles.Programs, to registry.Ref, opts Options) (_ *output, err error) {
+	out := &output{}
+	for i, d := range drafts {
+		one, err := d.pack(ctx, opts, programs[i])
+		if err != nil {
+			return nil, err
+		}
+		out.images, out.caches = append(out.images, one.image), append(out.caches, one.caches...)
+	}
+	if out.release, err = publish.Join(out.images); err != nil {
+		return nil, err
+	}
+	if opts.SignKey != nil {
+		if err := out.release.Sign(opts.SignKey, opts.SignIdentity); err != nil {
+			return nil, err
+		}
+	}
+	if name := opts.ProvisioningOut; name != "" {
+		data, err := drafts[0].input.Provisioning()
+		if err != nil {
+			return nil, fmt.Errorf("make the provisioning config: %w", err)
+		}
+		// It may hold LUKS keys.
+		out.files = append(out.files, outputFile{name, data, 0o600})
+	}
+	if name, pin := opts.MachineConfigOut, drafts[0].handover; name != "" {
+		data, err := pin.Marshal(to.Pinned(out.release.Digest), filepath.Ext(name) == ".json")
+		if err != nil {
+			return nil, fmt.Errorf("make the MachineConfig: %w", err)
+		}
+		out.files = append(out.files, outputFile{name, data, pin.Mode()})
+	}
+	return out, nil
 }
 
 // checkOutput refuses, before any work, a file that could not be written after the push.
@@ -48,13 +94,13 @@ func checkOutput(file string) error {
 }
 
 func (o *output) checkSpace(to registry.Ref, opts Options, problems *problem.List) error {
-	needs := o.image.Needs(to, opts.Registry)
+	needs := o.release.Needs(to, opts.Registry)
 	for _, cache := range o.caches {
 		needs = append(needs, cache.CacheNeed())
 	}
-	if o.provisioning != nil {
-		usage := layers.Usage{Bytes: tarball.Blocks(int64(len(o.provisioning))), Inodes: 1}
-		needs = append(needs, space.Need{Dir: filepath.Dir(opts.ProvisioningOut), Usage: usage})
+	for _, file := range o.files {
+		usage := layers.Usage{Bytes: tarball.Blocks(int64(len(file.data))), Inodes: 1}
+		needs = append(needs, space.Need{Dir: filepath.Dir(file.name), Usage: usage})
 	}
 	plan := space.Measure(needs, opts.MinFree)
 	for _, unknown := range plan.Unknown() {
@@ -94,15 +140,13 @@ func (o *output) write(ctx context.Context, dest *publish.Destination, opts Opti
 	// The caches come first, so that a push that fails is quick to repeat, and
 	// the applier layer is uploaded once.
 	saveCaches(ctx, o.caches, opts.Source)
-	if err := o.image.PushTo(ctx, dest); err != nil {
+	if err := o.release.PushTo(ctx, dest); err != nil {
 		return err
 	}
-	if o.provisioning == nil {
-		return nil
-	}
-	// It may hold LUKS keys.
-	if err := durable.WriteFile(opts.ProvisioningOut, o.provisioning, 0o600); err != nil {
-		return fmt.Errorf("the image is written, and the provisioning config is not: %w", err)
+	for _, file := range o.files {
+		if err := durable.WriteFile(file.name, file.data, file.mode); err != nil {
+			return fmt.Errorf("the image is written, and %s is not: %w", file.name, err)
+		}
 	}
 	return nil
 }

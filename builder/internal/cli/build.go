@@ -10,6 +10,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/builder/internal/build"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/sign"
 	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/space"
@@ -21,20 +22,27 @@ func buildCommand() *cobra.Command {
 		minFree    space.Size
 		cacheLimit space.Size
 		asJSON     bool
+		signing    signFlags
 	)
 	cmd := &cobra.Command{
 		Use:   "build --base REF --to REF PATH...",
 		Short: "Build an image from MachineConfigs and write it",
 		Long: `Build appends the applier, one layer for each MachineConfig and a last, small layer
 to the base, writes the image, and prints its reference by digest. The same
-inputs give the same digest. It needs no root.`,
+inputs give the same digest. It needs no root. A base of several platforms gives
+an image of as many.`,
 		Example: `  hostlayer build --base registry.example.com/os/base:13 --to registry.example.com/os/worker:latest configs/
-  hostlayer build --base oci:base:13 --to oci:out:worker --pool worker --json configs/`,
+  hostlayer build --base oci:base:13 --to oci:out:worker --pool worker --json configs/
+  hostlayer build --base "$RHCOS" --to registry.example.com/os/worker:4.19 \
+      --sign-key cosign.key --machineconfig-out 99-worker-hostlayer.yaml configs/`,
 		Args: needPaths,
 		RunE: func(cmd *cobra.Command, paths []string) (err error) {
 			completeSource(cmd, &opts.Source, paths)
 			opts.MinFree, opts.Cache.Limit = minFree.Bytes, cacheLimit.Bytes
 			if opts.Provenance.Created, err = sourceDate(os.Getenv("SOURCE_DATE_EPOCH")); err != nil {
+				return err
+			}
+			if opts.SignKey, err = signing.load(cmd); err != nil {
 				return err
 			}
 			var problems problem.List
@@ -61,6 +69,10 @@ inputs give the same digest. It needs no root.`,
 	flags.Var(&minFree, "min-free", "space to leave free on each filesystem (default 3%, at most 1GiB)")
 	flags.Var(&cacheLimit, "cache-limit", "most that the cache folder may hold (default 512MiB)")
 	flags.StringVar(&opts.ProvisioningOut, "provisioning-out", "", "write disks, filesystems, RAID and LUKS to `FILE`, as an Ignition config")
+	flags.StringVar(&opts.MachineConfigOut, "machineconfig-out", "", "write to `FILE` the MachineConfig that moves an OpenShift pool to the image; what the MCO must keep doing goes there, and is not baked")
+	flags.StringVar(&signing.key, "sign-key", "", "sign with the sigstore private key in `FILE`, or in the variable env://NAME")
+	flags.StringVar(&signing.passphraseFile, "sign-passphrase-file", "", "read the key's passphrase from `FILE` (default $COSIGN_PASSWORD)")
+	flags.StringVar(&opts.SignIdentity, "sign-identity", "", "sign the image as `NAME` (default --to)")
 	flags.StringVar(&opts.Provenance.BaseName, "base-name", "", "annotate the image with the base's public `NAME`")
 	flags.StringVar(&opts.Provenance.Source, "source", "", "annotate the image with the `URL` of the configs' repository")
 	flags.StringVar(&opts.Provenance.Revision, "revision", "", "annotate the image with the configs' `COMMIT`")
@@ -68,6 +80,20 @@ inputs give the same digest. It needs no root.`,
 	cobra.CheckErr(cmd.MarkFlagRequired("to"))
 	cmd.MarkFlagsMutuallyExclusive("applier", "no-applier")
 	return cmd
+}
+
+type signFlags struct{ key, passphraseFile string }
+
+// load returns nil for an unsigned build. An empty --sign-key is an error, so
+// that a variable that CI left unset does not publish an unsigned image.
+func (f signFlags) load(cmd *cobra.Command) (*sign.Key, error) {
+	switch flags := cmd.Flags(); {
+	case flags.Changed("sign-key"):
+		return sign.Load(f.key, f.passphraseFile, os.Getenv)
+	case flags.Changed("sign-identity"), flags.Changed("sign-passphrase-file"):
+		return nil, exit.Errorf(exit.BadInput, "there is no key to sign with: give --sign-key")
+	}
+	return nil, nil
 }
 
 // sourceDate parses SOURCE_DATE_EPOCH. It returns nil for an empty one.

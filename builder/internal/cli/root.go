@@ -51,7 +51,7 @@ func addBaseFlags(cmd *cobra.Command, src *build.Source) {
 	flags := cmd.Flags()
 	flags.StringVar(&src.Base, "base", "", "the base image's `REF`; a config's osImageURL overrides it")
 	flags.BoolVar(&src.IgnoreOSImageURL, "ignore-os-image-url", false, "use --base even if a config sets osImageURL")
-	flags.StringVar(&src.Registry.Platform, "platform", "", "take `OS/ARCH` of a multi-architecture base (default this machine's)")
+	flags.StringVar(&src.Registry.Platform, "platform", "", "take only `OS/ARCH` of a multi-architecture base; build and lint take a list with commas, and by default all")
 	flags.StringVar(&src.Cache.Path, "cache-dir", "", "keep the cache in `DIR` (default $XDG_CACHE_HOME/hostlayer)")
 	flags.StringVar(&src.CacheRepo, "cache-repo", "", "share the cache through the registry repository `NAME`, which must be as trusted and as private as the base")
 	flags.BoolVar(&src.NoApplier, "no-applier", false, "leave the host programs out of the image")

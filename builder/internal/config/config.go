@@ -4,7 +4,6 @@ package config
 
 import (
 	"context"
-	"encoding/json"
 	"io"
 	"runtime"
 	"strings"
@@ -45,23 +44,21 @@ type Input struct {
 	Pool string
 	// Configs are the selected MachineConfigs, in the order of Spec.Configs.
 	Configs []Config
-	// MachineConfigurations are the documents of that kind, unread.
-	MachineConfigurations []Raw
 
 	merger merge.Merger
+	// These are for Pools.
+	declared []document.Cursor
+	implied  map[string]Pool
+	pinned   []string
 }
 
 // Config describes one selected MachineConfig.
 type Config struct {
 	Name, Role  string
 	Annotations map[string]string
-	Place       problem.Place
-}
-
-// Raw is a document as JSON.
-type Raw struct {
-	JSON  json.RawMessage
-	Place problem.Place
+	// Operator names what owns the config in a cluster, or is empty.
+	Operator string
+	Place    problem.Place
 }
 
 // Load reads files, folders and "-", and adds all that is wrong to problems.
@@ -78,7 +75,8 @@ func Load(ctx context.Context, paths []string, opts Options, problems *problem.L
 		found.addFile(documents)
 	}
 	found.checkKustomizations(files)
-	in := &Input{Spec: &spec.Spec{}, Pool: opts.Pool, MachineConfigurations: found.machineConfigurations}
+	in := &Input{Spec: &spec.Spec{}, Pool: opts.Pool}
+	readPolicy(found.machineConfigurations, in.Spec)
 	if len(found.configs) == 0 {
 		if problems.Count(problem.Error) == errorsBefore {
 			problems.Errorf(problem.Place{File: strings.Join(paths, ", ")}, "no MachineConfig found; pass a file or folder with a document of kind MachineConfig, or an Ignition config")
@@ -88,6 +86,7 @@ func Load(ctx context.Context, paths []string, opts Options, problems *problem.L
 
 	selected, pool, ok := found.selectPool(opts.Pool, problems)
 	in.Pool = pool
+	in.notePools(&found)
 	fetcher := &fetch.Fetcher{Offline: opts.Offline}
 	inParallel(len(selected), func(i int) { selected[i].readSpec(ctx, fetcher, opts.Provisioning) })
 	if !ok {
@@ -95,6 +94,7 @@ func Load(ctx context.Context, paths []string, opts Options, problems *problem.L
 		return in
 	}
 	for rank, c := range selected {
+		c.Operator = operatorOf(c)
 		in.Configs = append(in.Configs, c.Config)
 		in.Spec.Configs = append(in.Spec.Configs, c.Name)
 		for _, f := range c.fragments {

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"encoding/json"
 	"fmt"
 	"path/filepath"
 	"regexp"
@@ -15,7 +14,9 @@ import (
 type objects struct {
 	configs               []*machineConfig
 	pools, kustomizations []document.Cursor
-	machineConfigurations []Raw
+	machineConfigurations []document.Cursor
+	// pinned has the roles of the configs that hostlayer wrote.
+	pinned []string
 	// unnamed counts the configs of the current file that take its name.
 	unnamed int
 }
@@ -43,13 +44,7 @@ func (o *objects) add(at document.Cursor, kind string) {
 	case kind == "MachineConfigPool":
 		o.pools = append(o.pools, at)
 	case kind == "MachineConfiguration":
-		data, err := json.Marshal(at.Node)
-		if err != nil {
-			at.Errorf("cannot read the document: %v; correct it", err)
-			return
-		}
-		o.machineConfigurations = append(o.machineConfigurations, Raw{data, at.Place})
-		at.Notef("a MachineConfiguration adds nothing to the image's files")
+		o.machineConfigurations = append(o.machineConfigurations, at)
 	case strings.HasSuffix(kind, "List") && at.Get("items").Is(document.List):
 		o.addItems(at.At("items"), strings.TrimSuffix(kind, "List"))
 	case kind == "" && at.Get("variant") != nil && at.Get("version") != nil:
@@ -74,6 +69,7 @@ func (o *objects) addItems(list document.Cursor, kind string) {
 func (o *objects) addConfig(c *machineConfig) {
 	if _, generated := c.Annotations[GeneratedAnnotation]; generated {
 		c.at.Notef("skipped: hostlayer wrote this config, and as input it would freeze the base")
+		o.pinned = append(o.pinned, c.Role)
 		return
 	}
 	if c.Name == "" {

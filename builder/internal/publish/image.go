@@ -26,6 +26,8 @@ type Provenance struct {
 // Image is a finished image. Making one reads no base layer and writes nothing.
 type Image struct {
 	Digest digest.Digest
+	// Platform is how an index lists the image.
+	Platform v1.Platform
 	// Added are the layers on top of the base.
 	Added []Layer
 
@@ -37,7 +39,7 @@ type Image struct {
 
 // Assemble appends added to base. In needs, Layers lists the base's only.
 func Assemble(base Base, added []Layer, needs layers.Needs, from Provenance) (*Image, error) {
-	img := &Image{Added: added, base: base, needs: needs}
+	img := &Image{Platform: base.Image.Config.Platform, Added: added, base: base, needs: needs}
 	descriptors := slices.Clone(base.Image.Manifest.Layers)
 	img.needs.Layers = slices.Clone(needs.Layers)
 	for _, layer := range added {

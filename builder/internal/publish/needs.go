@@ -27,14 +27,19 @@ func dirUsage(count int64) layers.Usage {
 	return layers.Usage{Bytes: count * tarball.Blocks(1), Inodes: count}
 }
 
-// Needs returns what pushing img to that place will write on this machine.
-func (img *Image) Needs(to registry.Ref, opts registry.Options) []space.Need {
+// Needs returns what pushing r to that place will write on this machine.
+func (r *Release) Needs(to registry.Ref, opts registry.Options) []space.Need {
 	if to.Remote() {
 		return nil
 	}
 	temp := cmp.Or(opts.TempDir, os.TempDir())
-	files := fileUsage(int64(len(img.manifestJSON))).Plus(dirUsage(layoutDirs + layoutFiles))
-	for _, blob := range img.blobs() {
+	files := fileUsage(int64(len(r.top))).Plus(dirUsage(layoutDirs + layoutFiles + int64(len(r.signatures))))
+	for _, img := range r.images {
+		if img.Digest != r.Digest {
+			files = files.Plus(fileUsage(int64(len(img.manifestJSON))))
+		}
+	}
+	for _, blob := range r.blobs() {
 		if !holds(to, blob.Descriptor) {
 			files = files.Plus(fileUsage(blob.Size))
 		}
@@ -46,7 +51,7 @@ func (img *Image) Needs(to registry.Ref, opts registry.Options) []space.Need {
 		return []space.Need{{Dir: temp, Usage: files}, {Dir: filepath.Dir(to.Name), Usage: archive}}
 	case registry.Storage:
 		var unpacked layers.Usage
-		for _, layer := range img.needs.Layers {
+		for _, layer := range r.images[0].needs.Layers {
 			unpacked = unpacked.Plus(layer.Usage).Plus(dirUsage(layoutDirs))
 		}
 		return []space.Need{{Dir: temp, Usage: files}, {Dir: storeRoot(to.Name), Usage: unpacked}}

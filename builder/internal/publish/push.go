@@ -6,8 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
+	"github.com/containers/image/v5/manifest"
 	"github.com/containers/image/v5/types"
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
@@ -28,28 +28,28 @@ type blob struct {
 	read func(ctx context.Context, use func(io.Reader) error) error
 	// mountable is set where another repository may have the blob.
 	mountable bool
+	isConfig  bool
 }
 
-// blobs lists each blob of the image once.
 func (img *Image) blobs() []blob {
 	var all []blob
 	for i, layer := range img.base.Image.Manifest.Layers {
-		all = append(all, blob{layer, func(ctx context.Context, use func(io.Reader) error) error {
+		all = append(all, blob{Descriptor: layer, mountable: true, read: func(ctx context.Context, use func(io.Reader) error) error {
 			return img.base.Image.ReadBlob(ctx, i, use)
-		}, true})
+		}})
 	}
 	for _, layer := range img.Added {
 		added := inMemory(layer.descriptor(), layer.load)
 		added.mountable = layer.alsoIn.Remote()
 		all = append(all, added)
 	}
-	all = append(all, inMemory(img.manifest.Config, ready(img.configJSON)))
-	seen := map[digest.Digest]bool{}
-	return slices.DeleteFunc(all, func(b blob) bool {
-		repeated := seen[b.Digest]
-		seen[b.Digest] = true
-		return repeated
-	})
+	return append(all, img.configBlob())
+}
+
+func (img *Image) configBlob() blob {
+	config := inMemory(img.manifest.Config, ready(img.configJSON))
+	config.isConfig = true
+	return config
 }
 
 func inMemory(descriptor v1.Descriptor, load func() ([]byte, error)) blob {
@@ -67,20 +67,20 @@ func inMemory(descriptor v1.Descriptor, load func() ([]byte, error)) blob {
 func (img *Image) Push(ctx context.Context, to registry.Ref, opts registry.Options) error {
 	dest := Approach(ctx, to, opts)
 	defer dest.Close()
-	return img.PushTo(ctx, dest)
+	return img.Alone().PushTo(ctx, dest)
 }
 
 // PushTo is Push, to a destination that was approached earlier.
-func (img *Image) PushTo(ctx context.Context, dest *Destination) error {
-	if err := img.push(ctx, dest); err != nil {
+func (r *Release) PushTo(ctx context.Context, dest *Destination) error {
+	if err := r.push(ctx, dest); err != nil {
 		return fmt.Errorf("write %s: %w", dest.to, err)
 	}
 	return nil
 }
 
-func (img *Image) push(ctx context.Context, dest *Destination) error {
+func (r *Release) push(ctx context.Context, dest *Destination) error {
 	to := dest.to
-	p := &push{img: img, to: to, opts: dest.opts, hints: img.mountHints(), progress: progress.New(dest.opts.Log)}
+	p := &push{release: r, to: to, opts: dest.opts, hints: r.mountHints(), progress: progress.New(dest.opts.Log)}
 	p.dest, p.previous = dest.take()
 	if to.Remote() || to.Transport == registry.Storage {
 		return p.run(ctx, to)
@@ -93,11 +93,11 @@ func (img *Image) push(ctx context.Context, dest *Destination) error {
 	if err := p.run(ctx, stage.ref); err != nil {
 		return err
 	}
-	return stage.commit(img)
+	return stage.commit(r)
 }
 
 type push struct {
-	img      *Image
+	release  *Release
 	to       registry.Ref
 	opts     registry.Options
 	hints    types.BlobInfoCache
@@ -119,17 +119,17 @@ func (p *push) run(ctx context.Context, target registry.Ref) (err error) {
 	if err := p.putBlobs(ctx, p.previous); err != nil {
 		return err
 	}
-	err = p.putManifest(ctx)
+	err = p.putManifests(ctx)
 	if err != nil && len(p.previous) > 0 && !errors.As(err, new(*registry.TryLaterError)) {
 		// The registry may have collected a blob that its tag still lists.
 		if err = p.putBlobs(ctx, nil); err == nil {
-			err = p.putManifest(ctx)
+			err = p.putManifests(ctx)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	return p.dest.Commit(ctx, written{p.dest.Reference(), p.img.manifestJSON})
+	return p.dest.Commit(ctx, written{p.dest.Reference(), p.release.top})
 }
 
 func blobInfo(blob v1.Descriptor) types.BlobInfo {
@@ -142,7 +142,7 @@ func (p *push) putBlobs(ctx context.Context, present map[digest.Digest]bool) err
 	if !p.dest.HasThreadSafePutBlob() {
 		group.SetLimit(1)
 	}
-	for _, b := range p.img.blobs() {
+	for _, b := range p.release.blobs() {
 		if present[b.Digest] || holds(p.to, b.Descriptor) {
 			continue
 		}
@@ -154,7 +154,7 @@ func (p *push) putBlobs(ctx context.Context, present map[digest.Digest]bool) err
 }
 
 func (p *push) putBlob(ctx context.Context, b blob, watch *registry.Watch) error {
-	info, isConfig := blobInfo(b.Descriptor), b.Digest == p.img.manifest.Config.Digest
+	info, isConfig := blobInfo(b.Descriptor), b.isConfig
 	// PutBlob asks a registry for the blob itself, so asking first pays only where it may save a read.
 	if !isConfig && (b.mountable || b.Size > smallBlob || !p.to.Remote()) {
 		if reused, _, err := p.dest.TryReusingBlob(ctx, info, p.hints, false); reused || err != nil {
@@ -190,10 +190,29 @@ func (u upload) Read(p []byte) (int, error) {
 	return u.source.Read(p)
 }
 
-func (p *push) putManifest(ctx context.Context) error {
-	return p.opts.Retry(ctx, p.to, func(ctx context.Context, _ *registry.Watch) error {
-		return p.dest.PutManifest(ctx, p.img.manifestJSON, nil)
-	})
+// putManifests moves the tag only once all that it needs is stored, signatures included.
+func (p *push) putManifests(ctx context.Context) error {
+	put := func(data []byte, untagged *digest.Digest) error {
+		return p.opts.Retry(ctx, p.to, func(ctx context.Context, _ *registry.Watch) error { return p.dest.PutManifest(ctx, data, untagged) })
+	}
+	r := p.release
+	if len(r.images) > 1 {
+		for _, img := range r.images {
+			if err := put(img.manifestJSON, &img.Digest); err != nil {
+				return err
+			}
+		}
+	}
+	// Some registries take a signature only for a manifest that they have.
+	if len(r.signatures) > 0 && p.to.Remote() {
+		if err := put(r.top, &r.Digest); err != nil {
+			return err
+		}
+	}
+	if err := p.putSignatures(ctx); err != nil {
+		return err
+	}
+	return put(r.top, nil)
 }
 
 // written is the types.UnparsedImage that Commit asks for.
@@ -205,7 +224,7 @@ type written struct {
 func (w written) Reference() types.ImageReference { return w.reference }
 
 func (w written) Manifest(context.Context) ([]byte, string, error) {
-	return w.manifest, v1.MediaTypeImageManifest, nil
+	return w.manifest, manifest.GuessMIMEType(w.manifest), nil
 }
 
 func (written) Signatures(context.Context) ([][]byte, error) { return nil, nil }

@@ -2,13 +2,11 @@ package publish
 
 import (
 	"context"
-	"encoding/json"
 	"reflect"
 	"strings"
 
 	"github.com/containers/image/v5/docker"
 	"github.com/containers/image/v5/pkg/blobinfocache/memory"
-	"github.com/containers/image/v5/pkg/sysregistriesv2"
 	"github.com/containers/image/v5/types"
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
@@ -19,32 +17,7 @@ import (
 // previousBlobs returns the blobs of the image that the tag names now, which
 // saves asking for each. Any failure only costs that saving.
 func previousBlobs(ctx context.Context, to registry.Ref, opts registry.Options) map[digest.Digest]bool {
-	sys, err := opts.System(to)
-	if err != nil {
-		return nil
-	}
-	reference, err := to.Reference()
-	if err != nil {
-		return nil
-	}
-	// A read may be answered by a mirror, whose blobs the destination need not have.
-	settings, err := sysregistriesv2.FindRegistry(sys, to.Name)
-	if err != nil || settings != nil && (len(settings.Mirrors) > 0 || settings.Location != settings.Prefix) {
-		return nil
-	}
-	var previous v1.Manifest
-	err = opts.Retry(ctx, to, func(ctx context.Context, _ *registry.Watch) error {
-		source, err := reference.NewImageSource(ctx, sys)
-		if err != nil {
-			return err
-		}
-		defer source.Close() //nolint:errcheck // only read
-		data, _, err := source.GetManifest(ctx, nil)
-		if err != nil {
-			return err
-		}
-		return json.Unmarshal(data, &previous)
-	})
+	previous, err := ownManifest(ctx, to, opts)
 	if err != nil {
 		return nil
 	}
@@ -57,7 +30,7 @@ func previousBlobs(ctx context.Context, to registry.Ref, opts registry.Options) 
 
 // mountHints tells the library which repositories have the image's layers, so
 // that within one registry it mounts them and uploads none.
-func (img *Image) mountHints() types.BlobInfoCache {
+func (r *Release) mountHints() types.BlobInfoCache {
 	cache := memory.New()
 	hint := func(from registry.Ref, layer v1.Descriptor) {
 		if from.Remote() {
@@ -66,11 +39,13 @@ func (img *Image) mountHints() types.BlobInfoCache {
 			recordCompressor(cache, layer)
 		}
 	}
-	for _, layer := range img.base.Image.Manifest.Layers {
-		hint(img.base.Image.Ref, layer)
-	}
-	for _, layer := range img.Added {
-		hint(layer.alsoIn, layer.descriptor())
+	for _, img := range r.images {
+		for _, layer := range img.base.Image.Manifest.Layers {
+			hint(img.base.Image.Ref, layer)
+		}
+		for _, layer := range img.Added {
+			hint(layer.alsoIn, layer.descriptor())
+		}
 	}
 	return cache
 }

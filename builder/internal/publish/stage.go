@@ -145,17 +145,21 @@ func (s *stage) prepare() (err error) {
 }
 
 // commit moves the staged files into place, and last the one that names the image.
-func (s *stage) commit(img *Image) error {
+func (s *stage) commit(r *Release) error {
 	switch s.to.Transport {
 	case registry.Archive:
 		return renameSynced(s.ref.Name, s.to.Name)
 	case registry.Layout:
 		return s.moveAll(v1.ImageIndexFile)
 	}
+	staged, err := os.ReadDir(s.dir)
+	if err != nil {
+		return err
+	}
 	if err := s.moveAll(dirManifest); err != nil {
 		return err
 	}
-	return s.removeFormer(img)
+	return s.removeFormer(r, staged)
 }
 
 func (s *stage) moveAll(last string) error {
@@ -186,9 +190,12 @@ func renameSynced(from, to string) error {
 }
 
 // removeFormer drops the blobs and signatures of the image that a dir held before.
-func (s *stage) removeFormer(img *Image) error {
+func (s *stage) removeFormer(r *Release, staged []fs.DirEntry) error {
 	used := map[string]bool{}
-	for _, blob := range img.blobs() {
+	for _, file := range staged {
+		used[file.Name()] = true
+	}
+	for _, blob := range r.blobs() {
 		used[blob.Digest.Encoded()] = true
 	}
 	entries, err := os.ReadDir(s.home)

@@ -1,0 +1,87 @@
+package registry
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"path"
+	"slices"
+
+	"github.com/containers/image/v5/manifest"
+	"github.com/containers/image/v5/types"
+	"github.com/opencontainers/go-digest"
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/hostlayer/hostlayer/internal/exit"
+)
+
+// Instance is one Linux image of an index.
+type Instance struct {
+	Digest   digest.Digest
+	Platform v1.Platform
+}
+
+// PlatformName has the form OS/ARCH[/VARIANT].
+func PlatformName(p v1.Platform) string { return path.Join(p.OS, p.Architecture, p.Variant) }
+
+// choose returns the instance that sys asks for.
+func (img *Image) choose(sys *types.SystemContext) (digest.Digest, error) {
+	index, err := manifest.ListFromBlob(img.index, img.indexType)
+	if err != nil {
+		return "", fmt.Errorf("the index is damaged: %w", err)
+	}
+	instance, err := index.ChooseInstance(sys)
+	if err == nil {
+		return instance, nil
+	}
+	all := img.Instances()
+	if img.opts.AnyPlatform && img.opts.Platform == "" && len(all) > 0 {
+		return all[0].Digest, nil
+	}
+	var names []string
+	for _, other := range all {
+		names = append(names, PlatformName(other.Platform))
+	}
+	return "", exit.Errorf(exit.BadInput, "%w: choose another platform, of %q", err, names)
+}
+
+// Instances lists the index's images in its order, one for each platform. That
+// leaves out attestations, and copies in another compression.
+func (img *Image) Instances() []Instance {
+	var index v1.Index
+	// Docker's list has the same fields. With no index there is nothing to list.
+	_ = json.Unmarshal(img.index, &index)
+	var all []Instance
+	for _, listed := range index.Manifests {
+		if listed.Platform != nil && listed.Platform.OS == "linux" &&
+			!slices.ContainsFunc(all, func(seen Instance) bool { return PlatformName(seen.Platform) == PlatformName(*listed.Platform) }) {
+			all = append(all, Instance{listed.Digest, *listed.Platform})
+		}
+	}
+	return all
+}
+
+// Sibling opens another image of the same index, even if the tag has moved since.
+// It shares img's connection, so only img is closed.
+func (img *Image) Sibling(ctx context.Context, instance Instance) (*Image, error) {
+	other := *img
+	err := img.opts.Retry(ctx, img.Ref, func(ctx context.Context, _ *Watch) error {
+		other.Config, other.signed = v1.Image{}, []types.UnparsedImage{img.signed[0]}
+		if err := other.readInstance(ctx, instance.Digest); err != nil {
+			return err
+		}
+		return other.readConfig(ctx)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("open %s for %s: %w", img.Ref, PlatformName(instance.Platform), err)
+	}
+	return &other, other.useStoredLayers(ctx)
+}
+
+func (img *Image) readInstance(ctx context.Context, instance digest.Digest) error {
+	data, mediaType, err := img.fetchManifest(ctx, &instance)
+	if err != nil {
+		return err
+	}
+	return img.useManifest(instance, data, mediaType)
+}

@@ -31,6 +31,8 @@ type Entry struct {
 	SHA256 string `json:"sha256,omitempty"`
 	// Target is a symlink's text, or the Path of a hard link's file.
 	Target string `json:"target,omitempty"`
+	// Whiteout marks an absent path at which the base has something.
+	Whiteout bool `json:"whiteout,omitempty"`
 	// Implied marks a state directory that no config declared. A host makes it
 	// if it is missing, and otherwise leaves it alone.
 	Implied bool `json:"implied,omitempty"`

@@ -116,7 +116,7 @@ func (c *Changes) comparePaths() {
 	listed := func(img Image) []layers.Managed {
 		return slices.DeleteFunc(img.Contents.Managed(), func(m layers.Managed) bool {
 			repeats := m.Path == layers.KargsPath || m.Path == layers.PresetPath || m.Path == layers.SysusersPath
-			return m.Implied || repeats && m.Config == ""
+			return m.Implied || m.Type == layers.TypeAbsent && !m.Whiteout || repeats && m.Config == ""
 		})
 	}
 	c.Paths = compare(listed(c.before), listed(c.after),

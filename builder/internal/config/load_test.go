@@ -227,9 +227,7 @@ func TestFolders(t *testing.T) {
 	}
 	wantProblem(t, problems, "own.yaml*notice*skipped")
 	wantProblem(t, problems, "notice*README.md")
-	if got := in.MachineConfigurations; len(got) != 1 || string(got[0].JSON) != `{"kind":"MachineConfiguration","spec":{"count":1,"name":"1"}}` {
-		t.Errorf("got %+v", got)
-	}
+	wantProblem(t, problems, "notice*no spec.nodeDisruptionPolicy")
 	config.Load(t.Context(), []string{filepath.Join(dir, "absent")}, config.Options{}, problems)
 	wantProblem(t, problems, "absent: error: cannot read")
 }

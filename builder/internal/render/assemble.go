@@ -35,12 +35,15 @@ func (r *renderer) assemble(maxLayers int) *Image {
 		}
 		if file, ok := r.ship(e); ok {
 			shipped.set(shippedEntry(e, file))
+			e.Whiteout = e.Type == layers.TypeAbsent
 			if e.rank != noLayer {
 				files[e.rank] = append(files[e.rank], file)
 			}
 		}
 		if e.rank != noLayer && !e.unlisted {
 			listed[e.rank] = append(listed[e.rank], describe(e))
+		} else if e.unlisted {
+			r.summary.AccountFiles = append(r.summary.AccountFiles, describe(e))
 		}
 	}
 

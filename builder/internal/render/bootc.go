@@ -12,8 +12,6 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-const kargsPath = "/usr/lib/bootc/kargs.d/50-hostlayer.toml"
-
 var overlayRoot = regexp.MustCompile(`(?i)\[composefs\][^\[]*\benabled\s*=\s*(true|yes|1|maybe|signed|verity)|\[root\][^\[]*\btransient\s*=\s*(true|yes|1)`)
 
 // MarksOstree reports whether a base's labels mark it for bootc or rpm-ostree.
@@ -49,7 +47,7 @@ func (r *renderer) writeKernelArguments(applier bool) {
 		r.summary.KernelArguments = append(r.summary.KernelArguments, arg.Text)
 		quoted = append(quoted, tomlString(arg.Text))
 	}
-	r.generate(kargsPath, fmt.Appendf(nil, "kargs = [%s]\n", strings.Join(quoted, ", ")))
+	r.generate(layers.KargsPath, fmt.Appendf(nil, "kargs = [%s]\n", strings.Join(quoted, ", ")))
 }
 
 func tomlString(text string) string {

@@ -121,6 +121,7 @@ func (r *renderer) writeKeys(user spec.User, row accounts.Row, keyFile string, l
 	if err := r.resolve(e); err != nil {
 		return err
 	}
+	l.keyFiles[user.Name] = e.Path
 	old, _ := r.view.Lstat(e.Path)
 	switch other := r.view.entries[e.Path]; {
 	case other != nil && other.node != nil && other.Type == layers.TypeFile:

@@ -23,6 +23,8 @@ type logins struct {
 	shell string
 	// made holds the users that the base does not have.
 	made map[string]bool
+	// keyFiles has the path of each user's SSH keys.
+	keyFiles map[string]string
 	// users and groups are the declarations that were carried out.
 	users    []layers.User
 	groups   []layers.Group
@@ -39,7 +41,7 @@ func (r *renderer) applyPasswd() (*logins, error) {
 	for name, table := range db.Tables() {
 		before[name] = table.Bytes()
 	}
-	l := &logins{DB: db, problems: r.problems, hasBase: r.hasBase, made: map[string]bool{}}
+	l := &logins{DB: db, problems: r.problems, hasBase: r.hasBase, made: map[string]bool{}, keyFiles: map[string]string{}}
 	l.shell = "/bin/sh"
 	if _, _, ok := tree.Stat(r.view, "/bin/bash"); ok {
 		l.shell = "/bin/bash"
@@ -75,7 +77,7 @@ func (r *renderer) applyPasswd() (*logins, error) {
 		r.writeAccountFile(name, data, !bytes.Equal(data, before[name]))
 	}
 	if text := l.sysusers.bytes(); len(text) > 0 {
-		r.generate(sysusersPath, text)
+		r.generate(layers.SysusersPath, text)
 	}
 	return l, nil
 }

@@ -8,8 +8,6 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-const presetPath = "/usr/lib/systemd/system-preset/00-hostlayer.preset"
-
 // writePreset pins the units' states. On a first boot systemd enables every
 // unit that no preset mentions, and some builds disable those that one rejects.
 func (r *renderer) writePreset(changes []unitChange) {
@@ -59,7 +57,7 @@ func (r *renderer) writePreset(changes []unitChange) {
 		}
 	}
 	if len(enabled)+len(disabled) > 0 {
-		r.generate(presetPath, append(ignoreLines(after, enabled, disabled), units.Preset(enabled, disabled)...))
+		r.generate(layers.PresetPath, append(ignoreLines(after, enabled, disabled), units.Preset(enabled, disabled)...))
 	}
 }
 

@@ -22,6 +22,8 @@ type Options struct {
 	Ostree bool
 	// MaxLayers is how many config layers there is room for. Zero is no limit.
 	MaxLayers int
+	// Base is what the index knows of the base's layers, kernel and initramfs.
+	Base layers.Needs
 }
 
 // Image is the result. Its files are ready for tarball.Pack.
@@ -89,6 +91,7 @@ func Render(s *spec.Spec, base tree.FS, opts Options, problems *problem.List) (*
 	r.checkStillReached(declared)
 	r.warnOfSecrets()
 	r.checkDelivery(opts.Applier)
+	r.completeSummary(opts, logins)
 	return r.assemble(opts.MaxLayers), nil
 }
 

@@ -9,8 +9,6 @@ import (
 	"github.com/hostlayer/hostlayer/internal/accounts"
 )
 
-const sysusersPath = "/usr/lib/sysusers.d/00-hostlayer.conf"
-
 // sysusersName is stricter than useradd, and one bad line fails the service.
 var sysusersName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_-]{0,30}$`)
 

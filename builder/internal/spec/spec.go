@@ -26,6 +26,9 @@ type Spec struct {
 	OSImageURL Value
 	// FIPS is where a config asked for it, or nil.
 	FIPS *problem.Place
+	// Policy is a MachineConfiguration's, and PolicyPlace where that has it.
+	Policy      layers.Policy
+	PolicyPlace problem.Place
 }
 
 // Origin tells where something was set last.

@@ -1,0 +1,98 @@
+package render
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+
+	"github.com/hostlayer/hostlayer/internal/accounts"
+	"github.com/hostlayer/hostlayer/internal/kernel"
+	"github.com/hostlayer/hostlayer/internal/units"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// completeSummary adds what lets two images be compared with no base at hand.
+func (r *renderer) completeSummary(opts Options, l *logins) {
+	r.summary.Stack = layers.Stack{Base: len(opts.Base.Layers), Configs: len(layerEnds(r.spec.Configs, opts.MaxLayers))}
+	if opts.Applier {
+		r.summary.Stack.Applier = 1
+	}
+	r.summary.Boot = r.describeBoot(opts.Base)
+	r.summary.Policy = r.spec.Policy
+	r.checkPolicyServices()
+	l.describeValues(r.summary.Users, r.summary.Groups)
+}
+
+func (r *renderer) describeBoot(base layers.Needs) (boot layers.Boot) {
+	// Both units came with systemd 254, and Find passes over a masked one.
+	_, hasTarget := units.Find(r.view, "soft-reboot.target")
+	_, hasService := units.Find(r.view, "systemd-soft-reboot.service")
+	boot.SoftReboot = hasTarget && hasService
+	found, ok := kernel.Find(r.view)
+	if !ok {
+		return boot
+	}
+	ofBase, _ := kernel.Find(r.view.below)
+	file := func(name, nameInBase string, inBase layers.BootFile) layers.BootFile {
+		if e := r.view.entries[name]; e != nil {
+			data := e.inode().data
+			return layers.BootFile{Size: int64(len(data)), SHA256: fmt.Sprintf("%x", sha256.Sum256(data))}
+		}
+		if name == nameInBase {
+			return inBase
+		}
+		node, _ := r.view.Lstat(name)
+		return layers.BootFile{Size: node.Size}
+	}
+	boot.Version, boot.Kernel = found.Version, file(found.Image, ofBase.Image, base.Kernel)
+	if found.Initramfs != "" {
+		boot.Initramfs = file(found.Initramfs, ofBase.Initramfs, base.Initramfs)
+	}
+	return boot
+}
+
+// checkPolicyServices finds a misspelled service before a host does. It is only
+// a notice, since one policy serves all pools, and generators make units too.
+func (r *renderer) checkPolicyServices() {
+	if !r.hasBase {
+		return
+	}
+	steps := slices.Clone(r.spec.Policy.SSHKey)
+	for _, rule := range slices.Concat(r.spec.Policy.Files, r.spec.Policy.Units) {
+		steps = append(steps, rule.Steps...)
+	}
+	all := units.New(r.view)
+	for _, step := range steps {
+		if units.CheckName(step.Unit) != nil {
+			continue
+		}
+		if _, ok := all.Find(step.Unit); !ok {
+			r.problems.Notef(r.spec.PolicyPlace, "the policy names %s, which is missing or masked in this image: check the name", step.Unit)
+		}
+	}
+}
+
+func (l *logins) describeValues(users []layers.User, groups []layers.Group) {
+	// secret tells two passwords apart, and repeats neither.
+	secret := func(values map[string]string, fields []string, table *accounts.Table, name string) map[string]string {
+		if row, ok := table.Get(name); ok && slices.Contains(fields, layers.FieldPassword) {
+			values[layers.FieldPassword] = fmt.Sprintf("%x", sha256.Sum256([]byte(row.Field(accounts.Password))))
+		}
+		return values
+	}
+	for i, user := range users {
+		if row, ok := l.FindUser(user.Name); ok && !user.Absent {
+			users[i].Values = secret(map[string]string{
+				layers.FieldID: row.Field(accounts.PasswdUID), layers.FieldPrimaryGroup: row.Field(accounts.PasswdGID),
+				layers.FieldGecos: row.Field(accounts.PasswdGecos), layers.FieldHome: row.Field(accounts.PasswdHome),
+				layers.FieldShell: row.Field(accounts.PasswdShell),
+			}, user.Fields, l.Shadow, user.Name)
+			users[i].KeyFile = l.keyFiles[user.Name]
+		}
+	}
+	for i, group := range groups {
+		if row, ok := l.FindGroup(group.Name); ok && !group.Absent {
+			groups[i].Values = secret(map[string]string{layers.FieldID: row.Field(accounts.GroupGID)}, group.Fields, l.GShadow, group.Name)
+		}
+	}
+}

@@ -13,20 +13,29 @@ import (
 
 var plainConfig = rig.FileConfig("50-plain", "/etc/plain", "plain")
 
+// emptyInit returns a cpio archive whose /init cannot run. Mere garbage would not
+// do, since this kernel then boots without an initramfs.
+func emptyInit() []byte {
+	const name = "init\x00"
+	archive := []byte("070701")
+	for _, field := range []int{1, 0o100755, 0, 0, 1, 0, 0, 0, 0, 0, 0, len(name), 0} {
+		archive = fmt.Appendf(archive, "%08x", field)
+	}
+	return append(archive, name+"\x00"...)
+}
+
 func TestRecovery(t *testing.T) {
 	f := newFleet(t)
 	quick := f.pipeline(noInitramfs(t))
 	good := quick.Build(plainConfig)
 	m := newMachine(t, f.disk(good, "--size", "1200M"))
-	// Each of these waits for the deadline.
-	hurry := rig.KernelConfig("60-args", "hostlayer.health-deadline=45")
 
 	m.step("install", func(*testing.T) {
 		m.powerOn()
 		m.awaitRunning()
 	})
 	m.step("a failing health program", func(*testing.T) {
-		bad := quick.Build(plainConfig, rig.KernelConfig("60-args", "hostlayer.health-deadline=90"), rig.Config("70-check", "3.4.0", `
+		bad := quick.Build(plainConfig, rig.KernelConfig("60-args", "hostlayer.health-deadline=120"), rig.Config("70-check", "3.4.0", `
 			storage:
 			  files: [{path: /etc/hostlayer/health.d/app, mode: 0755, contents: {source: "`+rig.DataURL("#!/bin/sh\necho no answer\nexit 1\n")+`"}}]
 		`))
@@ -36,7 +45,7 @@ func TestRecovery(t *testing.T) {
 		m.wantRolledBack(bad, good, "no answer")
 	})
 	m.step("a boot that hangs", func(*testing.T) {
-		bad := quick.Build(plainConfig, hurry, rig.UnitConfig("70-hang", "hang.service",
+		bad := quick.Build(plainConfig, rig.KernelConfig("60-args", "hostlayer.health-deadline=45"), rig.UnitConfig("70-hang", "hang.service",
 			"[Unit]\nDefaultDependencies=no\nBefore=sysinit.target\n[Service]\nType=oneshot\nExecStart=/bin/sleep infinity\n[Install]\nWantedBy=sysinit.target\n"))
 		m.bootInto(bad)
 		m.awaitStart()
@@ -58,8 +67,7 @@ func TestRecovery(t *testing.T) {
 		m.apply(bad).Want(t, 2, "could not start its kernel, since it is cut short")
 	})
 	m.step("a broken initramfs", func(t *testing.T) {
-		// Its first half has an /init, which the kernel starts, and not all that this needs.
-		bad := f.pipeline(changeBootFile(t, "initrd.img", func(data []byte) []byte { return data[:len(data)/2] })).Build(plainConfig)
+		bad := f.pipeline(changeBootFile(t, "initrd.img", func([]byte) []byte { return emptyInit() })).Build(plainConfig)
 		m.bootInto(bad)
 		m.expect("Kernel panic")
 		m.awaitRunning()

@@ -49,6 +49,7 @@ func Run(ctx context.Context, opts Options, problems *problem.List) (*Result, er
 		return nil, err
 	}
 	opts.Config.Provisioning, opts.Handover = opts.ProvisioningOut != "", opts.MachineConfigOut != ""
+	opts.Packages.minFree = opts.MinFree
 	var dest *publish.Destination
 	if !opts.DryRun {
 		dest = publish.Approach(ctx, to, opts.Registry)
@@ -154,6 +155,11 @@ func (d *draft) pack(ctx context.Context, opts Options, programs hostfiles.Progr
 	}
 
 	needs := d.index.Needs()
+	if d.packages != nil {
+		layer, top := d.packages.Layer, len(needs.Layers)-1
+		layer.Needs, needs.Layers = needs.Layers[top], needs.Layers[:top]
+		added, out.caches = append([]publish.Layer{layer}, added...), append(out.caches, d.packages)
+	}
 	needs.Init, needs.StateFiles = int64(len(programs.Init)), d.rendered.StateFiles
 	if d.pinnedBy != "" {
 		opts.Provenance.BaseName = d.pinnedBy

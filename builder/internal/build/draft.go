@@ -16,7 +16,6 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
 	"github.com/hostlayer/hostlayer/builder/internal/render"
-	"github.com/hostlayer/hostlayer/builder/internal/spec"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/space"
@@ -37,11 +36,14 @@ type Source struct {
 	// Base is a reference, or empty.
 	Base             string
 	IgnoreOSImageURL bool
-	Registry         registry.Options
-	Cache            cache.Dir
+	// FallbackBase serves where neither Base nor a config names one.
+	FallbackBase string
+	Registry     registry.Options
+	Cache        cache.Dir
 	// CacheRepo is a repository that serves as a second cache, or empty.
 	CacheRepo string
 	NoApplier bool
+	Packages  Packages
 	// Handover leaves out of the image what the MCO must keep doing on OpenShift.
 	Handover bool
 	// Strict makes warnings stop the run.
@@ -59,6 +61,7 @@ func Verdict(problems *problem.List, strict bool) error {
 // Lint does a build's checks and writes nothing. With no Base it leaves out
 // those that need one, and opens no image.
 func Lint(ctx context.Context, src Source, problems *problem.List) error {
+	src.Packages.cachedOnly = true
 	_, closeAll, err := prepareAll(ctx, src, false, problems)
 	if err != nil {
 		return err
@@ -83,6 +86,8 @@ type draft struct {
 	base     publish.Base
 	index    *base.Index
 	rendered *render.Image
+	// packages is the top layer of index, or nil.
+	packages *publish.Packages
 }
 
 // prepare goes on past problems, so that one run lists them all.
@@ -99,12 +104,11 @@ func prepare(ctx context.Context, src Source, needBase bool, problems *problem.L
 	if src.Handover {
 		d.handover = handover.Split(d.input, problems)
 	}
-	refusePackages(d.input.Spec, problems)
 	if needBase || src.Base != "" {
 		err = d.openBase(ctx, src, early, problems)
 	}
 	if ctx.Err() == nil {
-		err = errors.Join(err, d.render(src, problems))
+		err = errors.Join(err, d.compose(ctx, src, problems))
 	} else {
 		err = ctx.Err()
 	}
@@ -125,21 +129,11 @@ func (d *draft) close() {
 	}
 }
 
-// refusePackages names the fields that need packages installed, which no stage does.
-func refusePackages(s *spec.Spec, problems *problem.List) {
-	for _, extension := range s.Extensions {
-		problems.Errorf(extension.Place, "hostlayer does not install the extension %q: put its packages in the base image and remove it here", extension.Text)
-	}
-	if s.KernelType.Text != "" {
-		problems.Errorf(s.KernelType.Place, "hostlayer does not switch to the %q kernel: use a base image that has it and remove kernelType", s.KernelType.Text)
-	}
-	if s.FIPS != nil {
-		problems.Errorf(*s.FIPS, "hostlayer does not switch on FIPS mode: use a base image built for it, add fips=1 to kernelArguments and remove fips")
-	}
-}
-
 // chooseBase returns false where a problem says why there is none.
 func (d *draft) chooseBase(src Source, problems *problem.List) (registry.Ref, bool) {
+	if src.Base == "" && (d.input.Spec.OSImageURL.Text == "" || src.IgnoreOSImageURL) {
+		src.Base = src.FallbackBase
+	}
 	var given registry.Ref
 	if src.Base != "" {
 		var err error
@@ -244,6 +238,9 @@ func (d *draft) room(src Source) int {
 	if !src.NoApplier {
 		room--
 	}
+	if d.packages != nil {
+		room--
+	}
 	if d.base.Image != nil {
 		room -= len(d.base.Image.Manifest.Layers)
 	}
@@ -251,10 +248,6 @@ func (d *draft) room(src Source) int {
 }
 
 func (d *draft) render(src Source, problems *problem.List) (err error) {
-	var below tree.FS
-	if d.index != nil {
-		below = d.index
-	}
 	opts := render.Options{Applier: !src.NoApplier, MaxLayers: max(d.room(src), 1)}
 	if d.base.Image != nil {
 		opts.Ostree = render.MarksOstree(d.base.Image.Config.Config.Labels)
@@ -262,6 +255,6 @@ func (d *draft) render(src Source, problems *problem.List) (err error) {
 	if d.index != nil {
 		opts.Base = d.index.Needs()
 	}
-	d.rendered, err = render.Render(d.input.Spec, below, opts, problems)
+	d.rendered, err = render.Render(d.input.Spec, d.below(), opts, problems)
 	return err
 }

@@ -82,8 +82,9 @@ func (d *draft) sibling(ctx context.Context, src Source, instance registry.Insta
 		return nil, err
 	}
 	var own problem.List
+	src.Packages.cachedOnly = src.Packages.cachedOnly || Verdict(problems, src.Strict) != nil
 	if err = other.indexBase(ctx, src, &own); err == nil {
-		err = other.render(src, &own)
+		err = other.compose(ctx, src, &own)
 	}
 	known := problems.All()
 	for _, p := range own.All() {

@@ -26,11 +26,12 @@ type Kind string
 
 // The kinds of entries.
 const (
-	Index   Kind = "index"
-	Applier Kind = "applier"
+	Index    Kind = "index"
+	Applier  Kind = "applier"
+	Packages Kind = "packages"
 )
 
-var kinds = []Kind{Index, Applier}
+var kinds = []Kind{Index, Applier, Packages}
 
 // ownFile matches entries of any version, and their temporary files. Nothing
 // else is ever removed.

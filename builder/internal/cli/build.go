@@ -66,6 +66,7 @@ an image of as many.`,
 	flags.StringVar(&opts.To, "to", "", "write the image to `REF`")
 	flags.BoolVar(&opts.DryRun, "dry-run", false, "check input and space and print the digest, but write nothing")
 	flags.StringVar(&opts.ApplierDir, "applier", "", "take the host programs from `DIR` (default beside this program)")
+	flags.BoolVar(&opts.Packages.Refresh, "refresh-packages", false, "install extensions and kernelType anew, and replace the cached layer")
 	flags.Var(&minFree, "min-free", "space to leave free on each filesystem (default 3%, at most 1GiB)")
 	flags.Var(&cacheLimit, "cache-limit", "most that the cache folder may hold (default 512MiB)")
 	flags.StringVar(&opts.ProvisioningOut, "provisioning-out", "", "write disks, filesystems, RAID and LUKS to `FILE`, as an Ignition config")

@@ -104,9 +104,9 @@ func TestOSImageURL(t *testing.T) {
 
 func TestOneRunListsAllProblemsAndWritesNothing(t *testing.T) {
 	dir := t.TempDir()
-	config := machineConfig("    storage:\n      files: [{path: /proc/x}]\n  fips: true\n  kernelType: realtime\n  extensions: [usbguard]\n")
+	config := machineConfig("    storage:\n      files: [{path: /proc/x}]\n  kernelType: realtime\n  extensions: [usbguard]\n")
 	run(t, config, "build", "--base", newBase(t), "--to", "oci:"+dir+"/out", "--cache-dir", dir+"/cache", "--applier", dir, "-").
-		Want(t, 2, "/proc/x", "FIPS", "realtime", "usbguard", "no hostlayer-applier", "5 errors")
+		Want(t, 2, "/proc/x", "realtime", "usbguard", "no hostlayer-applier", "4 errors")
 	wantEmpty(t, dir)
 }
 

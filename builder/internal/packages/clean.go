@@ -1,0 +1,86 @@
+package packages
+
+import (
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+
+	"github.com/hostlayer/hostlayer/internal/tarball"
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// leftOut are patterns for what the layer leaves as the base has it, with all below them.
+var leftOut = []string{
+	// The build machine's, and the container's.
+	"/dev", "/proc", "/sys", "/run", "/tmp", "/var/tmp", "/root", "/var/roothome",
+	"/etc/resolv.conf", "/etc/hosts", "/etc/hostname", "/etc/mailname",
+	// What every host must make for itself.
+	"/etc/machine-id", "/var/lib/dbus/machine-id", "/var/lib/systemd/random-seed", "/var/lib/systemd/credential.secret",
+	"/etc/ssh/ssh_host_*", "/etc/ssl/private/ssl-cert-snakeoil.key", "/etc/ssl/certs/ssl-cert-snakeoil.pem",
+	// The package manager's downloads, history and logins.
+	"/var/cache/apt", "/var/lib/apt/lists", "/var/cache/dnf", "/var/cache/libdnf5", "/var/cache/yum", "/var/lib/dnf",
+	"/usr/lib/sysimage/libdnf5/transaction_history.sqlite*", "/var/lib/rhsm", "/var/log/rhsm", "/etc/yum.repos.d/redhat.repo",
+	"/var/lib/dpkg/*-old", "/etc/*-", "/etc/.pwd.lock",
+	// Boot entries are the host's to write.
+	"/boot/loader",
+	// The scripts' own.
+	"/usr/sbin/policy-rc.d", "/etc/dracut.conf.d/zz-hostlayer.conf",
+	layers.Dir,
+}
+
+// filesLeftOut keep their directories, which services expect.
+var filesLeftOut = []string{"/var/log", "/var/cache"}
+
+func isLeftOut(name string, file tarball.File) bool {
+	if file.Type != layers.TypeDir && slices.ContainsFunc(filesLeftOut, func(dir string) bool { return tree.Within(name, dir) }) {
+		return true
+	}
+	for ; name != "/"; name = path.Dir(name) {
+		for _, pattern := range leftOut {
+			if matched, _ := path.Match(pattern, name); matched {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// clean takes out what belongs to this machine or to this run.
+func (c *changes) clean(mounts []Mount) {
+	var points []string
+	for _, name := range append([]string{"/etc/resolv.conf", "/etc/dracut.conf.d/zz-hostlayer.conf"}, mountPaths(mounts)...) {
+		// A mount follows symlinks, as /etc/resolv.conf often is one.
+		if resolved, err := tree.Resolve(c.base, name); err == nil {
+			points = append(points, resolved)
+		}
+	}
+	maps.DeleteFunc(c.files, isLeftOut)
+	for _, name := range points {
+		c.forget(name)
+		for dir := path.Dir(name); dir != "/" && c.files[dir].Type == layers.TypeDir && len(c.List(dir)) == 0; dir = path.Dir(dir) {
+			delete(c.files, dir)
+		}
+	}
+}
+
+func mountPaths(mounts []Mount) (paths []string) {
+	for _, mount := range mounts {
+		paths = append(paths, mount.Path)
+	}
+	return paths
+}
+
+var privateKey = regexp.MustCompile(`(?m)^-----BEGIN [A-Z ]*PRIVATE KEY-----`)
+
+// privateKeys lists those in the places where a package's script would make one.
+func (c *changes) privateKeys() (names []string) {
+	for name, file := range c.files {
+		if (tree.Within(name, "/etc") || layers.IsState(name)) && privateKey.Match(file.Data) {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}

@@ -1,0 +1,136 @@
+package packages
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"strings"
+
+	"github.com/hostlayer/hostlayer/builder/internal/packages/buildah"
+	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/publish"
+	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/registry"
+	"github.com/hostlayer/hostlayer/internal/space"
+	"github.com/hostlayer/hostlayer/internal/tarball"
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// allowance stands for the packages, their downloads and the repositories' lists,
+// whose size is known only once the package manager has run.
+var allowance = layers.Usage{Bytes: 1 << 30, Inodes: 20_000}
+
+// Base is what packages are installed on.
+type Base struct {
+	publish.Base
+	Tree  tree.FS
+	Needs layers.Needs
+}
+
+// Install runs the package manager and returns what it changed. It writes only
+// to a scratch folder, which it removes. It returns nil where a problem says why.
+func (p *Plan) Install(ctx context.Context, base Base, opts registry.Options, minFree *int64, problems *problem.List) (*tarball.Layer, error) {
+	const uncached = "the layer with these packages is in no cache"
+	if arch := base.Image.Config.Architecture; arch != runtime.GOARCH {
+		problems.Errorf(p.Place, "%s, and a machine of %s cannot run the package manager of %s: "+
+			"build once on a machine of %[3]s with --platform linux/%[3]s, and give both builds the same --cache-repo", uncached, runtime.GOARCH, arch)
+		return nil, nil
+	}
+	if opts.Offline {
+		problems.Errorf(p.Place, "%s, and --offline forbids fetching them: build once without --offline, with the same --cache-dir", uncached)
+		return nil, nil
+	}
+	tool, err := buildah.Find(cmp.Or(opts.TempDir, os.TempDir()))
+	if err != nil {
+		return nil, fmt.Errorf("%s asks for packages, and %w: install buildah, which only extensions and kernelType need, "+
+			"or give a --cache-repo that has the layer", p.Place.Config, err)
+	}
+	if err := checkSpace(tool, base, minFree, problems); err != nil {
+		return nil, err
+	}
+	opts.Log.Infof("installing with %s: %s", p.manager.name, strings.Join(p.Packages, " "))
+	changes, err := p.run(ctx, tool, base, opts)
+	if err != nil {
+		return nil, err
+	}
+	changes.clean(p.mounts)
+	if p.kernel.Text != "" {
+		if err := changes.switchKernel(p.kernel.Text); err != nil {
+			problems.Errorf(p.kernel.Place, "%v", err)
+			return nil, nil
+		}
+	}
+	if err := changes.declareStateDirs(); err != nil {
+		return nil, err
+	}
+	for _, name := range changes.privateKeys() {
+		problems.Warnf(p.Place, "a package put a private key in %s, which every host and whoever pulls the image will have: have the hosts make their own", name)
+	}
+	layer, err := tarball.Pack(changes.list())
+	if err != nil {
+		return nil, fmt.Errorf("packages layer: %w", err)
+	}
+	return &layer, nil
+}
+
+func checkSpace(tool buildah.Tool, base Base, minFree *int64, problems *problem.List) error {
+	need := space.Need{Dir: tool.TempDir, Usage: tool.Needs(base.Image.Manifest.Layers, base.Needs.Layers).Plus(allowance)}
+	plan := space.Measure([]space.Need{need}, minFree)
+	for _, unknown := range plan.Unknown() {
+		problems.Warnf(problem.Place{}, "%s", unknown)
+	}
+	if err := plan.Err(); err != nil {
+		return fmt.Errorf("%w\nnothing was written: the base is unpacked there to install packages; free some space, or point TMPDIR elsewhere", err)
+	}
+	return nil
+}
+
+func (p *Plan) run(ctx context.Context, tool buildah.Tool, base Base, opts registry.Options) (_ *changes, err error) {
+	work, err := tool.Open(opts.Log.Output())
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err := work.Close(ctx); err != nil {
+			opts.Log.Warnf("%v", err)
+		}
+	}()
+	// The base comes through our own client, so buildah needs no login and no policy.
+	if err := export(ctx, base, work.Base(), opts); err != nil {
+		return nil, err
+	}
+	var mounts []buildah.Mount
+	for _, mount := range p.mounts {
+		mounts = append(mounts, buildah.Mount{Source: mount.Source, Contents: mount.contents, Path: mount.Path})
+	}
+	var made *changes
+	err = work.Run(ctx, p.command(), mounts, func(layer io.Reader) (err error) {
+		made, err = readChanges(layer, base.Tree)
+		return err
+	})
+	if errors.Is(err, buildah.ErrCommand) {
+		err = exit.Errorf(exit.Failure, "%s could not install %s for %s (%w): see its output above, and check the names and the repositories",
+			p.manager.name, strings.Join(p.Packages, " "), p.Place.Config, err)
+	}
+	return made, err
+}
+
+func export(ctx context.Context, base Base, to string, opts registry.Options) error {
+	ref, err := registry.Parse(to)
+	if err != nil {
+		return err
+	}
+	// buildah would discard what is written below a volume.
+	bare := *base.Image
+	bare.Config.Config.Volumes = nil
+	image, err := publish.Assemble(publish.Base{Image: &bare}, nil, base.Needs, publish.Provenance{})
+	if err != nil {
+		return err
+	}
+	return image.Push(ctx, ref, opts)
+}

@@ -22,12 +22,12 @@ func Root() *cobra.Command {
 PATH is a file, a folder or - for stdin. REF is a registry image, or starts with
 docker://, oci:, oci-archive:, dir: or containers-storage:.
 
-Exit codes: 0 done, 1 failure, 2 bad input or usage, 4 not enough space,
-5 refused by signature policy.`,
+Exit codes: 0 done, 1 failure, 2 bad input or usage, 3 changes (diff --exit-code),
+4 not enough space, 5 refused by signature policy.`,
 		Example: `  hostlayer lint configs/
   hostlayer build --base registry.example.com/os/base:13 --to registry.example.com/os/worker:latest configs/`,
 	}
-	root.AddCommand(buildCommand(), lintCommand(), renderCommand())
+	root.AddCommand(buildCommand(), lintCommand(), renderCommand(), diffCommand(), inspectCommand())
 	return root
 }
 
@@ -54,6 +54,7 @@ func addBaseFlags(cmd *cobra.Command, src *build.Source) {
 	flags.StringVar(&src.Registry.Platform, "platform", "", "take only `OS/ARCH` of a multi-architecture base; build and lint take a list with commas, and by default all")
 	flags.StringVar(&src.Cache.Path, "cache-dir", "", "keep the cache in `DIR` (default $XDG_CACHE_HOME/hostlayer)")
 	flags.StringVar(&src.CacheRepo, "cache-repo", "", "share the cache through the registry repository `NAME`, which must be as trusted and as private as the base")
+	flags.StringVar(&src.Packages.File, "packages", "", "read the packages of extensions and kernel types, and mounts for installing them, from `FILE`")
 	flags.BoolVar(&src.NoApplier, "no-applier", false, "leave the host programs out of the image")
 	src.Registry.AddFlags(flags)
 }

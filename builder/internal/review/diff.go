@@ -1,0 +1,260 @@
+package review
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/hostlayer/hostlayer/internal/disruption"
+	"github.com/hostlayer/hostlayer/internal/textdiff"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// Diff is what a host on one image would see change with another.
+type Diff struct {
+	From    Identity          `json:"from"`
+	To      Identity          `json:"to"`
+	Changes []PathChange      `json:"changes"`
+	Action  disruption.Action `json:"action"`
+	Steps   []disruption.Step `json:"steps"`
+	Drain   bool              `json:"drain"`
+	Reasons []string          `json:"reasons"`
+	Units   []NamedChange     `json:"units"`
+	Users   []NamedChange     `json:"users"`
+	Groups  []NamedChange     `json:"groups"`
+	// KernelArguments is nil where they are the same.
+	KernelArguments *Arguments `json:"kernelArguments"`
+	// Parts names what else differs: base, packages, applier, foreign and policy.
+	Parts       []string `json:"parts"`
+	ApplierOnly bool     `json:"applierOnly"`
+	Download    Download `json:"download"`
+	// Notes say what the comparison could not see.
+	Notes []string `json:"notes"`
+}
+
+// PathChange is a managed path or an account file that differs.
+type PathChange struct {
+	Path   string          `json:"path"`
+	Change disruption.Kind `json:"change"`
+	Config string          `json:"config,omitempty"`
+	// Details are changes of type, mode, owner or target, in words.
+	Details []string `json:"details,omitempty"`
+	// Diff is a unified diff. Withheld says why there is none of contents that differ.
+	Diff     string `json:"diff,omitempty"`
+	Withheld string `json:"withheld,omitempty"`
+}
+
+// NamedChange is a unit, user or group that differs.
+type NamedChange struct {
+	Name    string          `json:"name"`
+	Change  disruption.Kind `json:"change"`
+	Details []string        `json:"details,omitempty"`
+}
+
+// Arguments are the images' own kernel arguments. With none added or removed, only their order differs.
+type Arguments struct {
+	From    []string `json:"from"`
+	To      []string `json:"to"`
+	Added   []string `json:"added"`
+	Removed []string `json:"removed"`
+}
+
+// Download is what a host on the first image pulls, as it is stored.
+type Download struct {
+	Bytes  int64 `json:"bytes"`
+	Layers int   `json:"layers"`
+}
+
+const partPolicy = "policy"
+
+// Compare needs nothing but the two images' records and small files.
+func Compare(from, to *Image) (*Diff, error) {
+	changes := disruption.Compare(from.side(), to.side())
+	plan := changes.Plan()
+	d := &Diff{
+		From: from.Identity, To: to.Identity, Action: plan.Action, Drain: plan.Drain,
+		Steps: orEmpty(plan.Steps), Reasons: orEmpty(plan.Reasons),
+		Units:    named(changes.Units, unitDetails),
+		Users:    named(changes.Users, func(a, b *layers.User) []string { return userDetails(a, b, changes) }),
+		Groups:   named(changes.Groups, func(a, b *layers.Group) []string { return valueDetails(a.Values, b.Values) }),
+		Changes:  []PathChange{},
+		Parts:    changedParts(from, to),
+		Download: download(from, to),
+		Notes:    orEmpty(slices.Concat(from.caveat("the first image"), to.caveat("the second image"))),
+	}
+	if from.Platform != to.Platform {
+		d.Notes = append(d.Notes, fmt.Sprintf("the images are for %s and %s, so no host can move between them", from.Platform, to.Platform))
+	}
+	if changes.Policy {
+		d.Parts = append(d.Parts, partPolicy)
+	}
+	d.ApplierOnly = !changes.Configs() && slices.Equal(d.Parts, []string{layers.RoleApplier})
+	if changes.KernelArguments {
+		a, b := from.contents.Summary.KernelArguments, to.contents.Summary.KernelArguments
+		d.KernelArguments = &Arguments{From: orEmpty(a), To: orEmpty(b), Added: without(b, a), Removed: without(a, b)}
+	}
+	for _, change := range changes.Paths {
+		described, err := describePath(change, from, to)
+		if err != nil {
+			return nil, err
+		}
+		d.Changes = append(d.Changes, described)
+	}
+	for _, change := range changes.AccountFiles {
+		d.Changes = append(d.Changes, PathChange{Path: change.Name, Change: change.Kind, Withheld: "account file"})
+	}
+	slices.SortFunc(d.Changes, func(a, b PathChange) int { return strings.Compare(a.Path, b.Path) })
+	return d, nil
+}
+
+// Empty reports whether nothing differs but digests and the names of configs.
+func (d *Diff) Empty() bool { return d.Action == disruption.None && len(d.Parts) == 0 }
+
+// orEmpty keeps null out of JSON.
+func orEmpty[T any](list []T) []T { return append([]T{}, list...) }
+
+// without counts repeats, which a kernel command line keeps.
+func without(all, others []string) []string {
+	left := orEmpty(all)
+	for _, other := range others {
+		if i := slices.Index(left, other); i >= 0 {
+			left = slices.Delete(left, i, i+1)
+		}
+	}
+	return left
+}
+
+func changedParts(from, to *Image) []string {
+	return slices.DeleteFunc([]string{roleBase, layers.RolePackages, layers.RoleApplier, roleForeign}, func(role string) bool {
+		part := func(img *Image) []Layer {
+			return slices.DeleteFunc(slices.Clone(img.layers), func(l Layer) bool { return l.Role != role })
+		}
+		return slices.EqualFunc(part(from), part(to), func(a, b Layer) bool { return a.diffID == b.diffID })
+	})
+}
+
+// download goes by diff ID, as a host's store does.
+func download(from, to *Image) (d Download) {
+	have := map[digest.Digest]bool{}
+	for _, layer := range from.layers {
+		have[layer.diffID] = true
+	}
+	for _, layer := range to.layers {
+		if !have[layer.diffID] {
+			have[layer.diffID] = true
+			d.Bytes, d.Layers = d.Bytes+layer.Size, d.Layers+1
+		}
+	}
+	return d
+}
+
+func describePath(change disruption.Change[layers.Managed], from, to *Image) (PathChange, error) {
+	described := PathChange{Path: change.Name, Change: change.Kind, Config: cmp.Or(change.After, change.Before).Config}
+	a, b := cmp.Or(change.Before, &layers.Managed{}), cmp.Or(change.After, &layers.Managed{})
+	switch {
+	case change.Kind == disruption.Changed:
+		described.Details = slices.Concat(differs("type", string(a.Type), string(b.Type)), differs("mode", mode(a.Entry), mode(b.Entry)),
+			differs("owner", owner(a.Entry), owner(b.Entry)), differs("target", a.Target, b.Target))
+	case change.After == nil && a.Type == layers.TypeAbsent:
+		described.Details = []string{"as the base has it"}
+	case change.Kind == disruption.Added:
+		described.Details = []string{metadata(b.Entry)}
+	}
+	if a.SHA256 == b.SHA256 {
+		return described, nil
+	}
+	text, err := textdiff.Files(from.text("a", change.Before), to.text("b", change.After))
+	described.Diff, described.Withheld = text.Unified, text.Withheld
+	return described, err
+}
+
+func differs(what, a, b string) []string {
+	if a == b {
+		return nil
+	}
+	return []string{fmt.Sprintf("%s: %s => %s", what, cmp.Or(a, "none"), cmp.Or(b, "none"))}
+}
+
+func mode(e layers.Entry) string { return fmt.Sprintf("%04o", e.Mode) }
+
+func owner(e layers.Entry) string {
+	id := func(name string, number int) string {
+		if name == "" {
+			return strconv.Itoa(number)
+		}
+		return fmt.Sprintf("%s(%d)", name, number)
+	}
+	return id(e.User, e.UID) + ":" + id(e.Group, e.GID)
+}
+
+func metadata(e layers.Entry) string {
+	switch e.Type {
+	case layers.TypeAbsent:
+		return string(e.Type)
+	case layers.TypeSymlink, layers.TypeHardlink:
+		return fmt.Sprintf("%s to %s", e.Type, e.Target)
+	}
+	return fmt.Sprintf("%s %s %s", e.Type, mode(e), owner(e))
+}
+
+// named gives details a zero value for the side that is missing.
+func named[T any](changes []disruption.Change[T], details func(a, b *T) []string) []NamedChange {
+	list := []NamedChange{}
+	for _, change := range changes {
+		described := NamedChange{Name: change.Name, Change: change.Kind}
+		if change.Kind != disruption.Removed {
+			described.Details = details(cmp.Or(change.Before, new(T)), cmp.Or(change.After, new(T)))
+		}
+		list = append(list, described)
+	}
+	return list
+}
+
+func unitState(u *layers.Unit) string {
+	var words []string
+	if u.Enabled != nil {
+		words = append(words, map[bool]string{true: "enabled", false: "disabled"}[*u.Enabled])
+	}
+	if u.Masked != nil {
+		words = append(words, map[bool]string{true: "masked", false: "unmasked"}[*u.Masked])
+	}
+	return cmp.Or(strings.Join(words, " and "), "as in the base")
+}
+
+func unitDetails(a, b *layers.Unit) []string {
+	if unitState(a) == unitState(b) {
+		return nil
+	}
+	return []string{"now " + unitState(b)}
+}
+
+func userDetails(a, b *layers.User, changes *disruption.Changes) []string {
+	details := append(valueDetails(a.Values, b.Values), differs("groups", strings.Join(a.Groups, " "), strings.Join(b.Groups, " "))...)
+	if changes.HasPath(a.KeyFile) || changes.HasPath(b.KeyFile) {
+		details = append(details, "SSH keys")
+	}
+	return details
+}
+
+func valueDetails(a, b map[string]string) (details []string) {
+	fields := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
+	slices.Sort(fields)
+	for _, field := range slices.Compact(fields) {
+		switch {
+		case a[field] == b[field]:
+		case field == layers.FieldPassword:
+			details = append(details, "password")
+		case len(b) == 0:
+		case len(a) == 0:
+			details = append(details, field+": "+b[field])
+		default:
+			details = append(details, differs(field, a[field], b[field])...)
+		}
+	}
+	return details
+}

@@ -1,0 +1,180 @@
+// Package review compares and describes images for people and pipelines. It
+// reads an image's config layers and its last layer, and never one of its base.
+package review
+
+import (
+	"context"
+	"fmt"
+	"path"
+
+	"github.com/opencontainers/go-digest"
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hostlayer/hostlayer/builder/internal/build"
+	"github.com/hostlayer/hostlayer/builder/internal/publish"
+	"github.com/hostlayer/hostlayer/internal/disruption"
+	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/registry"
+	"github.com/hostlayer/hostlayer/internal/textdiff"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// The roles of layers that hostlayer did not make: below its own, and above.
+const (
+	roleBase    = "base"
+	roleForeign = "foreign"
+)
+
+const parallelReads = 8
+
+// Identity says which image is meant.
+type Identity struct {
+	// Image is a reference by digest, and empty for an image that is not written.
+	Image    string        `json:"image,omitempty"`
+	Digest   digest.Digest `json:"digest"`
+	Platform string        `json:"platform"`
+	// Base is the base's digest, after its name where the image gives one.
+	Base     string `json:"base,omitempty"`
+	Kernel   string `json:"kernel,omitempty"`
+	Source   string `json:"source,omitempty"`
+	Revision string `json:"revision,omitempty"`
+}
+
+// Layer is one layer of an image.
+type Layer struct {
+	Role   string        `json:"role"`
+	Config string        `json:"config,omitempty"`
+	Digest digest.Digest `json:"digest"`
+	Size   int64         `json:"size"`
+
+	diffID digest.Digest
+}
+
+func (l Layer) hasRecords() bool { return l.Role == layers.RoleConfig || l.Role == layers.RoleSummary }
+
+// Image is an image's records, with the files that may be shown.
+type Image struct {
+	Identity
+	layers   []Layer
+	contents *layers.Contents
+	files    files
+}
+
+// Reader reads images, and each layer once. Its zero value is ready.
+type Reader struct{ byDiffID map[digest.Digest]files }
+
+// Read reads an image that is stored somewhere.
+func (r *Reader) Read(ctx context.Context, stored *registry.Image) (*Image, error) {
+	if _, err := layers.ReadNeeds(stored.Manifest.Annotations, len(stored.Manifest.Layers)); err != nil {
+		return nil, exit.Errorf(exit.BadInput, "%s: %w", stored.Ref, err)
+	}
+	img := newImage(stored.Digest, stored.Manifest, stored.Config)
+	img.Image = stored.Pinned()
+	read := make([]files, len(img.layers))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelReads)
+	for i, layer := range img.layers {
+		if read[i] = r.byDiffID[layer.diffID]; read[i] == nil && layer.hasRecords() {
+			group.Go(func() error { return stored.ReadLayer(ctx, i, read[i].scan) })
+		}
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	if err := r.finish(img, read); err != nil {
+		return nil, exit.Errorf(exit.BadInput, "%s: %w", stored.Ref, err)
+	}
+	return img, nil
+}
+
+// Unwritten takes the image that a build would write.
+func (r *Reader) Unwritten(preview *build.Preview) (*Image, error) {
+	img := newImage(preview.Digest, preview.Manifest, preview.Config)
+	read := make([]files, len(img.layers))
+	for i, layer := range preview.Files {
+		read[len(read)-len(preview.Files)+i] = filesOf(layer)
+	}
+	return img, r.finish(img, read)
+}
+
+func newImage(sum digest.Digest, manifest v1.Manifest, config v1.Image) *Image {
+	img := &Image{files: files{}, Identity: Identity{
+		Digest: sum, Platform: path.Join(config.OS, config.Architecture),
+		Base:   manifest.Annotations[v1.AnnotationBaseImageDigest],
+		Source: manifest.Annotations[v1.AnnotationSource], Revision: manifest.Annotations[v1.AnnotationRevision],
+	}}
+	if name := manifest.Annotations[v1.AnnotationBaseImageName]; name != "" {
+		img.Base = fmt.Sprintf("%s (%s)", name, img.Base)
+	}
+	other := roleBase
+	for i, title := range publish.Titles(manifest, config) {
+		if title.Role == "" {
+			title.Role = other
+		} else {
+			other = roleForeign
+		}
+		blob := manifest.Layers[i]
+		img.layers = append(img.layers, Layer{title.Role, title.Config, blob.Digest, blob.Size, config.RootFS.DiffIDs[i]})
+	}
+	return img
+}
+
+// finish stacks the layers that were read, and parses the records in them.
+func (r *Reader) finish(img *Image, read []files) (err error) {
+	if r.byDiffID == nil {
+		r.byDiffID = map[digest.Digest]files{}
+	}
+	for i, layer := range read {
+		if img.layers[i].hasRecords() {
+			r.byDiffID[img.layers[i].diffID] = layer
+			img.files.stack(layer)
+		}
+	}
+	if img.contents, err = layers.ReadContents(img.files.read); err != nil {
+		return err
+	}
+	img.Kernel = img.contents.Summary.Boot.Version
+	return nil
+}
+
+func (img *Image) side() disruption.Image {
+	side := disruption.Image{Contents: img.contents}
+	for _, layer := range img.layers {
+		side.Layers = append(side.Layers, layer.diffID.String())
+	}
+	return side
+}
+
+// BuiltWithoutApplier is false for an image that hostlayer did not build.
+func (img *Image) BuiltWithoutApplier() bool {
+	return img.contents.Summary.Format > 0 && img.contents.Summary.Stack.Applier == 0
+}
+
+// caveat says what the records leave out, if anything.
+func (img *Image) caveat(subject string) []string {
+	switch {
+	case img.contents.Summary.Format == 0:
+		return []string{subject + " has no hostlayer records, so its files are not known"}
+	case !img.side().Described():
+		return []string{subject + " has layers of another tool, whose files are not known"}
+	}
+	return nil
+}
+
+// text returns one side of a file's diff. It is a missing file for anything but a file.
+func (img *Image) text(label string, entry *layers.Managed) textdiff.File {
+	if entry == nil || entry.Type != layers.TypeFile && entry.Type != layers.TypeHardlink {
+		return textdiff.File{Label: "/dev/null"}
+	}
+	return textdiff.File{
+		Label: label + entry.Path, Size: entry.Size, Public: img.files.public(entry.Entry),
+		Read: func() ([]byte, error) {
+			data, err := img.files.read(entry.ShipPath())
+			if err != nil {
+				return nil, exit.Errorf(exit.BadInput, "the records list %q, and the layers do not have it (%w): build the image again", entry.Path, err)
+			}
+			return data, nil
+		},
+	}
+}

@@ -21,7 +21,7 @@ const (
 	// smallDownloads is how many layers that fit in memory are fetched at once.
 	smallDownloads = 4
 	// maxWaiting bounds the bytes of whole layers that wait to be unpacked.
-	maxWaiting = 4 * readAhead
+	maxWaiting = readAhead
 	// collectEvery is how many layers are unpacked between two collections of the heap.
 	collectEvery = 4
 )

@@ -99,7 +99,7 @@ func (p *planner) weighImage() {
 		p.full = append(p.full, "the kernel arguments change")
 	}
 	if p.Base {
-		p.soft = append(p.soft, "the base changes")
+		p.soft = append(p.soft, "the base or its packages change")
 	}
 	if p.Applier {
 		p.soft = append(p.soft, "the applier changes")

@@ -86,10 +86,11 @@ func (o Options) System(ref Ref) (*types.SystemContext, error) {
 		}
 	}
 	sys := &types.SystemContext{
-		AuthFilePath:            cmp.Or(o.AuthFile, os.Getenv("REGISTRY_AUTH_FILE")),
-		DockerCertPath:          o.CertDir,
-		BigFilesTemporaryDir:    cmp.Or(o.TempDir, os.TempDir()),
-		DockerRegistryUserAgent: "hostlayer/" + command.Version,
+		AuthFilePath:             cmp.Or(o.AuthFile, os.Getenv("REGISTRY_AUTH_FILE")),
+		SystemRegistriesConfPath: os.Getenv("CONTAINERS_REGISTRIES_CONF"),
+		DockerCertPath:           o.CertDir,
+		BigFilesTemporaryDir:     cmp.Or(o.TempDir, os.TempDir()),
+		DockerRegistryUserAgent:  "hostlayer/" + command.Version,
 	}
 	if o.Insecure {
 		// Otherwise left unset, so that `insecure` in registries.conf holds.

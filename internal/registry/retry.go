@@ -178,6 +178,8 @@ func withCure(err error) error {
 		return fmt.Errorf("%w: log in to the registry, or give --authfile", err)
 	case strings.Contains(text, "HTTP response to HTTPS client"):
 		return fmt.Errorf("%w: for a registry on plain http, give --tls-verify=false", err)
+	case strings.Contains(text, http.StatusText(http.StatusProxyAuthRequired)):
+		return fmt.Errorf("%w: put the proxy's login in HTTPS_PROXY, as http://USER:PASSWORD@HOST:PORT", err)
 	case strings.Contains(text, "x509: "):
 		return fmt.Errorf("%w: give the registry's CA with --cert-dir", err)
 	}

@@ -22,7 +22,7 @@ type Status struct {
 }
 
 // Deployment is an image on a host.
-type Deployment struct{ Image, Digest string }
+type Deployment struct{ Image, Digest, IndexDigest string }
 
 // ID returns the digest, or "" for no deployment.
 func (d *Deployment) ID() string {

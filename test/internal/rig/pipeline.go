@@ -32,6 +32,7 @@ type Pipeline struct {
 type Image struct {
 	Image, Digest, Base string
 	Layers              []Layer
+	Platforms           []struct{ Platform, Digest string }
 	Warnings            []string
 	// Log is the build's stderr.
 	Log string `json:"-"`

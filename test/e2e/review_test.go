@@ -240,3 +240,26 @@ func TestADryRunAndADiffPushNothing(t *testing.T) {
 		t.Errorf("the dry run gave %s, and the build %s in %d writes", dry.Image, pushed.Image, writes.Load())
 	}
 }
+
+func TestDiffShowsEveryKindOfPath(t *testing.T) {
+	t.Parallel()
+	p := rig.NewPipeline(t).Light()
+	config := func(text, mode string) []string {
+		return []string{
+			rig.FileConfig("10-odd", "/etc/binary", text+"\x00", "/etc/large", strings.Repeat(text, 300<<10)),
+			rig.Config("20-links", "3.4.0", `storage:
+  files:
+    - {path: /etc/file, mode: 0644, contents: {source: "data:,`+text+`%0A"}}
+    - {path: /etc/mode, mode: `+mode+`, contents: {source: "data:,same"}}
+  links:
+    - {path: /etc/hard, target: /etc/file, hard: true}
+    - {path: /etc/soft, target: `+text+`}`),
+		}
+	}
+	one, two := p.Build(config("a", "0644")...), p.Build(config("b", "0755")...)
+	images := review(t, "diff", one.Image, two.Image).Want(t, 0, "/etc/binary (contents left out: binary", "/etc/large (contents left out: too large",
+		"/etc/mode (mode: 0644 => 0755", "/etc/soft (target: a => b", "+++ b/etc/hard\n@@ -1 +1 @@\n-a\n+b\n")
+	if configs := diffConfigs(t, p, one, rig.Folder(t, config("b", "0755")...)).Want(t, 0); configs.Stdout != images.Stdout {
+		t.Errorf("the configs give:\n%s\nand their image:\n%s", configs.Stdout, images.Stdout)
+	}
+}

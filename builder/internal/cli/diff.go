@@ -70,7 +70,7 @@ func (r *diffRun) run(cmd *cobra.Command, args []string) error {
 	}
 	completeSource(cmd, &r.src, args[1:])
 	twoImages := len(args) == 2 && namesImage(args[1])
-	for _, flag := range []string{"base", "pool", "applier", "no-applier", "ignore-os-image-url", "provisioning", "machineconfig"} {
+	for _, flag := range []string{"base", "pool", "applier", "no-applier", "ignore-os-image-url", "provisioning", "machineconfig", "packages"} {
 		if twoImages && cmd.Flags().Changed(flag) {
 			return exit.Errorf(exit.BadInput, "--%s is for configs, and %q is read as an image: drop the flag, or correct the path", flag, args[1])
 		}

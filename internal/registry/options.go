@@ -111,6 +111,9 @@ func (o Options) System(ref Ref) (*types.SystemContext, error) {
 		parts = append(parts, "")
 		sys.OSChoice, sys.ArchitectureChoice, sys.VariantChoice = parts[0], parts[1], parts[2]
 	}
+	if ref.Remote() {
+		return sys, useCredsStore(sys, ref)
+	}
 	return sys, nil
 }
 

@@ -132,6 +132,7 @@ func TestHandoverWarningsAndRefusals(t *testing.T) {
 	}
 	configs := rig.TreeAt(t, rig.Folder(t, worker, infra, withRole(rig.FileConfig("50-c", "/etc/c", "c"), "master")))
 	pipeline.Try("--base", rig.SmallBase(t), configs.Dir).Want(t, 2, "cannot boot the base")
+	pipeline.Try("--machineconfig-out", configs.Path("0000.yaml"), configs.Dir).Want(t, 2, "would replace this config")
 	pipeline.Try("--to", "oci:"+t.TempDir(), configs.Dir).Want(t, 2, "give --to a registry")
 	out.WantAbsent("pin.yaml")
 

@@ -108,7 +108,7 @@ func TestLogins(t *testing.T) {
 		{"run/containers/auth.json", "etc/containers/auth.json"},
 		{".config/containers/auth.json", "etc/hostlayer/auth.json"},
 		{".docker/config.json", "etc/ostree/auth.json"},
-		{runner: "--authfile"}, {runner: "REGISTRY_AUTH_FILE"}, {runner: "helper"},
+		{runner: "--authfile"}, {runner: "REGISTRY_AUTH_FILE"}, {runner: "credHelpers"}, {runner: "credsStore"},
 	} {
 		t.Run(c.runner, func(t *testing.T) {
 			registry := testkit.Registry(t, tokenLogin)
@@ -123,10 +123,11 @@ func TestLogins(t *testing.T) {
 				flags = append(flags, c.runner, rig.File(t, login))
 			case "REGISTRY_AUTH_FILE":
 				s.env = append(s.env, c.runner+"="+rig.File(t, login))
-			case "helper":
+			case "credHelpers", "credsStore":
 				s.home.Write("bin/docker-credential-test", "#!/bin/sh\nread -r _\necho '{\"Username\": \"ci\", \"Secret\": \"sesame\"}'\n")
 				testkit.Must(t, os.Chmod(s.home.Path("bin/docker-credential-test"), 0o755))
-				s.home.Write(".docker/config.json", fmt.Sprintf(`{"credHelpers": {%q: "test"}}`, registry))
+				forms := map[string]string{"credHelpers": `{"credHelpers": {%q: "test"}}`, "credsStore": `{"credsStore": "test", "auths": {%q: {}}}`}
+				s.home.Write(".docker/config.json", fmt.Sprintf(forms[c.runner], registry))
 			default:
 				s.home.Write(c.runner, login)
 			}

@@ -63,6 +63,8 @@ func Run(ctx context.Context, opts Options, problems *problem.List) (*Result, er
 	if len(drafts) > 1 && to.Transport == registry.Storage {
 		problems.Errorf(problem.Place{}, "the base has %d platforms, and a container store takes one: choose it with --platform", len(drafts))
 	}
+	checkNotInput(opts.MachineConfigOut, drafts[0].input, problems)
+	checkNotInput(opts.ProvisioningOut, drafts[0].input, problems)
 	programs := make([]hostfiles.Programs, len(drafts))
 	for i, d := range drafts {
 		if !opts.NoApplier && d.index != nil {

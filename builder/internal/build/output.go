@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"sync"
 
+	"github.com/hostlayer/hostlayer/builder/internal/config"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
 	"github.com/hostlayer/hostlayer/internal/durable"
@@ -91,6 +92,19 @@ func checkOutput(file string) error {
 		return exit.Errorf(exit.BadInput, "cannot write %s: it is not a regular file", file)
 	}
 	return nil
+}
+
+// checkNotInput keeps an output from replacing one of the user's configs.
+func checkNotInput(file string, input *config.Input, problems *problem.List) {
+	existing, err := os.Stat(file)
+	if err != nil {
+		return
+	}
+	for _, c := range input.Configs {
+		if info, err := os.Stat(c.Place.File); err == nil && os.SameFile(info, existing) {
+			problems.Errorf(c.Place, "writing %s would replace this config: name another file", file)
+		}
+	}
 }
 
 func (o *output) checkSpace(to registry.Ref, opts Options, problems *problem.List) error {

@@ -1,0 +1,51 @@
+package registry
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/containers/image/v5/pkg/docker/config"
+	"github.com/containers/image/v5/types"
+	"github.com/docker/docker-credential-helpers/client"
+	"github.com/docker/docker-credential-helpers/credentials"
+)
+
+// useCredsStore adds the one login that the library overlooks: with credsStore
+// set, `docker login` leaves an empty entry in its file and the secret with that helper.
+func useCredsStore(sys *types.SystemContext, ref Ref) error {
+	home, _ := os.UserHomeDir()
+	file := cmp.Or(sys.AuthFilePath, filepath.Join(cmp.Or(os.Getenv("DOCKER_CONFIG"), filepath.Join(home, ".docker")), "config.json"))
+	var settings struct {
+		Store string              `json:"credsStore"`
+		Auths map[string]struct{} `json:"auths"`
+	}
+	// The library reports a file that is damaged.
+	data, _ := os.ReadFile(file)
+	_ = json.Unmarshal(data, &settings)
+	server, _, _ := strings.Cut(ref.Name, "/")
+	if server == "docker.io" {
+		server = "https://index.docker.io/v1/"
+	}
+	if _, known := settings.Auths[server]; !known || settings.Store == "" {
+		return nil
+	}
+	if found, err := config.GetCredentials(sys, ref.Name); err != nil || found != (types.DockerAuthConfig{}) {
+		return err
+	}
+	helper := "docker-credential-" + settings.Store
+	login, err := client.Get(client.NewShellProgramFunc(helper), server)
+	switch {
+	case credentials.IsErrCredentialsNotFound(err):
+	case err != nil:
+		return fmt.Errorf("%s, the credsStore of %s: %w: mend it, or give --authfile", helper, file, err)
+	case login.Username == "<token>":
+		sys.DockerAuthConfig = &types.DockerAuthConfig{IdentityToken: login.Secret}
+	default:
+		sys.DockerAuthConfig = &types.DockerAuthConfig{Username: login.Username, Password: login.Secret}
+	}
+	return nil
+}

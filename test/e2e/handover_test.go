@@ -101,7 +101,7 @@ func TestOperatorsKeepWhatTheyOwn(t *testing.T) {
 	out := rig.TreeAt(t, t.TempDir())
 	result := clusterPipeline(t).Try("--machineconfig-out", out.Path("pin.yaml"), rig.Folder(t,
 		owned(rig.FileConfig("00-worker", "/etc/theirs", "theirs", "/etc/both", "theirs"), "ownerReferences: [{kind: ControllerConfig, name: main}]"),
-		owned(rig.KernelConfig("50-nto", "isolcpus=1"), "annotations: {tuned.openshift.io/generated-by-controller-version: v4}"),
+		owned(rig.KernelConfig("50-tuned", "isolcpus=1"), "annotations: {tuned.openshift.io/generated-by-controller-version: v4}"),
 		rig.FileConfig("60-own", "/etc/both", "ours"),
 	)).Want(t, 0, "the ControllerConfig main owns", "the operator of tuned.openshift.io owns")
 	if pin := out.Read("pin.yaml"); !strings.Contains(pin, rig.DataURL("ours")) || strings.Contains(pin, "theirs") || strings.Contains(pin, "isolcpus") {

@@ -46,8 +46,8 @@ type agent struct {
 	answer atomic.Pointer[[]string]
 }
 
-func newAgent(port io.ReadWriteCloser) *agent {
-	a := &agent{port: port}
+func (a *agent) attach(port io.ReadWriteCloser) {
+	a.port = port
 	go func() {
 		defer func() { _ = port.Close() }()
 		lines := bufio.NewScanner(port)
@@ -60,7 +60,6 @@ func newAgent(port io.ReadWriteCloser) *agent {
 			}
 		}
 	}()
-	return a
 }
 
 // awaitStart waits for the next boot or soft reboot that gets as far as systemd.

@@ -40,6 +40,7 @@ type machine struct {
 	log  string
 	read int
 
+	on    bool
 	qemu  *exec.Cmd
 	ended context.Context
 	agent *agent
@@ -71,8 +72,16 @@ func (m *machine) step(name string, do func(t *testing.T)) {
 	}
 }
 
-// powerOn starts QEMU. A reboot of the guest does not end it.
+// powerOn starts the machine, which then reboots as often as the guest likes.
 func (m *machine) powerOn() {
+	m.t.Helper()
+	m.agent, m.on = &agent{}, true
+	m.startQEMU()
+}
+
+// startQEMU runs one boot. After a reset within one QEMU, the emulator takes
+// several times as long to start the kernel.
+func (m *machine) startQEMU() {
 	t := m.t
 	t.Helper()
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: m.dir + "/agent"})
@@ -84,7 +93,7 @@ func (m *machine) powerOn() {
 		accelerator = []string{"-accel", "kvm"}
 	}
 	m.qemu = exec.Command(testkit.NeedProgram(t, "qemu-system-x86_64"), slices.Concat([]string{
-		"-nodefaults", "-display", "none", "-machine", "q35,sata=off,smm=off", "-m", "1024",
+		"-nodefaults", "-no-reboot", "-display", "none", "-machine", "q35,sata=off,smm=off", "-m", "1024",
 		"-boot", "menu=on,splash-time=0",
 		"-drive", "if=pflash,format=raw,readonly=on,file=" + firmwareCode,
 		"-drive", "if=pflash,format=raw,file=" + m.dir + "/vars",
@@ -107,7 +116,7 @@ func (m *machine) powerOn() {
 	}(m.qemu)
 	port, err := listener.Accept()
 	testkit.Must(t, err)
-	m.agent = newAgent(port)
+	m.agent.attach(port)
 }
 
 // cutPower kills QEMU, which loses all that the guest has not written to its disk.
@@ -123,6 +132,7 @@ func (m *machine) cutPower() {
 func (m *machine) powerOff() {
 	m.t.Helper()
 	m.start("systemctl poweroff")
+	m.on = false
 	m.until("the machine is off", func() bool { return m.ended.Err() != nil })
 	m.qemu = nil
 }
@@ -137,7 +147,10 @@ func (m *machine) until(what string, holds func() bool) {
 		if off || time.Since(begun) > patience {
 			m.t.Fatalf("waited %v in vain until %s; the machine is off: %v", time.Since(begun), what, off)
 		}
-		off = m.ended.Err() != nil
+		if off = m.ended.Err() != nil; off && m.on && m.qemu.ProcessState.Success() {
+			m.startQEMU()
+			off = false
+		}
 	}
 	m.t.Logf("%3.0f s until %s", time.Since(begun).Seconds(), what)
 }

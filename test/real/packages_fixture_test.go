@@ -137,6 +137,7 @@ func dnfBase(t *testing.T, repository string) string {
 		echo 9 | install -D /dev/stdin root/etc/dnf/vars/releasever
 		echo root:x:0:0::/root:/bin/sh >root/etc/passwd
 		echo root:x:0: >root/etc/group
+		echo '#!/bin/sh' | install -D /dev/stdin root/usr/lib/systemd/systemd
 		rpm --root "$PWD/root" --dbpath /usr/lib/sysimage/rpm --install "$REPOSITORY"/noarch/kernel-core-*.rpm
 		umoci init --layout image && umoci new --image image:base
 		tar -c -C root . >root.tar && umoci raw add-layer --image image:base root.tar`, "REPOSITORY="+repository)

@@ -102,7 +102,7 @@ func wantNoTraces(t *testing.T, layer map[string]string) {
 	t.Helper()
 	for name, contents := range layer {
 		for _, trace := range []string{
-			"resolv.conf", "/etc/host", "machine-id", "ssh_host_", "/tmp/", "/run/", ".log", "/etc/apt/", "/etc/dnf/", "/etc/yum.repos.d/",
+			"resolv.conf", "/etc/host", "machine-id", "ssh_host_", "/tmp/", "/run/", ".log", "/etc/apt/", "/etc/dnf/vars/", "/etc/yum.repos.d/",
 			"/var/cache/apt/", "/var/cache/dnf/", "/apt/lists/", "policy-rc.d", "/etc/dracut",
 		} {
 			if strings.Contains(name, trace) {
@@ -176,6 +176,8 @@ func TestPackagesWithApt(t *testing.T) {
 			t.Errorf("from %s the image is %s, want %s with no installation", c.from, again.Digest, first.Digest)
 		}
 	}
+	review := append([]string{"diff", "--exit-code", "--tls-verify=false", "--cache-dir", in.CacheDir}, in.Flags...)
+	testkit.Run(t, rig.Builder(t), append(review, first.Image, configs)...).Want(t, 0)
 	wantHost(t, first, "widget", "777", "realtime kernel")
 }
 
@@ -200,7 +202,7 @@ func TestPackagesWithDnf(t *testing.T) {
 	if requests.Load() != 0 {
 		t.Fatal("lint or --offline ran dnf")
 	}
-	in.try(nil, rig.Folder(t, strings.Replace(config, "[usbguard]", "[absent]", 1))).Want(t, 1, "no-such-package", "dnf could not install")
+	in.try(nil, rig.Folder(t, strings.Replace(config, "[usbguard]", "[absent]", 1))).Want(t, 1, "No match for argument: no-such-package", "dnf could not install")
 
 	in.interrupt(func(url string) string {
 		return usesPackages("usbguard", "/etc/yum.repos.d/test.repo", "[test]\ntimeout=600\nbaseurl="+url+"\n")

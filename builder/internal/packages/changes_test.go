@@ -68,6 +68,14 @@ func TestTheBuildMachineStaysOut(t *testing.T) {
 	wantLayer(t, c, "usr/ usr/b usr/c> var/ var/log/ var/log/a/")
 }
 
+func TestTheBuildMachinesUSBDevicesStayOut(t *testing.T) {
+	c, _ := image(usbRules + "=allow id 1d6b:0002").(*changes)
+	c.clean(nil)
+	if rules, err := c.ReadFile(usbRules); err != nil || len(rules) > 0 {
+		t.Errorf("the rules are %q (%v), want an empty file", rules, err)
+	}
+}
+
 func TestOpaqueDirectoriesBecomeWhiteouts(t *testing.T) {
 	c := changed(t, image("/a/gone/x", "/a/kept/x", "/a/kept/y"), "a/ a/.wh..wh..opq a/kept/ a/kept/x .wh.never")
 	wantLayer(t, c, "a/ a/gone! a/kept/ a/kept/x a/kept/y!")

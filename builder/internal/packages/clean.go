@@ -30,6 +30,9 @@ var leftOut = []string{
 	layers.Dir,
 }
 
+// usbRules is filled by Debian's usbguard with the devices of the machine that installs it.
+const usbRules = "/etc/usbguard/rules.conf"
+
 // filesLeftOut keep their directories, which services expect.
 var filesLeftOut = []string{"/var/log", "/var/cache"}
 
@@ -57,6 +60,10 @@ func (c *changes) clean(mounts []Mount) {
 		}
 	}
 	maps.DeleteFunc(c.files, isLeftOut)
+	if rules, ok := c.files[usbRules]; ok && !exists(c.base, usbRules) {
+		rules.Data = nil
+		c.files[usbRules] = rules
+	}
 	for _, name := range points {
 		c.forget(name)
 		for dir := path.Dir(name); dir != "/" && c.files[dir].Type == layers.TypeDir && len(c.List(dir)) == 0; dir = path.Dir(dir) {

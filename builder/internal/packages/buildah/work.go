@@ -111,8 +111,8 @@ func limits() (args []string) {
 	for name, resource := range map[string]int{"nofile": unix.RLIMIT_NOFILE, "nproc": unix.RLIMIT_NPROC} {
 		var limit unix.Rlimit
 		if unix.Getrlimit(resource, &limit) == nil {
-			// Some package tools close every descriptor up to the limit, one by one.
-			args = append(args, fmt.Sprintf("--ulimit=%s=%d:%[2]d", name, min(limit.Max, 1<<16)))
+			// Older buildahs lower their own nproc, and some tools close every possible descriptor.
+			args = append(args, fmt.Sprintf("--ulimit=%s=%d:%[2]d", name, min(limit.Max, 1<<14)))
 		}
 	}
 	return args

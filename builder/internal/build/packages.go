@@ -87,7 +87,8 @@ func (d *draft) install(ctx context.Context, src Source, plan *packages.Plan, la
 	if _, err := render.Render(d.input.Spec, nil, render.Options{Applier: !src.NoApplier}, &early); err != nil {
 		return false, err
 	}
-	if src.Packages.cachedOnly || Verdict(problems, src.Strict) != nil || Verdict(&early, false) != nil {
+	sound := Verdict(problems, src.Strict) == nil && early.Count(problem.Error) == 0
+	if src.Packages.cachedOnly || !sound {
 		problems.Notef(plan.Place, "the packages are in no cache and were not installed, so the checks that need the base are left out: a build does them")
 		return false, nil
 	}

@@ -51,9 +51,9 @@ func (m *machine) apply(image rig.Image, flags ...string) testkit.Result {
 }
 
 // bootInto applies image and reboots, and does not wait for the boot.
-func (m *machine) bootInto(image rig.Image, flags ...string) {
+func (m *machine) bootInto(image rig.Image) {
 	m.t.Helper()
-	m.apply(image, flags...).Want(m.t, 0)
+	m.apply(image).Want(m.t, 0)
 	m.reboot()
 }
 

@@ -1,6 +1,7 @@
 package sysroot
 
 import (
+	"bytes"
 	"os"
 	"strconv"
 
@@ -38,7 +39,8 @@ func (r *Root) KeepReserve() error {
 		return err
 	}
 	for _, name := range r.missingReserve() {
-		if err := os.WriteFile(name, make([]byte, reserveFileSize), 0o600); err != nil {
+		// Zeros would become holes in a copy, such as mkfs makes for a disk.
+		if err := os.WriteFile(name, bytes.Repeat([]byte{0xff}, reserveFileSize), 0o600); err != nil {
 			return err
 		}
 	}

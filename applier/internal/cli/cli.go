@@ -104,10 +104,14 @@ func (a *app) root(cmd *cobra.Command) (*sysroot.Root, error) {
 	return root, nil
 }
 
-// run makes a command that does its work on the host, and prints the result as text or JSON.
+// run makes a command that does its work on a native host, and prints the result as text or JSON.
 func run[T any](a *app, work func(*cobra.Command, *deploy.Host, []string) (T, error), text func(io.Writer, T)) func(*cobra.Command, []string) error {
+	return runOn(a, a.host, work, text)
+}
+
+func runOn[H, T any](a *app, find func(*cobra.Command) (H, error), work func(*cobra.Command, H, []string) (T, error), text func(io.Writer, T)) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		host, err := a.host(cmd)
+		host, err := find(cmd)
 		if err != nil {
 			return err
 		}

@@ -40,7 +40,7 @@ hostlayer-seed.service and hostlayer-firstboot.service run this at boot.`,
 		Args: cobra.NoArgs,
 		RunE: run(a, func(cmd *cobra.Command, host *deploy.Host, _ []string) (*firstboot.Result, error) {
 			request.MinFree = minFree.Bytes
-			native := firstboot.Native{Host: host, Request: request, Staged: func(result *deploy.Result) { a.recordStaged(host, result) }}
+			native := firstboot.Native{Host: host, Request: request, Staged: func(result *deploy.Result) { a.recordStaged(nativeHost(host), result) }}
 			places, err := native.Places(a.machine.Top)
 			if err != nil {
 				return nil, err

@@ -39,7 +39,7 @@ hostlayer.health-deadline=SECONDS replaces the deadline of 300 seconds.`,
 			defer manager.Close()
 			return health.Boot{
 				Host: host, Top: a.machine.Top, Check: health.Check{Systemd: manager},
-				Record: func(event systemd.Event) { a.record(host, event) },
+				Record: func(event systemd.Event) { a.record(nativeHost(host), event) },
 				Reboot: func(ctx context.Context) error {
 					return manager.RebootOrForce(ctx, rebootGrace, a.machine.Reset, host.Log)
 				},

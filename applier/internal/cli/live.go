@@ -15,7 +15,7 @@ func (a *app) systemd() *systemd.Manager {
 }
 
 // record writes to a live host's journal. An offline host has none.
-func (a *app) record(host *deploy.Host, event systemd.Event) {
+func (a *app) record(host *anyHost, event systemd.Event) {
 	if !host.Root.Live || a.machine.Journal == nil {
 		return
 	}
@@ -24,7 +24,7 @@ func (a *app) record(host *deploy.Host, event systemd.Event) {
 	}
 }
 
-func (a *app) recordStaged(host *deploy.Host, result *deploy.Result) {
+func (a *app) recordStaged(host *anyHost, result *deploy.Result) {
 	if result != nil && result.Outcome == deploy.Staged && !result.DryRun {
 		a.record(host, systemd.Event{
 			Kind: systemd.Staged, Message: "staged " + describe(&result.Deployment),
@@ -33,8 +33,9 @@ func (a *app) recordStaged(host *deploy.Host, result *deploy.Result) {
 	}
 }
 
-func (a *app) recordDrift(host *deploy.Host, findings []drift.Finding) {
-	if booted, _ := host.Root.Booted(); booted != nil {
+func (a *app) recordDrift(host *anyHost, findings []drift.Finding) {
+	if status, err := host.Status(); err == nil && status.Booted != nil {
+		booted := status.Booted
 		a.record(host, systemd.Event{
 			Kind: systemd.Drift, Message: fmt.Sprintf("the host has drifted from its booted image (paths: %d, the first %q)", len(findings), findings[0].Path),
 			Deployment: booted.Number, Image: booted.Image, Digest: booted.Digest,

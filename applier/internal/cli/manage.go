@@ -19,7 +19,7 @@ update. It returns to /etc as it left it; /var and /home stay as they are. A sec
 rollback before the reboot changes nothing. To call one off, apply the booted image.`,
 		Example: "  hostlayer-applier rollback && systemctl reboot",
 		Args:    cobra.NoArgs,
-		RunE: run(a, func(cmd *cobra.Command, host *deploy.Host, _ []string) (*deploy.RollbackResult, error) {
+		RunE: runAny(a, func(cmd *cobra.Command, host *anyHost, _ []string) (*deploy.RollbackResult, error) {
 			return host.Rollback(cmd.Context())
 		}, printRollback),
 	}
@@ -49,7 +49,7 @@ rollback deployments do not need. It works on a full disk. Each apply does the s
 		Example: `  hostlayer-applier gc
   hostlayer-applier gc --rollback`,
 		Args: cobra.NoArgs,
-		RunE: run(a, func(cmd *cobra.Command, host *deploy.Host, _ []string) (*deploy.Collected, error) {
+		RunE: runAny(a, func(cmd *cobra.Command, host *anyHost, _ []string) (*deploy.Collected, error) {
 			return host.GC(cmd.Context(), dropRollback)
 		}, printCollected),
 	}

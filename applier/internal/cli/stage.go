@@ -98,7 +98,7 @@ removes it.
 		Example: `  hostlayer-applier apply registry.example.com/os/worker:latest
   hostlayer-applier apply --dry-run oci:/media/usb/worker:latest`,
 		Args: one("the image"),
-		RunE: run(a, func(cmd *cobra.Command, host *deploy.Host, args []string) (_ *deploy.Result, err error) {
+		RunE: runAny(a, func(cmd *cobra.Command, host *anyHost, args []string) (_ *deploy.Result, err error) {
 			if opts.Request, err = image.request(args[0]); err != nil {
 				return nil, err
 			}

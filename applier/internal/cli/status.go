@@ -20,7 +20,7 @@ Status writes nothing, and does not wait for a running apply.`,
 		Example: `  hostlayer-applier status
   hostlayer-applier status --json | jq -r .booted.digest`,
 		Args: cobra.NoArgs,
-		RunE: run(a, func(_ *cobra.Command, host *deploy.Host, _ []string) (*deploy.Status, error) { return host.Status() }, printStatus),
+		RunE: runAny(a, func(_ *cobra.Command, host *anyHost, _ []string) (*deploy.Status, error) { return host.Status() }, printStatus),
 	}
 }
 

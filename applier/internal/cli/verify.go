@@ -27,7 +27,7 @@ image's version is put back at once, and the local one is kept under
 	}
 	var result *deploy.Verification
 	news := true
-	check := func(cmd *cobra.Command, host *deploy.Host, _ []string) (_ *deploy.Verification, err error) {
+	check := func(cmd *cobra.Command, host *anyHost, _ []string) (_ *deploy.Verification, err error) {
 		if restore {
 			result, err = host.Restore(cmd.Context())
 		} else {
@@ -46,7 +46,7 @@ image's version is put back at once, and the local one is kept under
 		}
 		return result, err
 	}
-	report := run(a, check, func(out io.Writer, result *deploy.Verification) {
+	report := runAny(a, check, func(out io.Writer, result *deploy.Verification) {
 		if news {
 			printVerification(out, result)
 		}

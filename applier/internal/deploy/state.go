@@ -159,12 +159,17 @@ func (s *state) nextNumber() int {
 // version, and then removes the others that it has. A live entry is never edited.
 func (s *state) reissue(target *slot, version int) error {
 	entry := boot.Entry{Version: version, Deployment: target.Number}
-	if !slices.Contains(s.entries, entry) {
+	// A collection may have removed entries since s was read.
+	entries, err := s.partition.Entries()
+	if err != nil {
+		return err
+	}
+	if !slices.Contains(entries, entry) {
 		if err := s.partition.Write(entry, s.settings, target.Deployment); err != nil {
 			return err
 		}
 	}
-	for _, old := range s.entries {
+	for _, old := range entries {
 		if old.Deployment == target.Number && old != entry {
 			if err := s.partition.Remove(old); err != nil {
 				return err

@@ -1,0 +1,149 @@
+package e2e_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/hostlayer/hostlayer/internal/testkit"
+	"github.com/hostlayer/hostlayer/test/internal/rig"
+)
+
+// runner is a user's machine: a checkout with configs/, the programs on its
+// path, and a registry that holds a base and an image of it.
+type runner struct {
+	t        *testing.T
+	registry string
+	dir      rig.Tree
+	live     rig.Image
+	env      []string
+}
+
+func newRunner(t *testing.T) *runner {
+	r := &runner{t: t, registry: testkit.Registry(t), dir: rig.TreeAt(t, t.TempDir())}
+	rig.Copy(t, rig.SmallBase(t), "docker://"+r.registry+"/os/base:13")
+	r.live = rig.PipelineOn(t, r.registry+"/os/base:13", r.registry+"/os/worker:latest").Light().
+		Build(rig.FileConfig("50-note", "/etc/note", "old\n"))
+	r.dir.Write("configs/50-note.yaml", rig.FileConfig("50-note", "/etc/note", "new\n"))
+
+	// The applier is not on this path: a script cannot aim it at this machine.
+	bin := rig.TreeAt(t, rig.EmptyPrograms(t, "amd64", "arm64"))
+	testkit.Run(t, "cp", rig.Builder(t), bin.Dir).Want(t, 0)
+	r.env = []string{
+		"PATH=" + bin.Dir + ":/usr/bin:/bin", "HOME=" + t.TempDir(), "TMPDIR=" + t.TempDir(),
+		"CONTAINERS_REGISTRIES_CONF=" + rig.File(t, fmt.Sprintf("[[registry]]\nlocation = %q\ninsecure = true\n", r.registry)),
+	}
+	return r
+}
+
+func (r *runner) shell(script string) testkit.Result {
+	r.t.Helper()
+	cmd := exec.Command("sh", "-e", "-c", strings.ReplaceAll(script, "registry.example.com", r.registry))
+	cmd.Dir, cmd.Env = r.dir.Dir, r.env
+	return testkit.RunCommand(r.t, cmd).Want(r.t, 0)
+}
+
+func TestTheReadmesCommands(t *testing.T) {
+	t.Parallel()
+	r := newRunner(t)
+	host := rig.NewHost(t)
+	host.Pull("install", r.live).Want(t, 0)
+	host.Boot()
+	applier := fmt.Sprintf("%q --sysroot %q ", rig.Applier(t), host.Sysroot)
+
+	readme := rig.TreeAt(t, testkit.Checkout(t, ".")).Read("README.md")
+	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(readme, -1) {
+		for line := range strings.Lines(block[1]) {
+			switch program, rest, _ := strings.Cut(line, " "); program {
+			case "hostlayer":
+				r.shell(line)
+			case "hostlayer-applier":
+				r.shell(applier + rest)
+			case "make":
+				// The suites that run these targets take minutes.
+				testkit.Run(t, "make", "-C", testkit.Checkout(t, "."), "--dry-run", strings.Fields(rest)[0]).Want(t, 0)
+			default:
+				t.Fatalf("this test cannot run %q", line)
+			}
+		}
+	}
+	host.Boot()
+	host.Root.WantFile("/etc/note", "new\n")
+}
+
+// scripts returns the shell scripts of a pipeline's definition, in order.
+func scripts(node *yaml.Node) (found []string) {
+	for i, child := range node.Content {
+		key := ""
+		if node.Kind == yaml.MappingNode && i%2 == 1 {
+			key = node.Content[i-1].Value
+		}
+		switch {
+		case key == "with": // an action's input
+		case key == "run" || key == "script":
+			script := child.Value
+			for _, line := range child.Content {
+				script += line.Value + "\n"
+			}
+			found = append(found, script)
+		default:
+			found = append(found, scripts(child)...)
+		}
+	}
+	return found
+}
+
+func TestTheExamplePipelines(t *testing.T) {
+	t.Parallel()
+	for file, reviews := range map[string]bool{"github-actions.yml": true, "gitlab-ci.yml": true, "tekton-task.yaml": false} {
+		t.Run(file, func(t *testing.T) {
+			t.Parallel()
+			r := newRunner(t)
+			key, _ := keyPair(t)
+			r.env = append(r.env,
+				"BASE="+r.registry+"/os/base:13", "IMAGE="+r.registry+"/os/worker:latest", "CACHE_REPO="+r.registry+"/os/cache",
+				"REGISTRY_AUTH_FILE="+r.dir.Path("auth.json"), "REGISTRY_AUTH={}", "REGISTRY_AUTH_READ={}", "REGISTRY_AUTH_WRITE={}",
+				"SIGNING_KEY="+rig.TreeAt(t, "/").Read(key),
+				"GITHUB_SERVER_URL=https://git.example.com", "GITHUB_REPOSITORY=os", "GITHUB_SHA=abc", "GITHUB_STEP_SUMMARY=summary",
+				"CI_PROJECT_URL=https://git.example.com/os", "CI_COMMIT_SHA=abc", "CI_COMMIT_TIMESTAMP=2026-01-02T03:04:05+00:00",
+				"SOURCE=https://git.example.com/os", "REVISION=abc", "RESULT=image.txt")
+			var definition yaml.Node
+			testkit.Must(t, yaml.Unmarshal([]byte(rig.TreeAt(t, testkit.Checkout(t, "examples/ci")).Read(file)), &definition))
+			for _, script := range scripts(&definition) {
+				r.shell(script)
+			}
+
+			if reviews && !strings.Contains(r.dir.Read("diff.md"), "-old\n+new\n") {
+				t.Errorf("the review lacks the change:\n%s", r.dir.Read("diff.md"))
+			}
+			image := rig.Image{Image: strings.TrimSpace(r.dir.Read("image.txt"))}
+			_, image.Digest, _ = strings.Cut(image.Image, "@")
+			if revision := rig.Manifest(t, image).Annotations["org.opencontainers.image.revision"]; revision != "abc" {
+				t.Errorf("the image's revision is %q", revision)
+			}
+			if count := len(signatures(t, image)); count != 1 {
+				t.Errorf("the image has %d signatures", count)
+			}
+		})
+	}
+}
+
+func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
+	t.Parallel()
+	pages, err := filepath.Glob(testkit.Checkout(t, "docs/*.md"))
+	testkit.Must(t, err)
+	link := regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`)
+	for _, page := range append(pages, testkit.Checkout(t, "README.md")) {
+		for _, match := range link.FindAllStringSubmatch(rig.TreeAt(t, "/").Read(page), -1) {
+			if _, err := os.Stat(filepath.Join(filepath.Dir(page), match[1])); err != nil {
+				t.Errorf("%s links to %s: %v", filepath.Base(page), match[1], err)
+			}
+		}
+	}
+}

@@ -34,8 +34,9 @@ fuzz:
 vet:
 	$(GO) vet -trimpath -tags $(TAGS),real,vm,faults,bench,dist ./...
 
+# With -trimpath the linter finds the packages that the build has compiled.
 lint:
-	golangci-lint run ./...
+	GOFLAGS="$$($(GO) env GOFLAGS) -trimpath" golangci-lint run ./...
 
 export HOSTLAYER_DEBIAN_TAR ?= $(CACHE)/debian-13.tar
 DEBIAN_PACKAGES := systemd,systemd-sysv,udev,dbus,kmod,linux-image-cloud-amd64,systemd-boot,openssh-server,ca-certificates,iproute2,dracut

@@ -10,10 +10,11 @@ import (
 // stateFiles is the command of hostlayer-state-files.service.
 func (a *app) stateFiles() *cobra.Command {
 	return &cobra.Command{
-		Use:    "state-files",
-		Short:  "Place state files on the filesystems that were mounted after the pivot",
-		Hidden: true,
-		Args:   cobra.NoArgs,
+		Use:     "state-files",
+		Short:   "Place state files on the filesystems that were mounted after the pivot",
+		Example: "  journalctl -b -u hostlayer-state-files\n  hostlayer-applier state-files",
+		Hidden:  true,
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			host, err := a.host(cmd)
 			if err != nil {

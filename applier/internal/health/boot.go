@@ -76,12 +76,17 @@ func (b Boot) judge(ctx context.Context, booted *sysroot.Deployment) error {
 		return cause
 	}
 	if cause == nil {
-		if err := b.Host.Pass(ctx); err != nil {
+		err := b.Host.Pass(ctx)
+		if err == nil {
+			record(systemd.Healthy, fmt.Sprintf("deployment %d is healthy", booted.Number))
+			b.recordRollback()
+			return nil
+		}
+		if ctx.Err() != nil || !b.spendsTry(booted) {
 			return fmt.Errorf("deployment %d is healthy, but that cannot be recorded: %w", booted.Number, err)
 		}
-		record(systemd.Healthy, fmt.Sprintf("deployment %d is healthy", booted.Number))
-		b.recordRollback()
-		return nil
+		// An update that has lost the boot partition could never be replaced.
+		cause = fmt.Errorf("its boot entry cannot be kept: %w", err)
 	}
 
 	failure := fmt.Errorf("deployment %d failed its health check: %w", booted.Number, cause)

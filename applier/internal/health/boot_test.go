@@ -180,6 +180,11 @@ func TestALoaderThatIgnoresTheMarkCausesNoLoop(t *testing.T) {
 }
 
 func TestWithoutTheBootPartitionTheLoadersCountDecides(t *testing.T) {
+	t.Run("a failed unit", func(t *testing.T) { spendTries(t, appFailed, "app.service") })
+	t.Run("no other fault", func(t *testing.T) { spendTries(t, nil, "has no boot entry") })
+}
+
+func spendTries(t *testing.T, state units, cause string) {
 	m, _ := onTrial(t)
 	m.start(m.entries()[0])
 	m.Root.Boot = t.TempDir()
@@ -188,7 +193,7 @@ func TestWithoutTheBootPartitionTheLoadersCountDecides(t *testing.T) {
 	for _, try := range []string{"2-1", "1-2", "0-3", "0-4"} {
 		name := "\x06\x00\x00\x00" + strings.Join(strings.Split(`\loader\entries\hostlayer-2-2+`+try+".conf\x00", ""), "\x00")
 		testkit.Must(t, os.WriteFile(variables+"/LoaderBootCountPath-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f", []byte(name), 0o644))
-		wantCause(t, m.check(appFailed), "app.service")
+		wantCause(t, m.check(state), cause)
 	}
 	if m.reboots != boot.Tries {
 		t.Errorf("%d reboots, want %d", m.reboots, boot.Tries)

@@ -1,11 +1,14 @@
 package e2e_test
 
 import (
+	"fmt"
+	"os"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/hostlayer/hostlayer/internal/testkit"
 	"github.com/hostlayer/hostlayer/test/internal/rig"
 )
 
@@ -86,4 +89,72 @@ func TestAccountsArriveOnAHostAndLeaveIt(t *testing.T) {
 	if state := host.Status().State; state != "Done" {
 		t.Errorf("the state is %s", state)
 	}
+}
+
+func TestManagedPathsFollowTheirOwnersName(t *testing.T) {
+	t.Parallel()
+	pipeline := rig.NewPipeline(t).Light()
+	build := func(text string) rig.Image {
+		return pipeline.Build(rig.Config("60-app", "3.4.0", `
+			passwd:
+			  groups: [{name: ops, gid: 1500}]
+			  users: [{name: ana, uid: 1500, primaryGroup: ops}]
+			storage:
+			  directories: [{path: /etc/app, mode: 0750, user: {name: ana}, group: {name: ops}}]
+			  files:
+			    - {path: /etc/app/key, mode: 0640, user: {name: ana}, group: {name: ops}, contents: {source: "data:,`+text+`"}}
+			    - {path: /etc/app/numbered, user: {id: 1500}, group: {name: ops}}
+			    - {path: /var/lib/app, user: {name: ana}, group: {name: ops}}
+			  links:
+			    - {path: /etc/app/twin, target: /etc/app/key, hard: true}
+			    - {path: /etc/app/link, target: key, user: {name: ana}, group: {name: ops}}
+		`))
+	}
+	bare := pipeline.Build(rig.FileConfig("50-a", "/etc/a", "a"))
+	host := rig.Installed(t, bare)
+	root := host.Root
+	// The host has the group under another ID, and has given the user's ID away.
+	root.Write("/etc/group", root.Read("/etc/group")+"ops:x:1600:\n")
+	root.Write("/etc/passwd", root.Read("/etc/passwd")+"local:x:1500:100::/home/local:/bin/sh\n")
+	wantOwners := func(text string) {
+		t.Helper()
+		ana := accountField(root, "/etc/passwd", "ana", 2) + ":1600"
+		for name, want := range map[string]string{
+			"/etc/app": ana, "/etc/app/key": ana, "/etc/app/twin": ana, "/etc/app/link": ana, "/var/lib/app": ana, "/etc/app/numbered": "1500:1600",
+		} {
+			if stat := root.Stat(name).Sys().(*syscall.Stat_t); fmt.Sprintf("%d:%d", stat.Uid, stat.Gid) != want {
+				t.Errorf("%s belongs to %d:%d, want %s", name, stat.Uid, stat.Gid, want)
+			}
+		}
+		if dir, key := root.Stat("/etc/app").Mode().Perm(), root.Stat("/etc/app/key").Mode(); dir != 0o750 || key != 0o640 {
+			t.Errorf("the modes are %s and %s", dir, key)
+		}
+		root.WantFile("/etc/app/key", text)
+		host.Run("verify").Want(t, 0)
+	}
+
+	for _, text := range []string{"one", "two"} {
+		host.Update(build(text))
+		wantOwners(text)
+		if !os.SameFile(root.Stat("/etc/app/key"), root.Stat("/etc/app/twin")) {
+			t.Error("the hard link has become a copy")
+		}
+	}
+	// The host's copies are no local changes.
+	root.WantAbsent(savedDir + "/etc")
+	if left := host.Run("rollback").Want(t, 0); strings.Contains(left.Stdout+left.Stderr, "/etc/app") {
+		t.Errorf("the rollback says that it leaves managed paths behind: %+v", left)
+	}
+	host.Boot()
+	wantOwners("one")
+
+	testkit.Must(t, os.Chown(root.Path("/etc/app/numbered"), 1500, 1500))
+	host.Run("verify").Want(t, 3, "owner is 1500:1500, and 1500:1600 in the image")
+	testkit.Must(t, os.RemoveAll(root.Path("/etc/app")))
+	host.Run("verify", "--restore").Want(t, 0)
+	wantOwners("one")
+
+	host.Update(bare)
+	root.WantAbsent("/etc/app")
+	root.WantAbsent(savedDir + "/etc")
 }

@@ -54,7 +54,7 @@ func (c *Copier) Copy(from, to string) error {
 		}
 		c.copies[id] = to
 	}
-	return Metadata(from, to)
+	return setMetadata(from, to, stat)
 }
 
 // Copied reports whether another name of the file `from` was copied.
@@ -110,6 +110,20 @@ func Metadata(from, to string) error {
 	if err != nil {
 		return err
 	}
+	return setMetadata(from, to, stat)
+}
+
+// MetadataAs is Metadata with another owner.
+func MetadataAs(from, to string, uid, gid int) error {
+	stat, err := lstat(from)
+	if err != nil {
+		return err
+	}
+	stat.Uid, stat.Gid = uint32(uid), uint32(gid)
+	return setMetadata(from, to, stat)
+}
+
+func setMetadata(from, to string, stat *unix.Stat_t) error {
 	xattrs, err := overlay.Xattrs(from)
 	if err != nil {
 		return err

@@ -116,9 +116,19 @@ func (s *state) stateNeeds(src *source) (need layers.Usage) {
 	return need.Plus(statefiles.LedgerNeeds(s.root, paths))
 }
 
-// checkActivation measures again, now that the image tells which local files are in the way of its state files.
-func (st *staging) checkActivation(context.Context) error {
-	if st.seed != nil || st.src.needs != nil && st.src.needs.StateFiles.Inodes == 0 {
+// checkActivation measures again, now that the image tells which local files
+// are in the way of its state files, and who owns its files in /etc.
+func (st *staging) checkActivation(context.Context) (err error) {
+	if st.seed != nil {
+		return nil
+	}
+	var copies layers.Usage
+	if st.s.booted != nil {
+		if copies, err = etc.OwnerNeeds(st.Root, st.s.booted.Deployment, st.contents); err != nil {
+			return fmt.Errorf("read the host's accounts: %w", err)
+		}
+	}
+	if copies.Inodes == 0 && st.src.needs != nil && st.src.needs.StateFiles.Inodes == 0 {
 		return nil
 	}
 	survey, err := st.s.surveyState(st.d)
@@ -129,7 +139,7 @@ func (st *staging) checkActivation(context.Context) error {
 	if err != nil {
 		return err
 	}
-	return st.checkRoom(space.Need{Dir: st.Root.Dir, Usage: need.Plus(survey.Missing).Plus(survey.Saving)})
+	return st.checkRoom(space.Need{Dir: st.Root.Dir, Usage: need.Plus(copies).Plus(survey.Missing).Plus(survey.Saving)})
 }
 
 // checkRoom is a space check after the pull.

@@ -31,6 +31,8 @@ type staging struct {
 	// seed is set for the first deployment of a host.
 	seed   *rootfs.SeedOptions
 	kernel boot.Kernel
+	// contents is set once the image has been inspected.
+	contents *layers.Contents
 }
 
 func (h *Host) stage(ctx context.Context, s *state, src *source, seed *rootfs.SeedOptions) (*Result, error) {
@@ -105,7 +107,7 @@ func (st *staging) inspect(ctx context.Context) error {
 	image := overlay.Image(st.Root, st.d)
 	contents, problem := layers.ReadContents(func(name string) ([]byte, error) { return tree.Read(image, name) })
 	if problem == nil {
-		st.d.KernelArguments = contents.Summary.KernelArguments
+		st.contents, st.d.KernelArguments = contents, contents.Summary.KernelArguments
 		_, problem = boot.CommandLine(st.s.settings, st.d)
 	}
 	problem = errors.Join(problem, checkBootable(image))

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/hostlayer/hostlayer/applier/internal/beneath"
+	"github.com/hostlayer/hostlayer/applier/internal/logins"
 	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
 	"github.com/hostlayer/hostlayer/internal/textdiff"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -29,14 +30,19 @@ type checker struct {
 // and the links that enable units, and changes nothing.
 func (h *Host) Check() ([]Finding, error) {
 	c := &checker{image: h.State.Image, host: h.View(), found: map[string]*Finding{}, closed: map[string]bool{}}
-	for _, m := range h.State.Contents.Managed() {
+	managed := h.State.Contents.Managed()
+	renumbered, err := logins.Renumber(managed, c.host)
+	if err != nil {
+		return nil, err
+	}
+	for _, m := range managed {
 		if !layers.IsState(m.Path) {
 			// The layer has the last word on metadata, since that is what the host was given.
 			want, _ := c.image.Lstat(m.Path)
 			if want.Type == "" && m.Type != layers.TypeAbsent {
 				want = statefiles.Node(m.Entry)
 			}
-			c.compare(m, want, c.host)
+			c.compare(m, renumbered.Apply(m.Path, want), c.host)
 		}
 	}
 	state, err := statefiles.Wanted(c.image, h.State.Contents, c.host)

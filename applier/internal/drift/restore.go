@@ -5,9 +5,12 @@ import (
 	"fmt"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
+	"github.com/hostlayer/hostlayer/applier/internal/logins"
 	"github.com/hostlayer/hostlayer/applier/internal/saved"
+	"github.com/hostlayer/hostlayer/internal/accounts"
 	"github.com/hostlayer/hostlayer/internal/textdiff"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
@@ -20,8 +23,16 @@ func (h *Host) Restore(findings []Finding) error {
 	var state []string
 	local := h.View()
 	etc := &restorer{Host: h, local: local, ready: map[string]bool{"/": true, "/etc": true}}
-	for _, f := range findings {
+	// The account files go first, since they decide who owns the rest.
+	isAccounts := func(f Finding) bool { return slices.Contains(accounts.Paths(), f.Path) }
+	first := slices.DeleteFunc(slices.Clone(findings), func(f Finding) bool { return !isAccounts(f) })
+	for i, f := range slices.Concat(first, slices.DeleteFunc(slices.Clone(findings), isAccounts)) {
 		var err error
+		if i == len(first) {
+			if etc.renumbered, err = logins.Renumber(h.State.Contents.Managed(), h.View()); err != nil {
+				return errors.Join(append(failures, err)...)
+			}
+		}
 		switch {
 		case layers.IsState(f.Path):
 			state = append(state, f.Path)
@@ -52,7 +63,8 @@ type restorer struct {
 	// local is the host as it was before the first change.
 	local tree.FS
 	// ready holds the directories that Etc is known to have.
-	ready map[string]bool
+	ready      map[string]bool
+	renumbered logins.Renumbered
 }
 
 func inEtc(name string) string { return path.Join("/", strings.TrimPrefix(name, "/etc")) }
@@ -81,7 +93,7 @@ func (r *restorer) replace(name string, want tree.Node) error {
 		}
 	}
 	r.ready[name] = want.Type == layers.TypeDir
-	return r.Etc.Copy(inEtc(name), want, r.State.Image, name)
+	return r.Etc.Copy(inEtc(name), r.renumbered.Apply(name, want), r.State.Image, name)
 }
 
 func (r *restorer) makeDir(dir string) error {

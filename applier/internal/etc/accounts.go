@@ -8,10 +8,11 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/clone"
 	"github.com/hostlayer/hostlayer/applier/internal/logins"
+	"github.com/hostlayer/hostlayer/internal/accounts"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-var accountFiles = []string{"/etc/passwd", "/etc/group", "/etc/shadow", "/etc/gshadow"}
+var accountFiles = accounts.Paths()
 
 // mergesByLine reports whether name is left to mergeAccounts.
 func (m *merge) mergesByLine(name string) bool {

@@ -1,10 +1,7 @@
 package etc
 
 import (
-	"bytes"
-	"crypto/sha256"
 	"errors"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -13,9 +10,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hostlayer/hostlayer/applier/internal/beneath"
 	"github.com/hostlayer/hostlayer/applier/internal/clone"
 	"github.com/hostlayer/hostlayer/applier/internal/overlay"
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -26,7 +25,12 @@ var caches = []string{"/etc/.updated", "/etc/.pwd.lock", "/etc/ld.so.cache", "/e
 // Changes returns the sorted paths at which d's /etc differs from its image,
 // deleted ones included. Caches and the machine ID are left out.
 func Changes(root *sysroot.Root, d *sysroot.Deployment) ([]string, error) {
-	local, err := compare(overlay.Image(root, d), overlay.Host(root, d), overlay.Upper(root, d))
+	host := overlay.Host(root, d)
+	img, err := readImage(overlay.Image(root, d), host)
+	if err != nil {
+		return nil, err
+	}
+	local, err := compare(img, host, overlay.Upper(root, d))
 	if err != nil {
 		return nil, err
 	}
@@ -46,23 +50,25 @@ type difference struct {
 }
 
 // compare visits what the upper directory holds or hides, and no other part of the image.
-func compare(image, host *overlay.Stack, upper string) (*difference, error) {
-	c := comparison{image: image, host: host, upper: upper, difference: difference{deleted: map[string]bool{}}}
+func compare(img *image, host *overlay.Stack, upper string) (*difference, error) {
+	c := comparison{image: img, host: host, upper: upper, difference: difference{deleted: map[string]bool{}}}
 	if _, err := os.Lstat(upper); errors.Is(err, fs.ErrNotExist) {
 		return &c.difference, nil
 	}
 	err := c.visit("/etc")
-	return &c.difference, errors.Join(err, image.Err(), host.Err())
+	return &c.difference, errors.Join(err, img.Err(), host.Err())
 }
 
 type comparison struct {
 	difference
-	image, host *overlay.Stack
-	upper       string
+	image *image
+	host  *overlay.Stack
+	upper string
 }
 
 func (c *comparison) visit(name string) error {
-	if name == machineID || slices.Contains(caches, name) {
+	// The last is what a restore that was cut off leaves.
+	if name == machineID || slices.Contains(caches, name) || path.Base(name) == durable.TempSuffix {
 		return nil
 	}
 	node, ok := c.host.Lstat(name)
@@ -115,7 +121,7 @@ func inUpper(upper, name string) string { return upper + name[len("/etc"):] }
 
 // same reports whether both trees have the same thing at name. Times do not
 // count, nor does what a directory holds.
-func same(a, b *overlay.Stack, name string) (bool, error) {
+func same(a *overlay.Stack, b *image, name string) (bool, error) {
 	x, inA := a.Lstat(name)
 	y, inB := b.Lstat(name)
 	for _, xattrs := range []map[string]string{x.Xattrs, y.Xattrs} {
@@ -127,25 +133,15 @@ func same(a, b *overlay.Stack, name string) (bool, error) {
 	}
 	switch x.Type {
 	case layers.TypeFile:
-		sumA, errA := checksum(a, name)
-		sumB, errB := checksum(b, name)
-		return bytes.Equal(sumA, sumB), errors.Join(errA, errB)
+		sumA, errA := beneath.Sum(a, name)
+		sumB, errB := beneath.Sum(b, name)
+		return sumA == sumB, errors.Join(errA, errB)
 	case tree.TypeOther:
 		statA, errA := status(a, name)
-		statB, errB := status(b, name)
+		statB, errB := status(b.Stack, name)
 		return statA.Mode == statB.Mode && statA.Rdev == statB.Rdev, errors.Join(errA, errB)
 	}
 	return true, nil
-}
-
-func checksum(stack *overlay.Stack, name string) ([]byte, error) {
-	file, err := stack.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	hash := sha256.New()
-	_, err = io.Copy(hash, file)
-	return hash.Sum(nil), errors.Join(err, file.Close())
 }
 
 func status(stack *overlay.Stack, name string) (unix.Stat_t, error) {

@@ -3,6 +3,7 @@ package etc
 import (
 	"path"
 
+	"github.com/hostlayer/hostlayer/applier/internal/logins"
 	"github.com/hostlayer/hostlayer/applier/internal/overlay"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
@@ -12,18 +13,26 @@ import (
 type image struct {
 	*overlay.Stack
 	summary layers.Summary
+	entries []layers.Managed
 	managed map[string]bool
 	// onTheWay holds the directories and links that lead to a managed path.
-	onTheWay map[string]bool
+	onTheWay   map[string]bool
+	renumbered logins.Renumbered
 }
 
-func readImage(stack *overlay.Stack) (*image, error) {
+// Lstat shows a path with the IDs that its owner has on the host.
+func (img *image) Lstat(name string) (tree.Node, bool) {
+	node, ok := img.Stack.Lstat(name)
+	return img.renumbered.Apply(name, node), ok
+}
+
+func readImage(stack, host *overlay.Stack) (*image, error) {
 	contents, err := layers.ReadContents(func(name string) ([]byte, error) { return tree.Read(stack, name) })
 	if err != nil {
 		return nil, err
 	}
-	img := &image{Stack: stack, summary: contents.Summary, managed: map[string]bool{}, onTheWay: map[string]bool{}}
-	for _, entry := range contents.Managed() {
+	img := &image{Stack: stack, summary: contents.Summary, entries: contents.Managed(), managed: map[string]bool{}, onTheWay: map[string]bool{}}
+	for _, entry := range img.entries {
 		if tree.Within(entry.Path, "/etc") {
 			img.managed[entry.Path] = true
 		}
@@ -36,7 +45,8 @@ func readImage(stack *overlay.Stack) (*image, error) {
 			}
 		}
 	}
-	return img, nil
+	img.renumbered, err = logins.Renumber(img.entries, host)
+	return img, err
 }
 
 func isDir(fsys tree.FS, name string) bool {

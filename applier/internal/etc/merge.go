@@ -42,26 +42,26 @@ func build(root *sysroot.Root, booted, d *sysroot.Deployment, upper string, log 
 		dirs: map[string]bool{}, placed: map[string]bool{},
 	}
 	var err error
-	if m.next, err = readImage(overlay.Image(root, d)); err != nil {
-		return err
-	}
 	steps := []func() error{m.keepIdentity}
 	if booted != nil {
 		m.host = overlay.Host(root, booted)
-		if m.prior, err = readImage(overlay.Image(root, booted)); err != nil {
+		if m.prior, err = readImage(overlay.Image(root, booted), m.host); err != nil {
 			return err
 		}
-		if m.local, err = compare(m.prior.Stack, m.host, overlay.Upper(root, booted)); err != nil {
+		if m.local, err = compare(m.prior, m.host, overlay.Upper(root, booted)); err != nil {
 			return err
 		}
 		steps = []func() error{m.replayChanges, m.mergeAccounts, m.replayDeletions, m.keepIdentity, m.cleanUnits}
 	}
-	for _, step := range steps {
+	if m.next, err = readImage(overlay.Image(root, d), m.host); err != nil {
+		return err
+	}
+	for _, step := range append(steps, m.copyRenumbered, m.copier.Finish, m.setOwners) {
 		if err := step(); err != nil {
 			return err
 		}
 	}
-	return errors.Join(m.copier.Finish(), m.host.Err(), m.prior.Err(), m.next.Err())
+	return errors.Join(m.host.Err(), m.prior.Err(), m.next.Err())
 }
 
 func (m *merge) replayChanges() error {
@@ -75,7 +75,7 @@ func (m *merge) replayChanges() error {
 		if from, _ := m.host.Locate(name); !m.copier.Copied(from) || m.conflict(name) != "" {
 			continue
 		}
-		equal, err := same(m.host, m.next.Stack, name)
+		equal, err := same(m.host, m.next, name)
 		if equal && err == nil {
 			err = m.copy(name)
 		}
@@ -97,7 +97,7 @@ func (m *merge) replay(name string) error {
 		// What it holds is judged path by path.
 		return nil
 	}
-	if equal, err := same(m.host, m.next.Stack, name); equal || err != nil {
+	if equal, err := same(m.host, m.next, name); equal || err != nil {
 		return err
 	}
 	return m.save(name, reason)

@@ -3,6 +3,8 @@
 package dist_test
 
 import (
+	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -17,13 +19,18 @@ func TestTheRunnerImageBuildsAsAnOrdinaryUser(t *testing.T) {
 	store := testkit.Scratch(t)
 	buildah := func(args ...string) string {
 		own := []string{"--root", filepath.Join(store, "root"), "--runroot", filepath.Join(store, "run"), "--storage-driver", "overlay"}
-		return strings.TrimSpace(run(t, "buildah", append(own, args...)...).Stdout)
+		cmd := exec.Command(testkit.NeedProgram(t, "buildah"), append(own, args...)...)
+		cmd.Dir = store
+		return strings.TrimSpace(testkit.RunCommand(t, cmd).Want(t, 0).Stdout)
 	}
 	policy := rig.TreeAt(t, t.TempDir())
 	policy.Write("policy.json", `{"default": [{"type": "insecureAcceptAnything"}]}`)
 	trust := "--signature-policy=" + policy.Path("policy.json")
 
-	base := buildah("pull", trust, "--quiet", rig.DebianLayout(t))
+	// buildah names the image after the layout's path, and a name cannot hold ".cache".
+	layout, tag, _ := strings.Cut(strings.TrimPrefix(rig.DebianLayout(t), "oci:"), ":")
+	testkit.Must(t, os.Symlink(layout, filepath.Join(store, "base")))
+	base := buildah("pull", trust, "--quiet", "oci:base:"+tag)
 	buildah("build", trust, "--isolation=chroot", "--build-arg", "BASE="+base, "--tag", "runner",
 		"--file", testkit.Checkout(t, "packaging/Containerfile"), testkit.Checkout(t, "dist"))
 	container := buildah("from", trust, "--pull-never", "localhost/runner")

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/hostlayer/hostlayer/internal/testkit"
 	"github.com/hostlayer/hostlayer/test/internal/rig"
@@ -73,4 +74,36 @@ func TestSecondApplierSaysWhomItWaitsFor(t *testing.T) {
 	wantStatus(t, host, "Working", one.Digest, three.Digest, "")
 	host.Boot()
 	host.Root.WantFile("/etc/a", "three")
+}
+
+func TestAKillDuringThePullSparesFinishedLayers(t *testing.T) {
+	t.Parallel()
+	pipeline, spoiler := spoiledPipeline(t)
+	host := rig.Installed(t, pipeline.Build(rig.FileConfig("50-a", "/etc/a", "old"), rig.FileConfig("60-b", "/etc/b", "old")))
+	image := pipeline.Build(rig.FileConfig("50-a", "/etc/a", "new"), rig.FileConfig("60-b", "/etc/b", "new"))
+	marks := func() int { return len(host.Disk().Names("hostlayer/storage/verified")) }
+	before := marks()
+
+	spoiler.Spoil(image.Layers[1].Digest, 1000, rig.Halfway(func(r *http.Request) { <-r.Context().Done() }))
+	apply := exec.CommandContext(t.Context(), rig.Applier(t), "--sysroot", host.Sysroot, "apply", "--tls-verify=false", image.Image)
+	testkit.Must(t, apply.Start())
+	for tick, limit := time.Tick(10*time.Millisecond), time.After(time.Minute); marks() == before; {
+		select {
+		case <-tick:
+		case <-limit:
+			t.Fatal("no layer is marked while another stalls")
+		}
+	}
+	testkit.Must(t, apply.Process.Kill())
+	if apply.Wait() == nil {
+		t.Fatal("the applier ended before the kill")
+	}
+
+	spoiler.Spoil("", 0, nil)
+	host.Update(image)
+	host.Root.WantFile("/etc/a", "new")
+	host.Root.WantFile("/etc/b", "new")
+	if finished, stalled := spoiler.Downloads(image.Layers[0].Digest), spoiler.Downloads(image.Layers[1].Digest); finished != 0 || stalled != 1 {
+		t.Errorf("the finished layer was fetched %d more times and the stalled one %d, want 0 and 1", finished, stalled)
+	}
 }

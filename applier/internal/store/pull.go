@@ -39,7 +39,7 @@ type Layer struct {
 }
 
 // Pull fetches and unpacks the layers that are missing, which must be distinct.
-// Those that it finishes are kept, even if others fail.
+// Those that it finishes are kept, even if others fail or the program is killed.
 func (s *Store) Pull(ctx context.Context, wanted []Layer) error {
 	missing := s.Missing(wanted)
 	if len(missing) == 0 {
@@ -65,18 +65,12 @@ func (s *Store) Pull(ctx context.Context, wanted []Layer) error {
 
 	// Only one layer is unpacked at a time, and a large one that waited for its
 	// turn would leave its connection idle, so those go one by one.
-	s.flusher = newFlusher(s.path())
+	s.keeper = newKeeper(s, len(missing))
 	batch := batch{store: s, waiting: semaphore.NewWeighted(maxWaiting)}
 	batch.work.Go(func() { batch.run(ctx, large, 1) })
 	batch.run(ctx, small, smallDownloads)
 	batch.work.Wait()
-	if err := s.flusher.wait(); err != nil {
-		return cmp.Or(batch.err, err)
-	}
-	if err := s.mark(batch.finished); batch.err == nil {
-		return err
-	}
-	return batch.err
+	return cmp.Or(batch.err, s.keeper.close())
 }
 
 // batch collects the outcome of a pull. After a failure it starts no more
@@ -86,9 +80,8 @@ type batch struct {
 	work    sync.WaitGroup
 	waiting *semaphore.Weighted
 
-	mu       sync.Mutex
-	finished []digest.Digest
-	err      error
+	mu  sync.Mutex
+	err error
 }
 
 func (b *batch) run(ctx context.Context, queue []Layer, width int) {
@@ -149,7 +142,7 @@ func (b *batch) record(layer Layer, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if err == nil {
-		b.finished = append(b.finished, layer.DiffID)
+		b.store.keeper.keep(layer.DiffID)
 	} else if b.err == nil {
 		b.err = err
 	}
@@ -164,7 +157,7 @@ func (s *Store) put(diffID digest.Digest, stream *stream, seen parents) error {
 	if s.unpacked++; s.unpacked%collectEvery == 0 {
 		runtime.GC()
 	}
-	err := s.unpack(diffID, s.flusher.watch(stream))
+	err := s.unpack(diffID, s.keeper.watch(stream))
 	// The source's own error comes first: the caller retries by its type.
 	if cause := stream.close(); cause != nil && !errors.Is(cause, io.ErrClosedPipe) {
 		return cause

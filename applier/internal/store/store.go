@@ -60,8 +60,8 @@ type Store struct {
 	unpacking sync.Mutex
 	backend   storage.Store
 	unpacked  int
-	// flusher is that of the current pull.
-	flusher *flusher
+	// keeper is that of the current pull.
+	keeper *keeper
 }
 
 // New returns the store of root, which need not exist yet.

@@ -2,25 +2,10 @@ package store
 
 import (
 	"bytes"
-	"errors"
 	"io"
-	"io/fs"
 	"math/rand/v2"
 	"testing"
-
-	"github.com/hostlayer/hostlayer/internal/testkit"
 )
-
-func TestAFailedFlushIsReported(t *testing.T) {
-	for size, want := range map[int]error{flushEvery - 1: nil, flushEvery: fs.ErrNotExist} {
-		f := newFlusher(t.TempDir() + "/absent")
-		_, err := io.Copy(io.Discard, f.watch(bytes.NewReader(make([]byte, size))))
-		testkit.Must(t, err)
-		if err := f.wait(); !errors.Is(err, want) {
-			t.Errorf("after %d bytes: %v, want %v", size, err, want)
-		}
-	}
-}
 
 func TestAStreamThatReusesItsChunksKeepsTheBytes(t *testing.T) {
 	want := make([]byte, 3*readAhead)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/hostlayer/hostlayer/builder/internal/spec"
+	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
@@ -32,10 +33,12 @@ func (r *renderer) setOwners(declared []*entry, l *logins) {
 
 // warnOfPickedIDs covers what a host takes from the image by number. It keeps
 // the IDs that it has given out, so there the number may be another account's.
+// State files go by name, and so does /etc on a native host.
 func (r *renderer) warnOfPickedIDs(e *entry, l *logins) {
 	const format = "the %s %s has no fixed ID, so on a host %s may belong to another: give it a %s under passwd.%[1]ss"
 	switch {
 	case layers.IsState(e.Path) || e.Type == layers.TypeSymlink:
+	case tree.Within(e.Path, "/etc") && !r.ostree:
 	case l.uids.picked[e.User] && r.hasBase:
 		r.problems.Warnf(e.at, format, "user", e.User, e.node.Path, "uid")
 	case l.gids.picked[e.Group] && r.hasBase:

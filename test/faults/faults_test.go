@@ -94,16 +94,25 @@ type trial struct {
 	direct, late outcome
 }
 
-func (s scenario) command(m *machine) []string {
-	if s.args == nil {
-		return []string{"--sysroot", m.Sysroot, "mount", m.Root.Dir}
+// run traces the command, and kills it after call number limit, unless that is 0.
+func (s scenario) run(m *machine, limit int) (calls []string, killed bool) {
+	m.t.Helper()
+	args := s.args
+	if args == nil {
+		args = []string{"mount", m.Root.Dir}
 	}
-	return append([]string{"--sysroot", m.Sysroot}, s.args...)
+	if s.restores() {
+		m.Boot()
+	}
+	return trace(m.t, limit, append([]string{"--sysroot", m.Sysroot}, args...)...)
 }
 
 // finish runs the command to its end, and boots.
 func (s scenario) finish(m *machine) outcome {
 	m.t.Helper()
+	if s.restores() {
+		m.Boot()
+	}
 	if s.args != nil {
 		m.Run(s.args...).Want(m.t, 0)
 		m.checkEntries()
@@ -122,7 +131,7 @@ func (o outcome) want(t *testing.T, want outcome) {
 func rehearse(t *testing.T, s scenario) *trial {
 	tr := &trial{scenario: s}
 	m := powerOn(t, s.start)
-	tr.calls, _ = trace(t, 0, s.command(m)...)
+	tr.calls, _ = s.run(m, 0)
 	tr.direct.root = m.boot()
 	s.next.check(t, m.Root, s.old.name != "")
 	tr.direct.stored = m.stored()
@@ -134,6 +143,9 @@ func rehearse(t *testing.T, s scenario) *trial {
 		tr.oldRoot = m.fallBack()
 	} else {
 		tr.oldRoot = m.boot()
+	}
+	if s.restores() {
+		return tr
 	}
 	s.old.check(t, m.Root, true)
 	tr.late = s.finish(m)
@@ -167,6 +179,10 @@ func (tr *trial) survive(t *testing.T, left disks, finished bool) {
 		return
 	}
 	root := m.boot()
+	if tr.restores() && !finished {
+		tr.wantPartlyRestored(t, root)
+		return
+	}
 	if finished || tr.oldRoot == nil || root["/etc/app.conf"] != tr.oldRoot["/etc/app.conf"] {
 		root.want(t, "the new deployment", tr.direct.root)
 		return
@@ -194,7 +210,7 @@ func TestKillsAndPowerCuts(t *testing.T) {
 				t.Run(f.String(), func(t *testing.T) {
 					t.Parallel()
 					m := powerOn(t, s.start)
-					calls, stopped := trace(t, f.after, s.command(m)...)
+					calls, stopped := s.run(m, f.after)
 					t.Logf("the last calls: %s", strings.Join(calls[max(0, len(calls)-6):], " "))
 					var left disks
 					if f.cut {

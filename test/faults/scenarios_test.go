@@ -4,6 +4,7 @@ package faults_test
 
 import (
 	"os"
+	"slices"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -74,6 +75,10 @@ type scenario struct {
 	old, next release
 }
 
+// restores reports whether the command is `verify --restore`. That works on the
+// running system, and path by path, so a boot may find it half done.
+func (s scenario) restores() bool { return slices.Contains(s.args, "--restore") }
+
 func scenarios(t *testing.T) []scenario {
 	first, second := base(t, 1), base(t, 2)
 	one, two, three, four := build(t, first, "one"), build(t, first, "two"), build(t, second, "three"), build(t, first, "four")
@@ -98,6 +103,10 @@ func scenarios(t *testing.T) []scenario {
 	m.Boot()
 	// The deployment of `one` is garbage now, and that of `two` has the old base to itself.
 	littered := m.powerOff()
+	m = powerOn(t, updated)
+	m.Boot()
+	drift(t, m.Root)
+	drifted := m.powerOff()
 
 	return []scenario{
 		{"install", blank, []string{"install", one.ref}, release{}, one},
@@ -109,5 +118,6 @@ func scenarios(t *testing.T) []scenario {
 		{"gc", littered, []string{"gc", "--rollback"}, three, three},
 		{"first activation", staged, nil, two, three},
 		{"activation of a rollback", rollingBack, nil, two, one},
+		{"restore", drifted, []string{"verify", "--restore"}, two, two},
 	}
 }

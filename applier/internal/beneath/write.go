@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -66,6 +67,16 @@ func (d Dir) Remove(name string) error {
 		return nil
 	}
 	return err
+}
+
+// RemoveAll is Remove for a directory with all that it holds.
+func (d Dir) RemoveAll(name string) error {
+	for _, child := range d.List(name) {
+		if err := d.RemoveAll(path.Join(name, child)); err != nil {
+			return err
+		}
+	}
+	return d.Remove(name)
 }
 
 // Tidy clears what a cut-off write of name left beside it.

@@ -87,7 +87,7 @@ func (r *restorer) replace(name string, want tree.Node) error {
 			return err
 		}
 		if have.Type == layers.TypeDir || want.Type == "" {
-			if err := r.removeAll(inEtc(name)); err != nil || want.Type == "" {
+			if err := r.Etc.RemoveAll(inEtc(name)); err != nil || want.Type == "" {
 				return err
 			}
 		}
@@ -117,14 +117,4 @@ func (r *restorer) save(name string) error {
 		r.State.Log.Infof("saved the local %s as %s", textdiff.Line(name), textdiff.Line(kept))
 	}
 	return err
-}
-
-// removeAll removes what save has just kept.
-func (r *restorer) removeAll(name string) error {
-	for _, child := range r.Etc.List(name) {
-		if err := r.removeAll(path.Join(name, child)); err != nil {
-			return err
-		}
-	}
-	return r.Etc.Remove(name)
 }

@@ -18,7 +18,12 @@ import (
 )
 
 // Dir is where a host sees the copies. Only root may enter it.
-const Dir = "/var/lib/hostlayer/saved"
+const Dir = "/var" + inVar
+
+const (
+	inVar      = "/lib/hostlayer/saved"
+	unfinished = inVar + "/.unfinished"
+)
 
 // Keep copies what from has at name, a directory with all that it holds, and
 // returns the copy's path as the host sees it. varDir is where the host's /var
@@ -31,7 +36,7 @@ func Keep(varDir, name string, from tree.FS) (string, error) {
 	store := beneath.Dir(varDir)
 	place, done, err := placeFor(store, name, func(place string) bool { return equal(store, place, from, name) })
 	if err == nil && !done {
-		err = copyTree(store, place, from, name)
+		err = copyWhole(store, place, from, name)
 	}
 	if err != nil {
 		return "", fmt.Errorf("save the local %s: %w", name, err)
@@ -57,18 +62,18 @@ func Prepare(varDir string) error {
 	if err := os.MkdirAll(varDir, 0o755); err != nil {
 		return err
 	}
-	store, dir := beneath.Dir(varDir), strings.TrimPrefix(Dir, "/var")
-	for _, parent := range []string{"/lib", path.Dir(dir)} {
+	store := beneath.Dir(varDir)
+	for _, parent := range []string{"/lib", path.Dir(inVar)} {
 		if _, ok := store.Lstat(parent); !ok {
 			if err := store.Put(parent, ownDir(0o755), nil); err != nil {
 				return err
 			}
 		}
 	}
-	if node, ok := store.Lstat(dir); ok && (node.Type != layers.TypeDir || node.Mode == 0o700) {
+	if node, ok := store.Lstat(inVar); ok && (node.Type != layers.TypeDir || node.Mode == 0o700) {
 		return nil
 	}
-	return store.Put(dir, ownDir(0o700), nil)
+	return store.Put(inVar, ownDir(0o700), nil)
 }
 
 func ownDir(mode uint32) tree.Node {
@@ -84,7 +89,7 @@ func placeFor(store beneath.Dir, name string, holds func(place string) bool) (pl
 		node, _ := store.Lstat(place)
 		return node.Type == layers.TypeDir
 	}
-	place = strings.TrimPrefix(Dir, "/var")
+	place = inVar
 	for part := range strings.FieldsFuncSeq(path.Dir(name), func(r rune) bool { return r == '/' }) {
 		if place, taken, err = pick(store, place, part, isDir); err == nil && !taken {
 			err = store.Put(place, ownDir(0o700), nil)
@@ -112,6 +117,20 @@ func pick(store beneath.Dir, dir, base string, fits func(place string) bool) (pl
 		// A name has at most 255 bytes, the number included.
 		place = fmt.Sprintf("%s/%s.%d", dir, base[:min(len(base), 240)], n)
 	}
+}
+
+// copyWhole fills a directory beside its place, or a cut would leave a part that looks like all of it.
+func copyWhole(store beneath.Dir, place string, from tree.FS, name string) error {
+	if node, _ := from.Lstat(name); node.Type != layers.TypeDir {
+		return copyTree(store, place, from, name)
+	}
+	if err := store.RemoveAll(unfinished); err != nil {
+		return err
+	}
+	if err := copyTree(store, unfinished, from, name); err != nil {
+		return errors.Join(err, store.RemoveAll(unfinished))
+	}
+	return store.Move(unfinished, store, place)
 }
 
 func copyTree(store beneath.Dir, place string, from tree.FS, name string) error {

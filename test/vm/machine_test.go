@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -44,6 +45,8 @@ type machine struct {
 	qemu  *exec.Cmd
 	ended context.Context
 	agent *agent
+	// busy sums the processor time of the boots that have ended, which load hardly changes.
+	busy atomic.Int64
 }
 
 // newMachine returns a machine that is switched off. Its console stays in the test cache.
@@ -57,7 +60,10 @@ func newMachine(t *testing.T, disk string, more ...string) *machine {
 		testkit.Lack(t, "the firmware of the package ovmf")
 	}
 	testkit.Run(t, "cp", firmwareVars, m.dir+"/vars").Want(t, 0)
-	t.Cleanup(m.cutPower)
+	t.Cleanup(func() {
+		m.cutPower()
+		t.Logf("QEMU took %.0f s of processor time", time.Duration(m.busy.Load()).Seconds())
+	})
 	return m
 }
 
@@ -111,6 +117,7 @@ func (m *machine) startQEMU() {
 	m.ended = ended
 	go func(qemu *exec.Cmd) {
 		_ = qemu.Wait()
+		m.busy.Add(int64(qemu.ProcessState.UserTime() + qemu.ProcessState.SystemTime()))
 		end()
 		_ = listener.Close()
 	}(m.qemu)

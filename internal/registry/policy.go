@@ -73,6 +73,9 @@ func (img *Image) CheckPolicy(ctx context.Context) error {
 	})
 }
 
+// bundleCure is needed since the library does not see such a signature at all.
+const bundleCure = "; cosign 3's default bundle format is not read, so give `cosign sign` --new-bundle-format=false --use-signing-config=false"
+
 // cure explains the refusals that an image may meet though the right key signed it.
 func (img *Image) cure(reason error) string {
 	switch text := fmt.Sprint(reason); {
@@ -83,7 +86,9 @@ func (img *Image) cure(reason error) string {
 	case strings.Contains(text, "for identity"):
 		return ": pull it by that name, or set the rule's signedIdentity to matchRepository or remapIdentity"
 	case strings.Contains(text, "no signature exists"):
-		return ": sign it with `hostlayer build --sign-key` or `cosign sign --new-bundle-format=false`, and keep it in a registry or in dir:"
+		return ": sign it with `hostlayer build --sign-key`, and keep it in a registry or in dir:" + bundleCure
+	case strings.Contains(text, "signature verification failed"):
+		return ": sign it with a key that the policy names" + bundleCure
 	}
 	return ""
 }

@@ -49,7 +49,7 @@ func TestAHostPullsNoLayerOfAnImageThatItsPolicyRefuses(t *testing.T) {
 	image := rig.Built(t, pipeline.Try(configs))
 	host.Pull("apply", image).Want(t, 5, "--sign-key")
 	rig.Built(t, pipeline.Try("--sign-key", otherKey, configs))
-	host.Pull("apply", image, "--force").Want(t, 5)
+	host.Pull("apply", image, "--force").Want(t, 5, "a key that the policy names", "bundle format")
 	if count := spoiler.Downloads(image.Layers[1].Digest); count != 0 {
 		t.Errorf("a refused image's layer was asked for %d times", count)
 	}

@@ -53,7 +53,12 @@ func TestCosign(t *testing.T) {
 	// We verify what cosign signs.
 	host := rig.NewHost(t)
 	theirs := rig.File(t, rig.SignedPolicy(home.Path("other.pub"), `{"type": "matchRepository"}`))
-	host.Pull("install", image, "--policy", theirs).Want(t, 5)
+	cosign("sign", "--key", "other.key", "--use-signing-config=false", "--tlog-upload=false",
+		"--allow-http-registry", "--trusted-root", "root.json", image.Image).Want(t, 0)
+	host.Pull("install", image, "--policy", theirs).Want(t, 5, "bundle format", "--new-bundle-format=false")
+	// The rest is on an image with no bundle.
+	configs = rig.Folder(t, rig.FileConfig("50-a", "/etc/a", "b"))
+	image = rig.Built(t, pipeline.Try(configs))
 	cosign("sign", "--key", "other.key", "--new-bundle-format=false", "--use-signing-config=false", "--tlog-upload=false",
 		"--allow-http-registry", "--trusted-root", "root.json", image.Image).Want(t, 0)
 	host.Pull("install", image, "--policy", theirs).Want(t, 0)

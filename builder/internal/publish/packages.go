@@ -13,6 +13,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/hostlayer/hostlayer/builder/internal/cache"
+	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/internal/tarball"
 	"github.com/hostlayer/hostlayer/layers"
@@ -143,10 +144,22 @@ func (p *Packages) Save() error {
 	return p.disk.Write(cache.Packages, p.key+factsSuffix, facts)
 }
 
-// Publish adds the layer to the cache repository, unless another runner was first.
+// Publish adds the layer to the cache repository, unless that has a sound one:
+// replacing it would change every runner's image.
 func (p *Packages) Publish(ctx context.Context) error {
-	if p.repo == nil || p.inRepo || !p.replace && p.repo.has(ctx, p.tag()) {
+	if p.repo == nil || p.inRepo {
 		return nil
+	}
+	if !p.replace {
+		// Asked anew, since the entry or the registry may have come since Find.
+		err := NewPackages(p.key, cache.Dir{}, &CacheRepo{ref: p.repo.ref, opts: p.repo.opts}).fetch(ctx)
+		if err == nil {
+			return nil
+		}
+		// A refusal is no outage: some registries answer so for a new repository.
+		if registry.IsUnreachable(err) && errors.As(err, new(*registry.TryLaterError)) {
+			return fmt.Errorf("the packages layer: %w", err)
+		}
 	}
 	if err := p.repo.put(ctx, p.tag(), p.Layer); err != nil {
 		return fmt.Errorf("the packages layer: %w", err)

@@ -1,12 +1,12 @@
-# Copy to .github/workflows/. docs/pipelines.md describes the variables and secrets.
+# Copy to .github/workflows/node-image.yml. docs/pipelines.md describes the variables and secrets.
 name: node-image
 
 on:
   pull_request:
-    paths: [configs/**]
+    paths: [configs/**, .github/workflows/node-image.yml]
   push:
     branches: [main]
-    paths: [configs/**]
+    paths: [configs/**, .github/workflows/node-image.yml]
 
 env:
   BASE: registry.example.com/os/base:13
@@ -34,13 +34,19 @@ jobs:
         with:
           script: |
             const body = require('fs').readFileSync('diff.md', 'utf8')
-            await github.rest.issues.createComment({...context.repo, issue_number: context.issue.number, body})
+            const pull = {...context.repo, issue_number: context.issue.number}
+            const comments = await github.paginate(github.rest.issues.listComments, pull)
+            const former = comments.find(c => c.user.login === 'github-actions[bot]' && c.body.startsWith('<!-- hostlayer diff -->'))
+            if (former) await github.rest.issues.updateComment({...context.repo, comment_id: former.id, body})
+            else await github.rest.issues.createComment({...pull, body})
 
   publish:
     if: github.event_name == 'push'
     runs-on: ubuntu-latest
     container: registry.example.com/tools/hostlayer:latest
     permissions: {contents: read}
+    # It holds the secrets that push and sign. Limit it to the branch main.
+    environment: publish
     # One at a time, so that an older commit cannot take the tag from a newer one.
     concurrency: node-image
     steps:

@@ -10,7 +10,7 @@ variables:
 review:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
-      changes: ["configs/**/*"]
+      changes: ["configs/**/*", .gitlab-ci.yml]
   script:
     - export REGISTRY_AUTH_FILE=$(mktemp)
     - printf %s "$REGISTRY_AUTH_READ" >"$REGISTRY_AUTH_FILE"
@@ -23,7 +23,7 @@ review:
 publish:
   rules:
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
-      changes: ["configs/**/*"]
+      changes: ["configs/**/*", .gitlab-ci.yml]
   resource_group: node-image
   script:
     - export REGISTRY_AUTH_FILE=$(mktemp)

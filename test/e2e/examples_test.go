@@ -27,8 +27,7 @@ type runner struct {
 
 func newRunner(t *testing.T) *runner {
 	r := &runner{t: t, registry: testkit.Registry(t), dir: rig.TreeAt(t, t.TempDir())}
-	rig.Copy(t, rig.SmallBase(t), "docker://"+r.registry+"/os/base:13")
-	r.live = rig.PipelineOn(t, r.registry+"/os/base:13", r.registry+"/os/worker:latest").Light().
+	r.live = rig.PipelineOn(t, rig.UploadSmallBase(t, r.registry, "os/base", "13"), r.registry+"/os/worker:latest").Light().
 		Build(rig.FileConfig("50-note", "/etc/note", "old\n"))
 	r.dir.Write("configs/50-note.yaml", rig.FileConfig("50-note", "/etc/note", "new\n"))
 

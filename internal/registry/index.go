@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/containers/image/v5/manifest"
 	"github.com/containers/image/v5/types"
@@ -59,6 +60,31 @@ func (img *Image) Instances() []Instance {
 		}
 	}
 	return all
+}
+
+// Wanted returns the instances that Options.Platform lists, or all if it is
+// empty, in the index's order. It returns none where img is the only one wanted.
+func (img *Image) Wanted() ([]Instance, error) {
+	all, names := img.Instances(), strings.Split(img.opts.Platform, ",")
+	if len(names) == 1 {
+		// A container store holds one platform, whatever its index lists.
+		if names[0] != "" || img.Ref.Transport == Storage {
+			return nil, nil
+		}
+		return all, nil
+	}
+	picked := map[digest.Digest]bool{}
+	for _, name := range names {
+		i := slices.IndexFunc(all, func(instance Instance) bool {
+			p := instance.Platform
+			return name == PlatformName(p) || name == p.OS+"/"+p.Architecture
+		})
+		if i < 0 {
+			return nil, exit.Errorf(exit.BadInput, "%s has no index that lists %q: correct --platform, or use an image that does", img.Ref, name)
+		}
+		picked[all[i].Digest] = true
+	}
+	return slices.DeleteFunc(all, func(instance Instance) bool { return !picked[instance.Digest] }), nil
 }
 
 // Sibling opens another image of the same index, even if the tag has moved since.

@@ -68,6 +68,19 @@ func Files(before, after File) (Diff, error) {
 // Line escapes all that a terminal would not show as it is, line breaks included.
 func Line(text string) string { return escape(text, "") }
 
+// Inert keeps a config's text from giving commands to a CI runner, which looks
+// for "::" after a line's leading spaces, and for "##[" or "##vso[" anywhere.
+func Inert(text string) string {
+	var out strings.Builder
+	for line := range strings.Lines(strings.NewReplacer("##[", `#\x23[`, "##vso[", `#\x23vso[`).Replace(text)) {
+		if strings.HasPrefix(strings.TrimSpace(line), "::") {
+			line = strings.Replace(line, ":", `\x3a`, 1)
+		}
+		out.WriteString(line)
+	}
+	return out.String()
+}
+
 func escape(text, keep string) string {
 	var out strings.Builder
 	for text != "" {

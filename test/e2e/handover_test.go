@@ -81,6 +81,7 @@ func TestThePinTakesWhatTheMCOMustKeepDoing(t *testing.T) {
 		}
 	}
 	testkit.Run(t, rig.Builder(t), "lint", "--strict", "--machineconfig", configs.Dir).Want(t, 0)
+	diffConfigs(t, pipeline, image, "--machineconfig", "--exit-code", configs.Dir).Want(t, 0, "no changes")
 
 	host := rig.Installed(t, image)
 	host.Root.WantFile("/etc/baked", "baked")
@@ -124,6 +125,7 @@ func TestHandoverWarningsAndRefusals(t *testing.T) {
 	for phrase, config := range map[string]string{
 		"the pool infra will inherit": infra,
 		"the pool gpu will inherit":   pool("gpu", "{matchLabels: {machineconfiguration.openshift.io/role: worker}}"),
+		"does not know":               rig.KernelConfig("60-more", "quiet") + "  extensions: [usbgard]\n",
 		"would not select":            pool("worker", "{matchLabels: {team: os}}"),
 		"refuses any change to users": rig.Config("60-user", "3.4.0", "passwd: {users: [{name: admin}]}"),
 		"writes only whole files":     rig.Config("60-more", "3.4.0", `storage: {files: [{path: /etc/subuid, append: [{source: "data:,a"}]}]}`),
@@ -138,4 +140,35 @@ func TestHandoverWarningsAndRefusals(t *testing.T) {
 
 	pipeline.Try("--pool", "infra", "--machineconfig-out", configs.Path("infra.yaml"), configs.Dir).Want(t, 0, "cut over both pools")
 	pipeline.Try(configs.Dir).Want(t, 0)
+}
+
+func TestDiffShowsWhatChangesInThePin(t *testing.T) {
+	t.Parallel()
+	pipeline, pins := clusterPipeline(t), rig.TreeAt(t, t.TempDir())
+	configs := func(baked, mirrors, argument string) string {
+		return rig.Folder(t, rig.FileConfig("50-a", "/etc/containers/registries.d/own.yaml", baked, "/etc/containers/registries.conf", mirrors), rig.KernelConfig("60-b", argument))
+	}
+	image := rig.Built(t, pipeline.Try("--machineconfig-out", pins.Path("pin.json"), configs("1", "1", "a=1")))
+	diff := func(paths ...string) testkit.Result {
+		return diffConfigs(t, pipeline, image, append(paths, "--machineconfig", "--exit-code")...)
+	}
+	diff(configs("1", "1", "a=1"), pins.Dir).Want(t, 0, "no changes\naction: none")
+	diff(configs("1", "2", "a=2"), pins.Dir).Want(t, 3, "changes to pin\naction: reboot",
+		"Pin:\n  changed kernelArguments (a=1 => a=2)\n  changed /etc/containers/registries.conf\n")
+	// A native host would take this one live.
+	diff(configs("2", "1", "a=1"), pins.Dir).Want(t, 3, "changes to 1 path\naction: reboot", "the MCO reboots for every new image")
+	diff(configs("1", "1", "a=2")).Want(t, 0, "the pool's pin is not among the input")
+}
+
+func TestTheExtensionsImageIsHandedOverOrReported(t *testing.T) {
+	t.Parallel()
+	const field = "baseOSExtensionsContainerImage: registry.example.com/extensions:1"
+	pipeline, out := clusterPipeline(t), rig.TreeAt(t, t.TempDir())
+	configs := rig.Folder(t, rig.KernelConfig("50-a", "quiet")+"  "+field+"\n")
+	pipeline.Try("--strict", configs).Want(t, 2, "spec.baseOSExtensionsContainerImage", "installs nothing")
+	testkit.Run(t, rig.Builder(t), "render", configs).Want(t, 0, field)
+	pipeline.Try("--strict", "--machineconfig-out", out.Path("pin.yaml"), configs).Want(t, 0)
+	if pin := out.Read("pin.yaml"); !strings.Contains(pin, field) {
+		t.Errorf("the pin is %s", pin)
+	}
 }

@@ -81,3 +81,34 @@ func TestAHostTakesItsPlatformFromAnIndex(t *testing.T) {
 		}
 	}
 }
+
+func TestReviewCoversEveryPlatform(t *testing.T) {
+	t.Parallel()
+	pipeline := multiPipeline(t, testkit.Registry(t)+"/node:latest")
+	configs := rig.Folder(t, rig.FileConfig("50-a", "/etc/a", "a"))
+	one := rig.Built(t, pipeline.Try(configs))
+	own := "linux/" + runtime.GOARCH
+	diffConfigs(t, pipeline, one, configs, "--exit-code").Want(t, 0, "linux/riscv64: no changes", own+": no changes")
+	diffConfigs(t, pipeline, one, rig.Folder(t, rig.FileConfig("50-a", "/etc/a", "b"))).Want(t, 0, "linux/riscv64: changes to 1 path", own+": changes to 1 path")
+
+	// Each in turn is the only one that changes, and the first is not this machine's.
+	for _, arch := range []string{"riscv64", runtime.GOARCH} {
+		programs := rig.TreeAt(t, rig.EmptyPrograms(t, "riscv64", runtime.GOARCH))
+		programs.Write("linux-"+arch+"/hostlayer-applier", rig.EmptyProgram(t, arch)+"newer")
+		two := rig.Built(t, pipeline.Try("--applier", programs.Dir, configs))
+		images := review(t, "diff", one.Image, two.Image, "--exit-code").Want(t, 3, "applier only\naction: reboot", "linux/"+arch+": applier only", ": no changes")
+		if got := diffConfigs(t, pipeline, one, "--applier", programs.Dir, configs).Want(t, 0); got.Stdout != images.Stdout {
+			t.Errorf("the configs give:\n%s\nand their image:\n%s", got.Stdout, images.Stdout)
+		}
+		if got := review(t, "diff", one.Image, two.Image, "--exit-code", "--platform", own); (got.Code == 0) != (arch == "riscv64") {
+			t.Errorf("with a new applier for %s, the diff of %s is:\n%s", arch, own, got.Stdout)
+		}
+	}
+	alone := rig.Built(t, pipeline.Try("--platform", own, configs))
+	review(t, "diff", one.Image, alone.Image, "--exit-code").Want(t, 3, "changes to platforms", "only the first image is for linux/riscv64")
+	review(t, "diff", alone.Image, one.Image, "--exit-code").Want(t, 0, "no changes")
+
+	review(t, "inspect", one.Image).Want(t, 0, "platform: "+own+"\nindex of: linux/riscv64, "+own)
+	review(t, "inspect", one.Image, "--platform", "linux/riscv64,"+own).Want(t, 2, "give one platform")
+	review(t, "inspect", rig.MultiBase(t, "riscv64")).Want(t, 0, "platform: linux/riscv64")
+}

@@ -114,6 +114,20 @@ func TestDiffAndInspectReadNoBaseLayer(t *testing.T) {
 	if count := downloads.Downloads(before[0].Digest.String()); count != 1 {
 		t.Errorf("two runs on a new cache read the base %d times", count)
 	}
+	diffConfigs(t, p, one, next, "--cache-limit", "0").Want(t, 0)
+	if left := rig.TreeAt(t, p.CacheDir).Names("index"); len(left) > 0 {
+		t.Errorf("past its limit the cache holds %q", left)
+	}
+
+	// A fresh runner with the build's cache repository does not read it at all.
+	registry, _, _ := strings.Cut(p.To, "/")
+	p.Flags = append(p.Flags, "--cache-repo", registry+"/cache")
+	rig.Built(t, p.Try(next))
+	p.CacheDir = t.TempDir()
+	diffConfigs(t, p, one, next).Want(t, 0)
+	if count := downloads.Downloads(before[0].Digest.String()); count != 1 {
+		t.Errorf("with --cache-repo the base was read %d more times", count-1)
+	}
 }
 
 func TestDiffNamesTheLightestAction(t *testing.T) {

@@ -7,23 +7,17 @@ import (
 	"errors"
 	"path/filepath"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
 	"github.com/hostlayer/hostlayer/builder/internal/sign"
 	"github.com/hostlayer/hostlayer/internal/exit"
-	"github.com/hostlayer/hostlayer/internal/hostfiles"
 	"github.com/hostlayer/hostlayer/internal/registry"
-	"github.com/hostlayer/hostlayer/layers"
 )
 
 // Options is what a build needs beyond its Source.
 type Options struct {
 	Source
-	To string
-	// ApplierDir holds the host programs. Empty means beside this program.
-	ApplierDir string
+	To         string
 	Provenance publish.Provenance
 	// ProvisioningOut is the file that takes disks and filesystems as an Ignition config.
 	ProvisioningOut string
@@ -65,12 +59,7 @@ func Run(ctx context.Context, opts Options, problems *problem.List) (*Result, er
 	}
 	checkNotInput(opts.MachineConfigOut, drafts[0].input, problems)
 	checkNotInput(opts.ProvisioningOut, drafts[0].input, problems)
-	programs := make([]hostfiles.Programs, len(drafts))
-	for i, d := range drafts {
-		if !opts.NoApplier && d.index != nil {
-			programs[i] = findPrograms(opts.ApplierDir, d.base.Image.Config.Architecture, problems)
-		}
-	}
+	programs := programsFor(drafts, opts.Source, problems)
 	if err := Verdict(problems, opts.Strict); err != nil {
 		return nil, err
 	}
@@ -104,73 +93,4 @@ func (o *Options) check(to registry.Ref) error {
 		o.SignIdentity, errs = identity, append(errs, err)
 	}
 	return errors.Join(errs...)
-}
-
-func findPrograms(dir, arch string, problems *problem.List) (programs hostfiles.Programs) {
-	var err error
-	if dir == "" {
-		dir, err = hostfiles.BesideExecutable()
-	}
-	if err == nil {
-		programs, err = hostfiles.Find(dir, arch)
-	}
-	if err != nil {
-		problems.Errorf(problem.Place{}, "%v: name the folder of the host programs with --applier, choose another --platform, or give --no-applier", err)
-	}
-	return programs
-}
-
-// packed is one platform's image, and what making it adds to the caches.
-type packed struct {
-	image  *publish.Image
-	caches []cached
-}
-
-// pack makes the image in memory.
-func (d *draft) pack(ctx context.Context, opts Options, programs hostfiles.Programs) (*packed, error) {
-	out := &packed{caches: []cached{d.index}}
-	var (
-		group   errgroup.Group
-		applier *publish.Applier
-	)
-	if !opts.NoApplier {
-		files, err := programs.Files(d.index)
-		if err != nil {
-			return nil, exit.Errorf(exit.BadInput, "place the applier in the base: %w", err)
-		}
-		group.Go(func() (err error) {
-			applier, err = publish.PackApplier(ctx, files, opts.Cache, d.repo)
-			return err
-		})
-	}
-	var trees []publish.Tree
-	for _, layer := range d.rendered.Configs {
-		trees = append(trees, publish.Tree{Role: layers.RoleConfig, Configs: layer.Configs, Files: layer.Files})
-	}
-	added, err := publish.Pack(append(trees, publish.Tree{Role: layers.RoleSummary, Files: d.rendered.Summary}))
-	if err = errors.Join(err, group.Wait()); err != nil {
-		return nil, err
-	}
-	if applier != nil {
-		added = append([]publish.Layer{applier.Layer}, added...)
-		out.caches = append(out.caches, applier)
-	}
-
-	needs := d.index.Needs()
-	if d.packages != nil {
-		layer, top := d.packages.Layer, len(needs.Layers)-1
-		layer.Needs, needs.Layers = needs.Layers[top], needs.Layers[:top]
-		added, out.caches = append([]publish.Layer{layer}, added...), append(out.caches, d.packages)
-	}
-	needs.Init, needs.StateFiles = int64(len(programs.Init)), d.rendered.StateFiles
-	if d.pinnedBy != "" {
-		opts.Provenance.BaseName = d.pinnedBy
-	}
-	if out.image, err = publish.Assemble(d.base, added, needs, opts.Provenance); err != nil {
-		return nil, err
-	}
-	if d.platform.OS != "" {
-		out.image.Platform = d.platform
-	}
-	return out, nil
 }

@@ -1,13 +1,11 @@
 package build
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"sync"
 
 	"github.com/hostlayer/hostlayer/builder/internal/config"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
@@ -20,13 +18,6 @@ import (
 	"github.com/hostlayer/hostlayer/internal/tarball"
 	"github.com/hostlayer/hostlayer/layers"
 )
-
-// cached is something with entries for the cache folder and the cache repository.
-type cached interface {
-	Publish(ctx context.Context) error
-	CacheNeed() space.Need
-	Save() error
-}
 
 // output is all that a build writes.
 type output struct {
@@ -108,10 +99,7 @@ func checkNotInput(file string, input *config.Input, problems *problem.List) {
 }
 
 func (o *output) checkSpace(to registry.Ref, opts Options, problems *problem.List) error {
-	needs := o.release.Needs(to, opts.Registry)
-	for _, cache := range o.caches {
-		needs = append(needs, cache.CacheNeed())
-	}
+	needs := append(o.release.Needs(to, opts.Registry), cacheNeeds(o.caches)...)
 	for _, file := range o.files {
 		usage := layers.Usage{Bytes: tarball.Blocks(int64(len(file.data))), Inodes: 1}
 		needs = append(needs, space.Need{Dir: filepath.Dir(file.name), Usage: usage})
@@ -126,34 +114,11 @@ func (o *output) checkSpace(to registry.Ref, opts Options, problems *problem.Lis
 	return Verdict(problems, opts.Strict)
 }
 
-// saveCaches only warns, since a build needs no cache.
-func saveCaches(ctx context.Context, caches []cached, src Source) {
-	var (
-		publishing sync.WaitGroup
-		warned     sync.Once
-		err        error
-	)
-	for _, cache := range caches {
-		if err == nil {
-			err = cache.Save()
-		}
-		publishing.Go(func() {
-			if err := cache.Publish(ctx); err != nil && ctx.Err() == nil {
-				warned.Do(func() { src.Registry.Log.Warnf("cannot publish to --cache-repo, so a fresh runner is slower: %v", err) })
-			}
-		})
-	}
-	// A full disk is when trimming matters most.
-	if err = cmp.Or(err, src.Cache.Trim()); err != nil {
-		src.Registry.Log.Warnf("cannot write the cache, so the next build may read the base again: %v; choose another --cache-dir", err)
-	}
-	publishing.Wait()
-}
-
 func (o *output) write(ctx context.Context, dest *publish.Destination, opts Options) error {
 	// The caches come first, so that a push that fails is quick to repeat, and
 	// the applier layer is uploaded once.
-	saveCaches(ctx, o.caches, opts.Source)
+	saveCaches(o.caches, opts.Source)
+	publishCaches(ctx, o.caches, opts.Source)
 	if err := o.release.PushTo(ctx, dest); err != nil {
 		return err
 	}

@@ -28,6 +28,9 @@ type Packages struct {
 func (d *draft) compose(ctx context.Context, src Source, problems *problem.List) error {
 	s := d.input.Spec
 	s.KernelArguments = packages.FIPSArguments(s, problems)
+	if image := s.ExtensionsImage; image.Text != "" {
+		problems.Warnf(image.Place, "hostlayer installs nothing from this image: remove it, or leave it to the MCO with --machineconfig-out")
+	}
 	settings, ok := packages.LoadSettings(src.Packages.File, problems)
 	if ok && packages.Wanted(s) {
 		if err := d.addPackages(ctx, src, settings, problems); err != nil {
@@ -87,8 +90,7 @@ func (d *draft) install(ctx context.Context, src Source, plan *packages.Plan, la
 	if _, err := render.Render(d.input.Spec, nil, render.Options{Applier: !src.NoApplier}, &early); err != nil {
 		return false, err
 	}
-	sound := Verdict(problems, src.Strict) == nil && early.Count(problem.Error) == 0
-	if src.Packages.cachedOnly || !sound {
+	if src.Packages.cachedOnly || stopped(problems, src.Strict) || stopped(&early, false) {
 		problems.Notef(plan.Place, "the packages are in no cache and were not installed, so the checks that need the base are left out: a build does them")
 		return false, nil
 	}

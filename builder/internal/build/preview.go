@@ -6,14 +6,23 @@ import (
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/hostlayer/hostlayer/builder/internal/handover"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
-	"github.com/hostlayer/hostlayer/internal/hostfiles"
+	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/internal/tarball"
 )
 
-// Preview is one platform's image as a build would write it.
+// Preview is what a build would write.
 type Preview struct {
+	// Images has one for each platform.
+	Images []PreviewImage
+	// Pin is nil unless Source.Handover is set.
+	Pin *handover.Changes
+}
+
+// PreviewImage is one platform's image.
+type PreviewImage struct {
 	Digest   digest.Digest
 	Manifest v1.Manifest
 	Config   v1.Image
@@ -21,49 +30,41 @@ type Preview struct {
 	Files [][]tarball.File
 }
 
-// Unwritten builds an image in memory. It pushes nothing, and only fills the
-// cache folder, so that the next run need not read the base.
-func Unwritten(ctx context.Context, src Source, applierDir string, problems *problem.List) (*Preview, error) {
-	d, err := prepare(ctx, src, true, problems)
+// Unwritten builds in memory. It pushes nothing, and only fills the cache
+// folder, so that the next run need not read the base.
+func Unwritten(ctx context.Context, src Source, problems *problem.List) (*Preview, error) {
+	drafts, closeAll, err := prepareAll(ctx, src, true, problems)
 	if err != nil {
 		return nil, err
 	}
-	defer d.close()
-	var programs hostfiles.Programs
-	if !src.NoApplier && d.index != nil {
-		programs = findPrograms(applierDir, d.base.Image.Config.Architecture, problems)
-	}
+	defer closeAll()
+	programs := programsFor(drafts, src, problems)
 	if err := Verdict(problems, src.Strict); err != nil {
 		return nil, err
 	}
-	out, err := d.pack(ctx, Options{Source: src}, programs)
+	out, err := packAll(ctx, drafts, programs, registry.Ref{}, Options{Source: src})
 	if err != nil {
 		return nil, err
 	}
-	if err := saveLocally(out.caches, src); err != nil {
-		src.Registry.Log.Warnf("cannot write the cache, so the next run may read the base again: %v; choose another --cache-dir", err)
+	if err := space.Measure(cacheNeeds(out.caches), nil).Err(); err != nil {
+		warnUnsaved(err, src)
+	} else {
+		saveCaches(out.caches, src)
 	}
-	preview := &Preview{Digest: out.image.Digest}
-	for _, layer := range d.rendered.Configs {
-		preview.Files = append(preview.Files, layer.Files)
-	}
-	preview.Files = append(preview.Files, d.rendered.Summary)
-	preview.Manifest, preview.Config, err = out.image.Documents()
-	return preview, err
-}
-
-func saveLocally(caches []cached, src Source) error {
-	var needs []space.Need
-	for _, cache := range caches {
-		needs = append(needs, cache.CacheNeed())
-	}
-	if err := space.Measure(needs, nil).Err(); err != nil {
-		return err
-	}
-	for _, cache := range caches {
-		if err := cache.Save(); err != nil {
-			return err
+	preview := &Preview{}
+	for i, d := range drafts {
+		image := PreviewImage{Digest: out.images[i].Digest}
+		for _, layer := range d.rendered.Configs {
+			image.Files = append(image.Files, layer.Files)
 		}
+		image.Files = append(image.Files, d.rendered.Summary)
+		if image.Manifest, image.Config, err = out.images[i].Documents(); err != nil {
+			return nil, err
+		}
+		preview.Images = append(preview.Images, image)
 	}
-	return src.Cache.Trim()
+	if d := drafts[0]; d.handover != nil {
+		preview.Pin = d.handover.Compare(d.input)
+	}
+	return preview, nil
 }

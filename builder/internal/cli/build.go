@@ -28,9 +28,13 @@ func buildCommand() *cobra.Command {
 		Use:   "build --base REF --to REF PATH...",
 		Short: "Build an image from MachineConfigs and write it",
 		Long: `Build appends the applier, one layer for each MachineConfig and a last, small layer
-to the base, writes the image, and prints its reference by digest. The same
-inputs give the same digest. It needs no root. A base of several platforms gives
-an image of as many.`,
+to the base, writes the image, and prints its reference by digest. A base of
+several platforms gives an image of as many.
+
+It needs no root, does not unpack the base, and gives the same digest for the
+same inputs. Configs with extensions or kernelType are the exception: unless a
+cache has their layer, buildah unpacks the base and installs the packages, as root
+or in a user namespace. Their digest is stable for as long as that layer is cached.`,
 		Example: `  hostlayer build --base registry.example.com/os/base:13 --to registry.example.com/os/worker:latest configs/
   hostlayer build --base oci:base:13 --to oci:out:worker --pool worker --json configs/
   hostlayer build --base "$RHCOS" --to registry.example.com/os/worker:4.19 \
@@ -62,13 +66,12 @@ an image of as many.`,
 	}
 	addInputFlags(cmd, &opts.Source)
 	addBaseFlags(cmd, &opts.Source)
+	addPackFlags(cmd, &opts.Source, &cacheLimit)
 	flags := cmd.Flags()
 	flags.StringVar(&opts.To, "to", "", "write the image to `REF`")
 	flags.BoolVar(&opts.DryRun, "dry-run", false, "check input and space and print the digest, but write nothing")
-	flags.StringVar(&opts.ApplierDir, "applier", "", "take the host programs from `DIR` (default beside this program)")
 	flags.BoolVar(&opts.Packages.Refresh, "refresh-packages", false, "install extensions and kernelType anew, and replace the cached layer")
 	flags.Var(&minFree, "min-free", "space to leave free on each filesystem (default 3%, at most 1GiB)")
-	flags.Var(&cacheLimit, "cache-limit", "most that the cache folder may hold (default 512MiB)")
 	flags.StringVar(&opts.ProvisioningOut, "provisioning-out", "", "write disks, filesystems, RAID and LUKS to `FILE`, as an Ignition config")
 	flags.StringVar(&opts.MachineConfigOut, "machineconfig-out", "", "write to `FILE` the MachineConfig that moves an OpenShift pool to the image; what the MCO must keep doing goes there, and is not baked")
 	flags.StringVar(&signing.key, "sign-key", "", "sign with the sigstore private key in `FILE`, or in the variable env://NAME")
@@ -79,7 +82,6 @@ an image of as many.`,
 	flags.StringVar(&opts.Provenance.Revision, "revision", "", "annotate the image with the configs' `COMMIT`")
 	flags.BoolVar(&asJSON, "json", false, "print the result as JSON")
 	cobra.CheckErr(cmd.MarkFlagRequired("to"))
-	cmd.MarkFlagsMutuallyExclusive("applier", "no-applier")
 	return cmd
 }
 

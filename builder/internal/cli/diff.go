@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -16,13 +14,13 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/review"
 	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/exit"
-	"github.com/hostlayer/hostlayer/internal/registry"
+	"github.com/hostlayer/hostlayer/internal/space"
 )
 
 // diffRun is one run of diff.
 type diffRun struct {
 	src              build.Source
-	applierDir       string
+	cacheLimit       space.Size
 	format           string
 	asJSON, exitCode bool
 	reader           review.Reader
@@ -36,10 +34,12 @@ func diffCommand() *cobra.Command {
 		Long: `Diff compares an image with another, or with what a build of the configs would
 give: files, units, users, kernel arguments, base, download size, and the action
 of a host (none, live, soft-reboot or reboot). It goes by the images' records and
-pushes nothing. Contents that are not world-readable are left out.
+pushes nothing. Contents that are not world-readable are left out. Every platform
+is compared, and the one with the heaviest action is shown in full.
 
 Configs are rendered on their osImageURL, else on --base, else on the base of the
-first image. That takes the base's index, from the cache if it is there.`,
+first image. That takes the base's index: where neither --cache-dir nor
+--cache-repo has it, the base is streamed once.`,
 		Example: `  hostlayer diff registry.example.com/os/worker:live registry.example.com/os/worker:next
   hostlayer diff --format markdown registry.example.com/os/worker:live configs/ > comment.md`,
 		Args: func(_ *cobra.Command, args []string) error {
@@ -52,15 +52,13 @@ first image. That takes the base's index, from the cache if it is there.`,
 	}
 	addInputFlags(cmd, &run.src)
 	addBaseFlags(cmd, &run.src)
+	addPackFlags(cmd, &run.src, &run.cacheLimit)
+	addRehearsalFlags(cmd, &run.src)
 	flags := cmd.Flags()
-	flags.StringVar(&run.applierDir, "applier", "", "take the host programs from `DIR` (default beside this program)")
-	flags.BoolVar(&run.src.Config.Provisioning, "provisioning", false, "accept disks, filesystems, RAID and LUKS, as build --provisioning-out does")
-	flags.BoolVar(&run.src.Handover, "machineconfig", false, "leave to the MCO what build --machineconfig-out does")
 	flags.StringVar(&run.format, "format", "text", "print in `FORMAT`: text, json, or markdown for a pull-request comment")
 	flags.BoolVar(&run.asJSON, "json", false, "the same as --format json")
 	flags.BoolVar(&run.exitCode, "exit-code", false, "exit with 3 if there are changes")
 	cmd.MarkFlagsMutuallyExclusive("format", "json")
-	cmd.MarkFlagsMutuallyExclusive("applier", "no-applier")
 	return cmd
 }
 
@@ -69,26 +67,24 @@ func (r *diffRun) run(cmd *cobra.Command, args []string) error {
 		return exit.Errorf(exit.BadInput, "--format is %q: give text, json or markdown", r.format)
 	}
 	completeSource(cmd, &r.src, args[1:])
+	r.src.Cache.Limit = r.cacheLimit.Bytes
 	twoImages := len(args) == 2 && namesImage(args[1])
 	for _, flag := range []string{"base", "pool", "applier", "no-applier", "ignore-os-image-url", "provisioning", "machineconfig", "packages"} {
 		if twoImages && cmd.Flags().Changed(flag) {
 			return exit.Errorf(exit.BadInput, "--%s is for configs, and %q is read as an image: drop the flag, or correct the path", flag, args[1])
 		}
 	}
-	from, err := readImage(cmd.Context(), &r.reader, args[0], r.src.Registry)
+	from, pinned, err := r.read(cmd.Context(), args[0])
 	if err != nil {
 		return err
 	}
-	var to *review.Image
+	var diff *review.Diff
 	if twoImages {
-		to, err = readImage(cmd.Context(), &r.reader, args[1], r.src.Registry)
+		diff, err = r.withImage(cmd.Context(), from, args[1])
 	} else {
-		to, err = r.render(cmd, from)
+		r.src.FallbackBase = pinned
+		diff, err = r.withConfigs(cmd, from)
 	}
-	if err != nil {
-		return err
-	}
-	diff, err := review.Compare(from, to)
 	if err != nil {
 		return err
 	}
@@ -101,19 +97,49 @@ func (r *diffRun) run(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// render follows the first image in all that no flag decides.
-func (r *diffRun) render(cmd *cobra.Command, from *review.Image) (*review.Image, error) {
-	r.src.FallbackBase = from.Image
-	r.src.Registry.Platform = cmp.Or(r.src.Registry.Platform, from.Platform)
-	if !cmd.Flags().Changed("no-applier") && r.applierDir == "" {
-		r.src.NoApplier = from.BuiltWithoutApplier()
+// read returns the wanted platforms of an image, and a reference by digest that has them all.
+func (r *diffRun) read(ctx context.Context, name string) (images []*review.Image, pinned string, err error) {
+	stored, err := openImage(ctx, name, r.src.Registry)
+	if err != nil {
+		return nil, "", err
+	}
+	defer stored.Close() //nolint:errcheck // only read
+	images, err = r.reader.ReadAll(ctx, stored)
+	return images, stored.Ref.Pinned(cmp.Or(stored.IndexDigest, stored.Digest)), err
+}
+
+func (r *diffRun) withImage(ctx context.Context, from []*review.Image, name string) (*review.Diff, error) {
+	to, _, err := r.read(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return review.Compare(from, to)
+}
+
+// withConfigs follows the first image in all that no flag decides.
+func (r *diffRun) withConfigs(cmd *cobra.Command, from []*review.Image) (*review.Diff, error) {
+	var platforms []string
+	for _, image := range from {
+		platforms = append(platforms, image.Platform)
+	}
+	r.src.Registry.Platform = cmp.Or(r.src.Registry.Platform, strings.Join(platforms, ","))
+	if !cmd.Flags().Changed("no-applier") && r.src.ApplierDir == "" {
+		r.src.NoApplier = from[0].BuiltWithoutApplier()
 	}
 	var problems problem.List
-	preview, err := build.Unwritten(cmd.Context(), r.src, r.applierDir, &problems)
+	preview, err := build.Unwritten(cmd.Context(), r.src, &problems)
 	if err := report(cmd.ErrOrStderr(), &problems, err); err != nil {
 		return nil, err
 	}
-	return r.reader.Unwritten(preview)
+	to, err := r.reader.Unwritten(preview)
+	if err != nil {
+		return nil, err
+	}
+	diff, err := review.Compare(from, to)
+	if err == nil && preview.Pin != nil {
+		diff.UnderMCO(preview.Pin)
+	}
+	return diff, err
 }
 
 func (r *diffRun) print(out io.Writer, diff *review.Diff) (err error) {
@@ -126,34 +152,4 @@ func (r *diffRun) print(out io.Writer, diff *review.Diff) (err error) {
 		_, err = io.WriteString(out, diff.Text())
 	}
 	return err
-}
-
-// namesImage tells a REF from a PATH. A mistyped folder must not become a
-// question to Docker Hub, so an image needs a transport, tag, digest or registry.
-func namesImage(arg string) bool {
-	if _, err := os.Lstat(arg); err == nil || filepath.IsAbs(arg) || strings.HasPrefix(arg, ".") {
-		return false
-	}
-	host, name, _ := strings.Cut(arg, "/")
-	isConfig := slices.Contains([]string{".yaml", ".yml", ".json", ".ign"}, filepath.Ext(arg))
-	return strings.ContainsAny(arg, ":@") || name != "" && !isConfig && (strings.Contains(host, ".") || host == "localhost")
-}
-
-func readImage(ctx context.Context, reader *review.Reader, name string, opts registry.Options) (*review.Image, error) {
-	if _, err := os.Lstat(name); err == nil && !strings.Contains(name, ":") {
-		return nil, exit.Errorf(exit.BadInput, "%q is a file or folder, where an image belongs: name the image first, and a local one with oci:, oci-archive: or dir:", name)
-	}
-	ref, err := registry.Parse(name)
-	if err != nil {
-		return nil, err
-	}
-	stored, err := registry.Open(ctx, ref, opts)
-	if err != nil {
-		return nil, err
-	}
-	defer stored.Close() //nolint:errcheck // only read
-	if err := stored.CheckPolicy(ctx); err != nil {
-		return nil, err
-	}
-	return reader.Read(ctx, stored)
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -33,7 +34,15 @@ goes by the image's records, and reads no base layer.`,
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			opts.Log = notice.New(cmd.ErrOrStderr())
-			image, err := readImage(cmd.Context(), new(review.Reader), args[0], opts)
+			if strings.Contains(opts.Platform, ",") {
+				return exit.Errorf(exit.BadInput, "--platform is %q, and inspect shows one image: give one platform", opts.Platform)
+			}
+			stored, err := openImage(cmd.Context(), args[0], opts)
+			if err != nil {
+				return err
+			}
+			defer stored.Close() //nolint:errcheck // only read
+			image, err := new(review.Reader).Read(cmd.Context(), stored)
 			if err != nil {
 				return err
 			}
@@ -51,7 +60,7 @@ goes by the image's records, and reads no base layer.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&opts.Platform, "platform", "", "take `OS/ARCH` of a multi-architecture image (default this machine's)")
+	flags.StringVar(&opts.Platform, "platform", "", "take `OS/ARCH` of a multi-architecture image (default this machine's, else the first)")
 	flags.BoolVar(&opts.Offline, "offline", false, "refuse whatever needs the network")
 	flags.BoolVar(&asJSON, "json", false, "print the result as JSON")
 	opts.AddFlags(flags)

@@ -63,9 +63,8 @@ nothing. Without --base it leaves out the checks that need the base.`,
 	}
 	addInputFlags(cmd, &src)
 	addBaseFlags(cmd, &src)
+	addRehearsalFlags(cmd, &src)
 	flags := cmd.Flags()
-	flags.BoolVar(&src.Config.Provisioning, "provisioning", false, "accept disks, filesystems, RAID and LUKS, as build --provisioning-out does")
-	flags.BoolVar(&src.Handover, "machineconfig", false, "leave to the MCO what build --machineconfig-out does")
 	flags.StringVar(&format, "format", "text", "also print the problems on stdout in `FORMAT`: json, or github for Actions annotations")
 	flags.BoolVar(&asJSON, "json", false, "the same as --format json")
 	cmd.MarkFlagsMutuallyExclusive("format", "json")

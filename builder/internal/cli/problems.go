@@ -6,11 +6,11 @@ import (
 	"io"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/hostlayer/hostlayer/builder/internal/build"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/textdiff"
 )
 
 // report lists the problems, and returns the error with which the command ends.
@@ -35,19 +35,8 @@ func count(n int, noun string) string {
 	return fmt.Sprintf("%d %s", n, noun)
 }
 
-// oneLine keeps text from a config from steering a terminal, or from starting a
-// line of its own, which a CI runner could take for a command.
-func oneLine(text string) string {
-	var line strings.Builder
-	for _, r := range text {
-		if unicode.IsControl(r) {
-			line.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		} else {
-			line.WriteRune(r)
-		}
-	}
-	return line.String()
-}
+// oneLine keeps text from a config from steering a terminal or a CI runner.
+func oneLine(text string) string { return textdiff.Inert(textdiff.Line(text)) }
 
 var (
 	escapeMessage  = strings.NewReplacer("%", "%25", "\r", "%0D", "\n", "%0A")

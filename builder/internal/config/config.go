@@ -46,10 +46,10 @@ type Input struct {
 	Configs []Config
 
 	merger merge.Merger
-	// These are for Pools.
+	// These are for Pools and Pin.
 	declared []document.Cursor
 	implied  map[string]Pool
-	pinned   []string
+	pins     map[string]*document.Node
 }
 
 // Config describes one selected MachineConfig.
@@ -70,7 +70,7 @@ func Load(ctx context.Context, paths []string, opts Options, problems *problem.L
 		parsed[i] = files[i].parse(problems)
 		files[i].data = nil
 	})
-	var found objects
+	found := objects{pins: map[string]*document.Node{}}
 	for _, documents := range parsed {
 		found.addFile(documents)
 	}

@@ -152,9 +152,6 @@ func (c *machineConfig) checkSettings(at document.Cursor) {
 	} else if found != "" {
 		at.At("osImageURL").Warnf("%s is an unexpanded placeholder, so this names no image; %s", found, document.ExpandFirst)
 	}
-	if c.spec.ExtensionsImage != "" {
-		at.At("baseOSExtensionsContainerImage").Warnf("hostlayer installs nothing from this image; remove it, or keep it in a config that stays in the cluster")
-	}
 }
 
 // addSettings merges the fields beside spec.config, but for kernel arguments.
@@ -173,5 +170,8 @@ func (c *machineConfig) addSettings(s *spec.Spec) {
 	}
 	if image := strings.TrimSpace(c.spec.OSImageURL); image != "" {
 		s.OSImageURL = spec.Value{Text: image, Place: at.At("osImageURL").Place}
+	}
+	if image := strings.TrimSpace(c.spec.ExtensionsImage); image != "" {
+		s.ExtensionsImage = spec.Value{Text: image, Place: at.At("baseOSExtensionsContainerImage").Place}
 	}
 }

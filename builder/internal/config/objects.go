@@ -15,8 +15,8 @@ type objects struct {
 	configs               []*machineConfig
 	pools, kustomizations []document.Cursor
 	machineConfigurations []document.Cursor
-	// pinned has the roles of the configs that hostlayer wrote.
-	pinned []string
+	// pins has the configs that hostlayer wrote, by role.
+	pins map[string]*document.Node
 	// unnamed counts the configs of the current file that take its name.
 	unnamed int
 }
@@ -69,7 +69,7 @@ func (o *objects) addItems(list document.Cursor, kind string) {
 func (o *objects) addConfig(c *machineConfig) {
 	if _, generated := c.Annotations[GeneratedAnnotation]; generated {
 		c.at.Notef("skipped: hostlayer wrote this config, and as input it would freeze the base")
-		o.pinned = append(o.pinned, c.Role)
+		o.pins[c.Role] = c.at.Node
 		return
 	}
 	if c.Name == "" {

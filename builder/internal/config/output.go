@@ -31,6 +31,7 @@ type renderedSpec struct {
 	FIPS            bool         `json:"fips,omitempty"`
 	KernelType      string       `json:"kernelType"`
 	OSImageURL      string       `json:"osImageURL,omitempty"`
+	ExtensionsImage string       `json:"baseOSExtensionsContainerImage,omitempty"`
 }
 
 // Ignition returns the merged Ignition config. Its kernel arguments are in Spec instead.
@@ -51,6 +52,7 @@ func (in *Input) Rendered(asJSON bool) ([]byte, error) {
 		FIPS:            in.Spec.FIPS != nil,
 		KernelType:      cmp.Or(in.Spec.KernelType.Text, "default"),
 		OSImageURL:      in.Spec.OSImageURL.Text,
+		ExtensionsImage: in.Spec.ExtensionsImage.Text,
 	}}
 	data, err := json.Marshal(out.Spec)
 	if err != nil {

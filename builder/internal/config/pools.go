@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hostlayer/hostlayer/builder/internal/config/document"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 )
 
@@ -34,22 +35,20 @@ func (in *Input) Pools() []Pool {
 	}
 	all := slices.SortedFunc(maps.Values(pools), func(a, b Pool) int { return strings.Compare(a.Name, b.Name) })
 	for i := range all {
-		all[i].Pinned = slices.Contains(in.pinned, all[i].Name)
+		all[i].Pinned = in.pins[all[i].Name] != nil
 	}
 	return all
 }
 
+// Pin returns the config that hostlayer wrote for the selected pool, or nil.
+func (in *Input) Pin() *document.Node { return in.pins[in.Pool] }
+
 // notePools keeps what Pools needs, and none of the configs' documents.
 func (in *Input) notePools(found *objects) {
-	in.declared, in.pinned, in.implied = found.pools, found.pinned, map[string]Pool{}
+	in.declared, in.pins, in.implied = found.pools, found.pins, map[string]Pool{}
 	for _, c := range found.configs {
 		if _, seen := in.implied[c.Role]; !seen && c.Role != "" {
-			roles := []string{c.Role, workerRole}
-			if c.Role == masterRole {
-				roles = roles[:1]
-			}
-			s := selector{MatchExpressions: []requirement{{Key: RoleLabel, Operator: "In", Values: roles}}}
-			in.implied[c.Role] = Pool{Name: c.Role, Place: c.Place, selector: s}
+			in.implied[c.Role] = Pool{Name: c.Role, Place: c.Place, selector: impliedSelector(c.Role)}
 		}
 	}
 }

@@ -85,14 +85,19 @@ func withoutRendered(configs []*machineConfig) []*machineConfig {
 	return sources
 }
 
+// impliedSelector is that of a pool that the input does not declare.
+func impliedSelector(pool string) selector {
+	roles := []string{workerRole, pool}
+	if pool == masterRole {
+		roles = roles[1:]
+	}
+	return selector{MatchExpressions: []requirement{{Key: RoleLabel, Operator: "In", Values: roles}}}
+}
+
 func (o *objects) matching(configs []*machineConfig, pool string, hasRole bool, problems *problem.List) []*machineConfig {
 	s, declared := o.selectorOf(pool)
 	if !declared {
-		roles := []string{workerRole, pool}
-		if pool == masterRole {
-			roles = roles[1:]
-		}
-		s = selector{MatchExpressions: []requirement{{Key: RoleLabel, Operator: "In", Values: roles}}}
+		s = impliedSelector(pool)
 	}
 	var selected []*machineConfig
 	var others []string

@@ -27,14 +27,17 @@ type Pin struct {
 		Labels      map[string]string `json:"labels"`
 		Annotations map[string]string `json:"annotations"`
 	} `json:"metadata"`
-	Spec struct {
-		OSImageURL      string       `json:"osImageURL"`
-		Config          types.Config `json:"config"`
-		KernelArguments []string     `json:"kernelArguments,omitempty"`
-		KernelType      string       `json:"kernelType,omitempty"`
-		Extensions      []string     `json:"extensions,omitempty"`
-		FIPS            bool         `json:"fips,omitempty"`
-	} `json:"spec"`
+	Spec pinSpec `json:"spec"`
+}
+
+type pinSpec struct {
+	OSImageURL      string       `json:"osImageURL"`
+	Config          types.Config `json:"config"`
+	KernelArguments []string     `json:"kernelArguments,omitempty"`
+	KernelType      string       `json:"kernelType,omitempty"`
+	Extensions      []string     `json:"extensions,omitempty"`
+	ExtensionsImage string       `json:"baseOSExtensionsContainerImage,omitempty"`
+	FIPS            bool         `json:"fips,omitempty"`
 }
 
 func pinName(pool string) string { return "99-" + pool + "-hostlayer" }

@@ -10,6 +10,7 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 
 	"github.com/hostlayer/hostlayer/builder/internal/config"
+	"github.com/hostlayer/hostlayer/builder/internal/packages"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/spec"
 	"github.com/hostlayer/hostlayer/layers"
@@ -60,9 +61,17 @@ func (s splitter) takeSettings(from *spec.Spec) {
 	}
 	to := &s.pin.Spec
 	to.KernelArguments, to.Extensions = own(from.KernelArguments...), own(from.Extensions...)
-	to.KernelType = strings.Join(own(from.KernelType), "")
+	to.KernelType, to.ExtensionsImage = strings.Join(own(from.KernelType), ""), strings.Join(own(from.ExtensionsImage), "")
 	to.FIPS = from.FIPS != nil && !s.operated[from.FIPS.Config]
-	from.KernelArguments, from.Extensions, from.KernelType, from.FIPS = nil, nil, spec.Value{}, nil
+	known := packages.MCOExtensions()
+	for _, name := range from.Extensions {
+		if !s.operated[name.Place.Config] && !slices.Contains(known, name.Text) {
+			s.problems.Warnf(name.Place, "the MCO refuses an extension that it does not know, and %q goes to the MCO: unless your release has it, use one of %s",
+				name.Text, strings.Join(known, ", "))
+		}
+	}
+	from.KernelArguments, from.Extensions, from.FIPS = nil, nil, nil
+	from.KernelType, from.ExtensionsImage = spec.Value{}, spec.Value{}
 }
 
 func (s splitter) takePasswd(from *spec.Spec, merged types.Passwd) {

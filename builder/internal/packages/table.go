@@ -2,6 +2,8 @@ package packages
 
 import (
 	_ "embed"
+	"maps"
+	"slices"
 
 	"github.com/hostlayer/hostlayer/internal/kernel"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -51,6 +53,9 @@ func dnf(arch string) *manager {
 	}
 	return m
 }
+
+// MCOExtensions returns the sorted names of the MCO's table.
+func MCOExtensions() []string { return slices.Sorted(maps.Keys(dnf("").extensions)) }
 
 // apt has Debian's packages for those of the MCO's names that have any.
 func apt(arch string, base tree.FS) *manager {

@@ -75,6 +75,12 @@ func (img *Image) seal(config v1.Image, descriptors []v1.Descriptor, annotations
 	return nil
 }
 
+// Documents returns the manifest and the config, as a reader of the written image would get them.
+func (img *Image) Documents() (manifest v1.Manifest, config v1.Image, err error) {
+	err = json.Unmarshal(img.configJSON, &config)
+	return img.manifest, config, err
+}
+
 func extendConfig(config v1.Image, added []Layer, created *time.Time) v1.Image {
 	config.RootFS.DiffIDs = slices.Clone(config.RootFS.DiffIDs)
 	config.History = slices.Clone(config.History)

@@ -10,7 +10,6 @@ import (
 
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/registry"
-	"github.com/hostlayer/hostlayer/layers"
 )
 
 // historyPrefix starts the history entry of each layer that a build appends. It
@@ -31,12 +30,8 @@ type Base struct {
 // pile up. Layers of ours below another tool's are an error. Closing img is
 // still the caller's job.
 func Strip(img *registry.Image) (Base, error) {
-	steps := layerSteps(img.Config.History)
-	aligned := len(steps) == len(img.Manifest.Layers)
-	ours := func(i int) bool {
-		return img.Manifest.Layers[i].Annotations[layers.AnnotationRole] != "" ||
-			aligned && strings.HasPrefix(img.Config.History[steps[i]].CreatedBy, historyPrefix)
-	}
+	titles := Titles(img.Manifest, img.Config)
+	ours := func(i int) bool { return titles[i].Role != "" }
 	keep := len(img.Manifest.Layers)
 	for keep > 0 && ours(keep-1) {
 		keep--
@@ -50,6 +45,8 @@ func Strip(img *registry.Image) (Base, error) {
 		return Base{Image: img, Origin: img.Digest}, nil
 	}
 
+	steps := layerSteps(img.Config.History)
+	aligned := len(steps) == len(img.Manifest.Layers)
 	bare := *img
 	bare.Manifest.Layers = slices.Clip(img.Manifest.Layers[:keep])
 	bare.Config.RootFS.DiffIDs = slices.Clip(img.Config.RootFS.DiffIDs[:keep])

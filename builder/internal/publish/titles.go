@@ -1,7 +1,6 @@
 package publish
 
 import (
-	"encoding/json"
 	"strings"
 
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
@@ -27,10 +26,4 @@ func Titles(manifest v1.Manifest, config v1.Image) []Title {
 		titles[i] = title
 	}
 	return titles
-}
-
-// Documents returns the manifest and the config, as a reader of the written image would get them.
-func (img *Image) Documents() (manifest v1.Manifest, config v1.Image, err error) {
-	err = json.Unmarshal(img.configJSON, &config)
-	return img.manifest, config, err
 }

@@ -29,7 +29,11 @@ type Diff struct {
 	Groups  []NamedChange     `json:"groups"`
 	// KernelArguments is nil where they are the same.
 	KernelArguments *Arguments `json:"kernelArguments"`
-	// Parts names what else differs: base, packages, applier, foreign and policy.
+	// Pin is what differs in the MachineConfig that the MCO gets.
+	Pin []NamedChange `json:"pin"`
+	// Platforms has a line for each that was compared. The rest is of the heaviest.
+	Platforms []PlatformChange `json:"platforms"`
+	// Parts names what else differs: base, packages, applier, foreign, policy, platforms and pin.
 	Parts       []string `json:"parts"`
 	ApplierOnly bool     `json:"applierOnly"`
 	Download    Download `json:"download"`
@@ -49,7 +53,7 @@ type PathChange struct {
 	Withheld string `json:"withheld,omitempty"`
 }
 
-// NamedChange is a unit, user or group that differs.
+// NamedChange is a unit, user, group or part of the pin that differs.
 type NamedChange struct {
 	Name    string          `json:"name"`
 	Change  disruption.Kind `json:"change"`
@@ -70,10 +74,14 @@ type Download struct {
 	Layers int   `json:"layers"`
 }
 
-const partPolicy = "policy"
+const (
+	partPolicy    = "policy"
+	partPlatforms = "platforms"
+	partPin       = "pin"
+)
 
-// Compare needs nothing but the two images' records and small files.
-func Compare(from, to *Image) (*Diff, error) {
+// compare needs nothing but the two images' records and small files.
+func compare(from, to *Image) (*Diff, error) {
 	changes := disruption.Compare(from.side(), to.side())
 	plan := changes.Plan()
 	d := &Diff{
@@ -83,6 +91,7 @@ func Compare(from, to *Image) (*Diff, error) {
 		Users:    named(changes.Users, func(a, b *layers.User) []string { return userDetails(a, b, changes) }),
 		Groups:   named(changes.Groups, func(a, b *layers.Group) []string { return valueDetails(a.Values, b.Values) }),
 		Changes:  []PathChange{},
+		Pin:      []NamedChange{},
 		Parts:    changedParts(from, to),
 		Download: download(from, to),
 		Notes:    orEmpty(slices.Concat(from.caveat("the first image"), to.caveat("the second image"))),

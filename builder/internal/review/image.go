@@ -3,19 +3,15 @@
 package review
 
 import (
-	"context"
 	"fmt"
 	"path"
 
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
-	"golang.org/x/sync/errgroup"
 
-	"github.com/hostlayer/hostlayer/builder/internal/build"
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
 	"github.com/hostlayer/hostlayer/internal/disruption"
 	"github.com/hostlayer/hostlayer/internal/exit"
-	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/textdiff"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -25,8 +21,6 @@ const (
 	roleBase    = "base"
 	roleForeign = "foreign"
 )
-
-const parallelReads = 8
 
 // Identity says which image is meant.
 type Identity struct {
@@ -59,43 +53,8 @@ type Image struct {
 	layers   []Layer
 	contents *layers.Contents
 	files    files
-}
-
-// Reader reads images, and each layer once. Its zero value is ready.
-type Reader struct{ byDiffID map[digest.Digest]files }
-
-// Read reads an image that is stored somewhere.
-func (r *Reader) Read(ctx context.Context, stored *registry.Image) (*Image, error) {
-	if _, err := layers.ReadNeeds(stored.Manifest.Annotations, len(stored.Manifest.Layers)); err != nil {
-		return nil, exit.Errorf(exit.BadInput, "%s: %w", stored.Ref, err)
-	}
-	img := newImage(stored.Digest, stored.Manifest, stored.Config)
-	img.Image = stored.Pinned()
-	read := make([]files, len(img.layers))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelReads)
-	for i, layer := range img.layers {
-		if read[i] = r.byDiffID[layer.diffID]; read[i] == nil && layer.hasRecords() {
-			group.Go(func() error { return stored.ReadLayer(ctx, i, read[i].scan) })
-		}
-	}
-	if err := group.Wait(); err != nil {
-		return nil, err
-	}
-	if err := r.finish(img, read); err != nil {
-		return nil, exit.Errorf(exit.BadInput, "%s: %w", stored.Ref, err)
-	}
-	return img, nil
-}
-
-// Unwritten takes the image that a build would write.
-func (r *Reader) Unwritten(preview *build.Preview) (*Image, error) {
-	img := newImage(preview.Digest, preview.Manifest, preview.Config)
-	read := make([]files, len(img.layers))
-	for i, layer := range preview.Files {
-		read[len(read)-len(preview.Files)+i] = filesOf(layer)
-	}
-	return img, r.finish(img, read)
+	// platforms lists those of the image's index, if it has one.
+	platforms []string
 }
 
 func newImage(sum digest.Digest, manifest v1.Manifest, config v1.Image) *Image {
@@ -118,24 +77,6 @@ func newImage(sum digest.Digest, manifest v1.Manifest, config v1.Image) *Image {
 		img.layers = append(img.layers, Layer{title.Role, title.Config, blob.Digest, blob.Size, config.RootFS.DiffIDs[i]})
 	}
 	return img
-}
-
-// finish stacks the layers that were read, and parses the records in them.
-func (r *Reader) finish(img *Image, read []files) (err error) {
-	if r.byDiffID == nil {
-		r.byDiffID = map[digest.Digest]files{}
-	}
-	for i, layer := range read {
-		if img.layers[i].hasRecords() {
-			r.byDiffID[img.layers[i].diffID] = layer
-			img.files.stack(layer)
-		}
-	}
-	if img.contents, err = layers.ReadContents(img.files.read); err != nil {
-		return err
-	}
-	img.Kernel = img.contents.Summary.Boot.Version
-	return nil
 }
 
 func (img *Image) side() disruption.Image {

@@ -18,6 +18,8 @@ import (
 // Overview is what an image says about itself.
 type Overview struct {
 	Identity
+	// Platforms lists those of the index that the image was taken from.
+	Platforms       []string      `json:"platforms"`
 	Layers          []Layer       `json:"layers"`
 	Configs         []string      `json:"configs"`
 	Units           []layers.Unit `json:"units"`
@@ -48,7 +50,7 @@ type Path struct {
 func (img *Image) Overview() *Overview {
 	s := img.contents.Summary
 	o := &Overview{
-		Identity: img.Identity, Layers: orEmpty(img.layers), Configs: orEmpty(s.Configs), Units: orEmpty(s.Units),
+		Identity: img.Identity, Platforms: orEmpty(img.platforms), Layers: orEmpty(img.layers), Configs: orEmpty(s.Configs), Units: orEmpty(s.Units),
 		Users: []Account{}, Groups: []Account{}, KernelArguments: orEmpty(s.KernelArguments),
 		Policy: s.Policy, SoftReboot: s.Boot.SoftReboot, Paths: img.paths(), Notes: orEmpty(img.caveat("the image")),
 	}
@@ -121,13 +123,14 @@ func (o *Overview) Text() string {
 	}
 	var out strings.Builder
 	writeFields(&out, [][2]string{
-		{"image", o.Image}, {"platform", o.Platform}, {"base", o.Base}, {"kernel", o.Kernel}, {"source", o.Source}, {"revision", o.Revision},
+		{"image", o.Image}, {"platform", o.Platform}, {"index of", strings.Join(o.Platforms, ", ")},
+		{"base", o.Base}, {"kernel", o.Kernel}, {"source", o.Source}, {"revision", o.Revision},
 	})
 	writeSections(&out, []section{
 		{"Notes", o.Notes}, {"Layers", stack}, {"Kernel arguments", o.KernelArguments}, {"Units", units},
 		{"Users", accountLines(o.Users)}, {"Groups", accountLines(o.Groups)}, {"Disruption policy", rules}, {"Paths", paths},
 	})
-	return inert(out.String())
+	return textdiff.Inert(out.String())
 }
 
 func accountLines(accounts []Account) (lines []string) {
@@ -152,7 +155,7 @@ func (p *Path) Text() string {
 		{"path", p.Path}, {"declared as", p.Declared}, {"set by", cmp.Or(p.Config, "hostlayer, for all configs")},
 		{"overrides", strings.Join(p.Overrides, ", ")}, {"is", metadata(p.Entry)}, {"size", size}, {"sha256", p.SHA256},
 	})
-	return inert(out.String())
+	return textdiff.Inert(out.String())
 }
 
 func writeFields(out *strings.Builder, fields [][2]string) {

@@ -7,20 +7,20 @@ import (
 	"github.com/hostlayer/hostlayer/internal/textdiff"
 )
 
-// MaxComment is below the 65,536 characters of a GitHub comment, with room for
+// maxComment is below the 65,536 characters of a GitHub comment, with room for
 // a pipeline's own lines.
-const MaxComment = 60000
+const maxComment = 60000
 
 // marker lets a pipeline find its earlier comment.
 const marker = "<!-- hostlayer diff -->\n"
 
-// Markdown is a pull-request comment of at most MaxComment bytes. All text from
+// Markdown is a pull-request comment of at most maxComment bytes. All text from
 // an image is inside code fences, where it can neither mention, link nor command.
 func (d *Diff) Markdown() string {
 	const roomForEnd = 300
 	var out strings.Builder
 	fmt.Fprintf(&out, "%s### hostlayer: %s\n\nAction: **%s**. Download: %s.\n", marker, d.headline(), d.Action, d.Download)
-	room := func() int { return MaxComment - roomForEnd - out.Len() }
+	room := func() int { return maxComment - roomForEnd - out.Len() }
 
 	var linesLeft, diffsLeft int
 	for _, s := range d.sections() {
@@ -57,7 +57,7 @@ func listBlock(s section, room int) (block string, shown int) {
 	var body strings.Builder
 	ticks := 0
 	for _, line := range s.lines {
-		line = inert(textdiff.Line(line)) + "\n"
+		line = textdiff.Inert(textdiff.Line(line)) + "\n"
 		ticks = max(ticks, fenceLength(line))
 		if len(title)+body.Len()+len(line)+2*ticks+len("text\n\n") > room {
 			break
@@ -74,7 +74,7 @@ func listBlock(s section, room int) (block string, shown int) {
 // fenced takes text that ends in a line break.
 func fenced(language, text string) string {
 	fence := strings.Repeat("`", fenceLength(text))
-	return fence + language + "\n" + inert(text) + fence + "\n"
+	return fence + language + "\n" + textdiff.Inert(text) + fence + "\n"
 }
 
 // fenceLength is more than any run of backticks in text, so that none ends the block.

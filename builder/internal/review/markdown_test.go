@@ -68,7 +68,7 @@ func TestACommentFitsAndSaysWhatItLeavesOut(t *testing.T) {
 			d.Units = append(d.Units, NamedChange{Name: fmt.Sprint(i, ".service")})
 		}
 		comment := d.Markdown()
-		if outside := outsideFences(t, comment); len(comment) > MaxComment || !strings.Contains(outside, c.want) || !strings.Contains(comment, "added   /etc/0\n") {
+		if outside := outsideFences(t, comment); len(comment) > maxComment || !strings.Contains(outside, c.want) || !strings.Contains(comment, "added   /etc/0\n") {
 			t.Errorf("%d files give %d bytes, with %.400q", c.files, len(comment), outside)
 		}
 	}

@@ -100,7 +100,8 @@ func (d *Diff) sections() []section {
 		paths = append(paths, changeLine(change.Change, change.Path, details...))
 	}
 	return []section{
-		{"Notes", d.Notes}, {"Why", reasons}, {"Steps", steps}, {"Base", base}, {"Kernel arguments", arguments},
+		{"Notes", d.Notes}, {"Platforms", d.platformLines()}, {"Why", reasons}, {"Steps", steps},
+		{"Base", base}, {"Pin", namedLines(d.Pin)}, {"Kernel arguments", arguments},
 		{"Units", namedLines(d.Units)}, {"Users", namedLines(d.Users)}, {"Groups", namedLines(d.Groups)}, {"Paths", paths},
 	}
 }
@@ -133,7 +134,7 @@ func (d *Diff) Text() string {
 			out.WriteString("\n" + change.Diff)
 		}
 	}
-	return inert(out.String())
+	return textdiff.Inert(out.String())
 }
 
 func writeSections(out *strings.Builder, sections []section) {
@@ -145,19 +146,6 @@ func writeSections(out *strings.Builder, sections []section) {
 			fmt.Fprintf(out, "  %s\n", textdiff.Line(line))
 		}
 	}
-}
-
-// inert keeps a config's text from giving commands to a CI runner, which looks
-// for "::" after a line's leading spaces, and for "##[" or "##vso[" anywhere.
-func inert(text string) string {
-	var out strings.Builder
-	for line := range strings.Lines(strings.NewReplacer("##[", `#\x23[`, "##vso[", `#\x23vso[`).Replace(text)) {
-		if strings.HasPrefix(strings.TrimSpace(line), "::") {
-			line = strings.Replace(line, ":", `\x3a`, 1)
-		}
-		out.WriteString(line)
-	}
-	return out.String()
 }
 
 func stepWords(steps []layers.Step) string {

@@ -24,6 +24,8 @@ type Spec struct {
 	// KernelType and OSImageURL have an empty Text where they are the default.
 	KernelType Value
 	OSImageURL Value
+	// ExtensionsImage is baseOSExtensionsContainerImage, which only the MCO can use.
+	ExtensionsImage Value
 	// FIPS is where a config asked for it, or nil.
 	FIPS *problem.Place
 	// Policy is a MachineConfiguration's, and PolicyPlace where that has it.

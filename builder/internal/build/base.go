@@ -1,0 +1,121 @@
+package build
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/hostlayer/hostlayer/builder/internal/base"
+	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/publish"
+	"github.com/hostlayer/hostlayer/builder/internal/render"
+	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/registry"
+	"github.com/hostlayer/hostlayer/internal/space"
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// chooseBase returns false where a problem says why there is none.
+func (d *draft) chooseBase(src Source, problems *problem.List) (registry.Ref, bool) {
+	if src.Base == "" && (d.input.Spec.OSImageURL.Text == "" || src.IgnoreOSImageURL) {
+		src.Base = src.FallbackBase
+	}
+	var given registry.Ref
+	if src.Base != "" {
+		var err error
+		if given, err = registry.Parse(src.Base); err != nil {
+			problems.Errorf(problem.Place{}, "--base: %v", err)
+			return given, false
+		}
+	}
+	url := d.input.Spec.OSImageURL
+	if url.Text != "" && src.IgnoreOSImageURL {
+		problems.Notef(url.Place, "%s is not used, because of --ignore-os-image-url", url.Text)
+	}
+	if url.Text == "" || src.IgnoreOSImageURL {
+		if src.Base == "" {
+			problems.Errorf(problem.Place{}, "there is no base image: give --base REF, or set osImageURL in a config")
+		}
+		return given, src.Base != ""
+	}
+	pinned, err := registry.Parse(url.Text)
+	switch {
+	case err != nil:
+		problems.Errorf(url.Place, "%v", err)
+		return pinned, false
+	case src.Base == "":
+		problems.Notef(url.Place, "the base is %s", url.Text)
+	case pinned != given:
+		problems.Warnf(url.Place, "OSImageURLOverridden: the base is %s, in place of --base %s: "+
+			"to build on that one, give --ignore-os-image-url", url.Text, src.Base)
+	}
+	d.pinnedBy = url.Text
+	return pinned, true
+}
+
+func (d *draft) openBase(ctx context.Context, src Source, early *registry.Early, problems *problem.List) (err error) {
+	ref, ok := d.chooseBase(src, problems)
+	if !ok {
+		return nil
+	}
+	if err := checkUnpackSpace(ref, src.Registry); err != nil {
+		return err
+	}
+	if d.opened, err = early.Open(ctx, ref); err != nil {
+		return fmt.Errorf("base: %w", err)
+	}
+	return d.indexBase(ctx, src, problems)
+}
+
+func (d *draft) indexBase(ctx context.Context, src Source, problems *problem.List) (err error) {
+	ref := d.opened.Ref
+	if err := d.opened.CheckPolicy(ctx); err != nil {
+		return err
+	}
+	if d.base, err = publish.Strip(d.opened); err != nil {
+		return err
+	}
+	if src.Handover && !render.MarksOstree(d.base.Image.Config.Config.Labels) {
+		problems.Warnf(problem.Place{}, "an OpenShift node cannot boot the base %s, which has no label containers.bootc or ostree.bootable: "+
+			"build on the image that `oc adm release info --image-for rhel-coreos` names", ref)
+	}
+	if d.base.Stripped > 0 {
+		problems.Notef(problem.Place{}, "%s is an earlier build: its %d hostlayer layers are left out", ref, d.base.Stripped)
+	}
+	if count := len(d.base.Image.Manifest.Layers); d.room(src) < 1 {
+		return exit.Errorf(exit.BadInput, "the base has %d layers, and an image may have %d in all: squash some of the base's", count, maxLayers)
+	}
+	caches := base.Options{Cache: src.Cache, Log: src.Registry.Log}
+	if d.repo != nil {
+		caches.Remote = d.repo
+	}
+	index, err := base.Open(ctx, d.base.Image, caches)
+	if err != nil {
+		return fmt.Errorf("index the base: %w", err)
+	}
+	if _, _, squashed := tree.Stat(index, layers.SummaryPath); squashed {
+		return publish.Buried(ref)
+	}
+	d.index = index
+	return nil
+}
+
+// checkUnpackSpace covers the one write that precedes the build's own check: an
+// archive is unpacked to be read.
+func checkUnpackSpace(ref registry.Ref, opts registry.Options) error {
+	if ref.Transport != registry.Archive {
+		return nil
+	}
+	// Opening reports a file that is not there.
+	var size int64
+	if info, err := os.Stat(ref.Name); err == nil {
+		size = info.Size()
+	}
+	need := space.Need{Dir: cmp.Or(opts.TempDir, os.TempDir()), Usage: layers.Usage{Bytes: size, Inodes: 1}}
+	if err := space.Measure([]space.Need{need}, nil).Err(); err != nil {
+		return fmt.Errorf("%w\nthe base's archive is unpacked there: free some space, or point TMPDIR elsewhere", err)
+	}
+	return nil
+}

@@ -1,0 +1,94 @@
+package build
+
+import (
+	"context"
+	"errors"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/publish"
+	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/hostfiles"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// programsFor returns the host programs of each draft, which are empty where it takes none.
+func programsFor(drafts []*draft, src Source, problems *problem.List) []hostfiles.Programs {
+	programs := make([]hostfiles.Programs, len(drafts))
+	for i, d := range drafts {
+		if !src.NoApplier && d.index != nil {
+			programs[i] = findPrograms(src.ApplierDir, d.base.Image.Config.Architecture, problems)
+		}
+	}
+	return programs
+}
+
+func findPrograms(dir, arch string, problems *problem.List) (programs hostfiles.Programs) {
+	var err error
+	if dir == "" {
+		dir, err = hostfiles.BesideExecutable()
+	}
+	if err == nil {
+		programs, err = hostfiles.Find(dir, arch)
+	}
+	if err != nil {
+		problems.Errorf(problem.Place{}, "%v: name the folder of the host programs with --applier, choose another --platform, or give --no-applier", err)
+	}
+	return programs
+}
+
+// packed is one platform's image, and what making it adds to the caches.
+type packed struct {
+	image  *publish.Image
+	caches []cached
+}
+
+// pack makes the image in memory.
+func (d *draft) pack(ctx context.Context, opts Options, programs hostfiles.Programs) (*packed, error) {
+	out := &packed{caches: []cached{d.index}}
+	var (
+		group   errgroup.Group
+		applier *publish.Applier
+	)
+	if !opts.NoApplier {
+		files, err := programs.Files(d.index)
+		if err != nil {
+			return nil, exit.Errorf(exit.BadInput, "place the applier in the base: %w", err)
+		}
+		group.Go(func() (err error) {
+			applier, err = publish.PackApplier(ctx, files, opts.Cache, d.repo)
+			return err
+		})
+	}
+	var trees []publish.Tree
+	for _, layer := range d.rendered.Configs {
+		trees = append(trees, publish.Tree{Role: layers.RoleConfig, Configs: layer.Configs, Files: layer.Files})
+	}
+	added, err := publish.Pack(append(trees, publish.Tree{Role: layers.RoleSummary, Files: d.rendered.Summary}))
+	if err = errors.Join(err, group.Wait()); err != nil {
+		return nil, err
+	}
+	if applier != nil {
+		added = append([]publish.Layer{applier.Layer}, added...)
+		out.caches = append(out.caches, applier)
+	}
+
+	needs := d.index.Needs()
+	if d.packages != nil {
+		layer, top := d.packages.Layer, len(needs.Layers)-1
+		layer.Needs, needs.Layers = needs.Layers[top], needs.Layers[:top]
+		added, out.caches = append([]publish.Layer{layer}, added...), append(out.caches, d.packages)
+	}
+	needs.Init, needs.StateFiles = int64(len(programs.Init)), d.rendered.StateFiles
+	if d.pinnedBy != "" {
+		opts.Provenance.BaseName = d.pinnedBy
+	}
+	if out.image, err = publish.Assemble(d.base, added, needs, opts.Provenance); err != nil {
+		return nil, err
+	}
+	if d.platform.OS != "" {
+		out.image.Platform = d.platform
+	}
+	return out, nil
+}

@@ -1,0 +1,62 @@
+package build
+
+import (
+	"context"
+	"errors"
+
+	"github.com/hostlayer/hostlayer/builder/internal/cache"
+	"github.com/hostlayer/hostlayer/builder/internal/config"
+	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/registry"
+)
+
+// ErrProblems ends a run whose problem list says why.
+var ErrProblems = exit.With(exit.BadInput, errors.New("the input has problems"))
+
+// Source is the input of every command that renders configs.
+type Source struct {
+	Paths  []string
+	Config config.Options
+	// Base is a reference, or empty.
+	Base             string
+	IgnoreOSImageURL bool
+	// FallbackBase serves where neither Base nor a config names one.
+	FallbackBase string
+	Registry     registry.Options
+	Cache        cache.Dir
+	// CacheRepo is a repository that serves as a second cache, or empty.
+	CacheRepo string
+	NoApplier bool
+	// ApplierDir holds the host programs. Empty means beside this program.
+	ApplierDir string
+	Packages   Packages
+	// Handover leaves out of the image what the MCO must keep doing on OpenShift.
+	Handover bool
+	// Strict makes warnings stop the run.
+	Strict bool
+}
+
+// Verdict returns ErrProblems if problems holds one that stops a run.
+func Verdict(problems *problem.List, strict bool) error {
+	if stopped(problems, strict) {
+		return ErrProblems
+	}
+	return nil
+}
+
+func stopped(problems *problem.List, strict bool) bool {
+	return problems.Count(problem.Error) > 0 || strict && problems.Count(problem.Warning) > 0
+}
+
+// Lint does a build's checks and writes nothing. With no Base it leaves out
+// those that need one, and opens no image.
+func Lint(ctx context.Context, src Source, problems *problem.List) error {
+	src.Packages.cachedOnly = true
+	_, closeAll, err := prepareAll(ctx, src, false, problems)
+	if err != nil {
+		return err
+	}
+	closeAll()
+	return Verdict(problems, src.Strict)
+}

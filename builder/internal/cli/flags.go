@@ -1,0 +1,56 @@
+package cli
+
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hostlayer/hostlayer/builder/internal/build"
+	"github.com/hostlayer/hostlayer/internal/notice"
+	"github.com/hostlayer/hostlayer/internal/space"
+)
+
+// addInputFlags adds the flags of every command that reads configs.
+func addInputFlags(cmd *cobra.Command, src *build.Source) {
+	flags := cmd.Flags()
+	flags.StringVar(&src.Config.Pool, "pool", "", "take the configs of the pool `NAME`")
+	flags.BoolVar(&src.Strict, "strict", false, "treat warnings as errors")
+	flags.BoolVar(&src.Config.Offline, "offline", false, "refuse whatever needs the network")
+}
+
+// addBaseFlags adds the flags of every command that renders configs on a base.
+func addBaseFlags(cmd *cobra.Command, src *build.Source) {
+	flags := cmd.Flags()
+	flags.StringVar(&src.Base, "base", "", "the base image's `REF`; a config's osImageURL overrides it")
+	flags.BoolVar(&src.IgnoreOSImageURL, "ignore-os-image-url", false, "use --base even if a config sets osImageURL")
+	flags.StringVar(&src.Registry.Platform, "platform", "", "take only `OS/ARCH` of a multi-architecture base; a list with commas takes several (default all)")
+	flags.StringVar(&src.Cache.Path, "cache-dir", "", "keep the cache in `DIR` (default $XDG_CACHE_HOME/hostlayer)")
+	flags.StringVar(&src.CacheRepo, "cache-repo", "", "share the cache through the registry repository `NAME`, which must be as trusted and as private as the base")
+	flags.StringVar(&src.Packages.File, "packages", "", "read the packages of extensions and kernel types, and mounts for installing them, from `FILE`")
+	flags.BoolVar(&src.NoApplier, "no-applier", false, "leave the host programs out of the image")
+	src.Registry.AddFlags(flags)
+}
+
+// addPackFlags adds the flags of the commands that make an image, and so fill the cache.
+func addPackFlags(cmd *cobra.Command, src *build.Source, cacheLimit *space.Size) {
+	cmd.Flags().StringVar(&src.ApplierDir, "applier", "", "take the host programs from `DIR` (default beside this program)")
+	cmd.Flags().Var(cacheLimit, "cache-limit", "most that the cache folder may hold (default 512MiB)")
+	cmd.MarkFlagsMutuallyExclusive("applier", "no-applier")
+}
+
+// addRehearsalFlags adds what stands for build's output files in the commands that write none.
+func addRehearsalFlags(cmd *cobra.Command, src *build.Source) {
+	cmd.Flags().BoolVar(&src.Config.Provisioning, "provisioning", false, "accept disks, filesystems, RAID and LUKS, as build --provisioning-out does")
+	cmd.Flags().BoolVar(&src.Handover, "machineconfig", false, "leave to the MCO what build --machineconfig-out does")
+}
+
+// completeSource adds what comes from the process and not from a flag.
+func completeSource(cmd *cobra.Command, src *build.Source, paths []string) {
+	src.Paths, src.Config.Stdin = paths, cmd.InOrStdin()
+	src.Registry.Offline, src.Registry.Log = src.Config.Offline, notice.New(cmd.ErrOrStderr())
+	// An account with no home builds without a cache.
+	if dir, err := os.UserCacheDir(); err == nil && src.Cache.Path == "" {
+		src.Cache.Path = filepath.Join(dir, "hostlayer")
+	}
+}

@@ -3,10 +3,13 @@
 package real_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"testing"
-	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/testkit"
@@ -14,34 +17,33 @@ import (
 	"github.com/hostlayer/hostlayer/test/internal/rig"
 )
 
-// growth returns how much more of a filesystem is in use after do, and at the highest meanwhile.
-func growth(t *testing.T, disk rig.Tree, do func()) (final, peak layers.Usage) {
+// leaveFree fills a filesystem until it offers just bytes, and returns what undoes that.
+func leaveFree(t *testing.T, disk rig.Tree, bytes int64) (release func()) {
+	t.Helper()
+	dir := disk.Path("filler")
+	testkit.Must(t, os.Mkdir(dir, 0o700))
+	// A large file takes blocks for its index too, so each is a little smaller than the surplus.
+	for {
+		testkit.Must(t, durable.SyncFS(disk.Dir))
+		var stat unix.Statfs_t
+		testkit.Must(t, unix.Statfs(disk.Dir, &stat))
+		surplus := int64(stat.Bavail)*stat.Bsize - bytes
+		if surplus < stat.Bsize {
+			return func() { testkit.Must(t, os.RemoveAll(dir)) }
+		}
+		file, err := os.CreateTemp(dir, "")
+		testkit.Must(t, err)
+		size := max(1, surplus/stat.Bsize*9/10) * stat.Bsize
+		testkit.Must(t, errors.Join(unix.Fallocate(int(file.Fd()), 0, 0, size), file.Close()))
+	}
+}
+
+// settled returns what is in use once nothing is on its way to the disk. Until
+// then, ext4 counts a block both as promised and as taken.
+func settled(t *testing.T, disk rig.Tree) layers.Usage {
 	t.Helper()
 	testkit.Must(t, durable.SyncFS(disk.Dir))
-	before := disk.Used()
-	sample := func() {
-		now := disk.Used()
-		final = layers.Usage{Bytes: now.Bytes - before.Bytes, Inodes: now.Inodes - before.Inodes}
-		peak = layers.Usage{Bytes: max(peak.Bytes, final.Bytes), Inodes: max(peak.Inodes, final.Inodes)}
-	}
-	stop, stopped := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(stopped)
-		for tick := time.Tick(time.Millisecond); ; sample() {
-			select {
-			case <-stop:
-				return
-			case <-tick:
-			}
-		}
-	}()
-	func() {
-		defer func() { close(stop); <-stopped }()
-		do()
-	}()
-	testkit.Must(t, durable.SyncFS(disk.Dir))
-	sample()
-	return final, peak
+	return disk.Used()
 }
 
 func TestSpaceEstimateOnDebian(t *testing.T) {
@@ -58,19 +60,25 @@ func TestSpaceEstimateOnDebian(t *testing.T) {
 	}
 	check := func(what, command string, image rig.Image, flags ...string) {
 		t.Helper()
-		var planned layers.Usage
-		final, peak := growth(t, host.Disk(), func() {
-			// The boot partition is a folder of the root here, so the plan has one filesystem.
-			planned = rig.Decode[rig.Staging](t, host.Pull(command, image, append(flags, "--json")...).Want(t, 0).Stdout).Plan.Space[0].Needed
-			host.Boot()
-		})
-		t.Logf("%s: planned %d KiB and %d inodes; used %d KiB and %d inodes; at the peak %d KiB and %d inodes",
-			what, planned.Bytes>>10, planned.Inodes, final.Bytes>>10, final.Inodes, peak.Bytes>>10, peak.Inodes)
-		if planned.Bytes < peak.Bytes || planned.Inodes < peak.Inodes {
+		flags = append(flags, "--json", "--min-free", "0")
+		// The boot partition is a folder of the root here, so the plan has one filesystem.
+		planned := rig.Decode[rig.Staging](t, host.Pull(command, image, append(flags, "--dry-run")...).Want(t, 0).Stdout).Plan.Space[0].Needed
+		// With no more room than it planned, the host would run out at any higher peak.
+		release := leaveFree(t, host.Disk(), planned.Bytes)
+		before := settled(t, host.Disk())
+		host.Pull(command, image, flags...).Want(t, 0)
+		if log := host.Boot().Stderr; strings.Contains(log, "no space") || len(host.Disk().Names("hostlayer/reserve")) == 0 {
+			t.Errorf("%s: the activation ran out of room:\n%s", what, log)
+		}
+		after := settled(t, host.Disk())
+		release()
+
+		used := layers.Usage{Bytes: after.Bytes - before.Bytes, Inodes: after.Inodes - before.Inodes}
+		t.Logf("%s: planned %d KiB and %d inodes; used %d KiB and %d inodes", what, planned.Bytes>>10, planned.Inodes, used.Bytes>>10, used.Inodes)
+		if planned.Bytes < used.Bytes || planned.Inodes < used.Inodes {
 			t.Errorf("%s: the plan is below what was used", what)
 		}
-		// A sample may miss the peak, so the upper bound goes by what stays.
-		if planned.Bytes > final.Bytes*115/100 || planned.Inodes > final.Inodes*115/100 {
+		if planned.Bytes > used.Bytes*115/100 || planned.Inodes > used.Inodes*115/100 {
 			t.Errorf("%s: the plan is over 15%% above what was used", what)
 		}
 		// The next apply would collect garbage, and so hide some of its growth.
@@ -79,11 +87,11 @@ func TestSpaceEstimateOnDebian(t *testing.T) {
 
 	check("install", "install", build("1", 1))
 	check("one file", "apply", build("2", 1))
-	// A state file is written beside its old self. Held open, that one stays in the count.
+	// A state file is written beside its old self. A second name keeps that one in the count.
+	held := 0
 	hold := func() {
-		old, err := os.Open(host.Disk().Path("hostlayer/var/var/lib/app/model"))
-		testkit.Must(t, err)
-		t.Cleanup(func() { _ = old.Close() })
+		held++
+		testkit.Must(t, os.Link(host.Disk().Path("hostlayer/var/var/lib/app/model"), host.Disk().Path(fmt.Sprint("held", held))))
 	}
 	hold()
 	check("a state file", "apply", build("2", 2))

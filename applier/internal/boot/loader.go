@@ -8,6 +8,9 @@ import (
 	"path/filepath"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
 	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -17,8 +20,8 @@ import (
 const (
 	// loaderSize is a generous bound on systemd-boot, of which there are two copies.
 	loaderSize = 256 << 10
-	// cluster is what a file or directory may take beyond its bytes.
-	cluster = 16 << 10
+	// assumedCluster stands in for that of a partition that cannot be asked.
+	assumedCluster = 16 << 10
 	// defaultVariable is what `bootctl set-default` sets.
 	defaultVariable = "LoaderEntryDefault-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f"
 )
@@ -120,6 +123,11 @@ func (p Partition) writeFile(name string, data []byte) error {
 // Needs returns what one more entry takes, with a kernel of kernelSize bytes
 // that is not there yet, and with the loader if that is missing.
 func (p Partition) Needs(kernelSize int64, arch string) layers.Usage {
+	// A file or directory may take one cluster beyond its bytes.
+	cluster := int64(assumedCluster)
+	if stat := new(unix.Statfs_t); unix.Statfs(p.Dir, stat) == nil {
+		cluster = max(sysroot.Block, stat.Bsize)
+	}
 	files := func(count, bytes int64) layers.Usage {
 		return layers.Usage{Bytes: bytes + count*cluster, Inodes: count}
 	}

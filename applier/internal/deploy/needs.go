@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	block = 4096
+	block = sysroot.Block
 	// ownDirs counts a deployment's own directory, and four for mounting it.
 	ownDirs = 5
 	// documentBytes is the share of a layer in deployment.json, and of what else is there.

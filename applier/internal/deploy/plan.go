@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"runtime"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/hostlayer/hostlayer/applier/internal/boot"
 	"github.com/hostlayer/hostlayer/applier/internal/overlay"
 	"github.com/hostlayer/hostlayer/applier/internal/store"
@@ -37,6 +39,10 @@ func (h *Host) plan(s *state, src *source, installing bool) (*Plan, error) {
 		return nil, err
 	}
 	freedOnRoot, freedOnBoot := s.weigh(g)
+	// An install has made hostlayer's directory for its lock, and its needs count that.
+	if home := new(unix.Stat_t); installing && unix.Lstat(h.Root.Path(), home) == nil {
+		freedOnRoot = freedOnRoot.Plus(layers.Usage{Bytes: home.Blocks * 512, Inodes: 1})
+	}
 	credit(plan.Space, h.Root.Dir, freedOnRoot)
 	credit(plan.Space, s.partition.Dir, freedOnBoot)
 	if err := plan.Space.Err(); err != nil {

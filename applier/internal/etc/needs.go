@@ -15,25 +15,18 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-const (
-	block = 4096
-	// A shorter symlink has its text in its inode.
-	inlineSymlink = 60
-)
-
-func fileOf(size int64) layers.Usage {
-	return layers.Usage{Bytes: (size + block - 1) / block * block, Inodes: 1}
-}
+// A shorter symlink has its text in its inode.
+const inlineSymlink = 60
 
 // Needs estimates what the next Merge and the mount of its result take: a copy
 // of the local changes, in /etc or among the saved files.
 func Needs(root *sysroot.Root) (layers.Usage, error) {
-	// The overlay's work directory and the mark of health. Two more blocks are for
-	// parents of saved files, or on a new host for /etc and its machine ID.
-	need := layers.Usage{Bytes: 3 * block, Inodes: 4}
+	// The overlay's work directory, the mark of health, and what the trial mount takes beyond those.
+	need := layers.Usage{Bytes: 2 * sysroot.Block, Inodes: 4}
 	booted, err := root.Booted()
 	if booted == nil {
-		return need, err
+		// A new host gets /etc and its machine ID.
+		return need.Plus(sysroot.FileNeeds(sysroot.Block)), err
 	}
 	upper, depth := overlay.Upper(root, booted), 0
 	err = filepath.WalkDir(upper, func(name string, entry fs.DirEntry, err error) error {
@@ -51,9 +44,9 @@ func Needs(root *sysroot.Root) (layers.Usage, error) {
 		case info.Mode().Type() == fs.ModeSymlink && info.Size() < inlineSymlink:
 			need.Inodes++
 		case info.IsDir():
-			need = need.Plus(fileOf(max(1, info.Size())))
+			need = need.Plus(sysroot.FileNeeds(max(1, info.Size())))
 		default:
-			need = need.Plus(fileOf(info.Size()))
+			need = need.Plus(sysroot.FileNeeds(info.Size()))
 		}
 		return nil
 	})
@@ -61,13 +54,13 @@ func Needs(root *sysroot.Root) (layers.Usage, error) {
 		return need, err
 	}
 	// Any local file may have to be saved, below directories that are not there yet.
-	parents := int64(max(0, depth-2))
+	parents := int64(max(1, depth-1))
 	for dir := saved.Dir; dir != "/var"; dir = filepath.Dir(dir) {
 		if _, err := os.Lstat(root.StatePath(dir)); err != nil {
 			parents++
 		}
 	}
-	return need.Plus(layers.Usage{Bytes: parents * block, Inodes: parents}), err
+	return need.Plus(layers.Usage{Bytes: parents * sysroot.Block, Inodes: parents}), err
 }
 
 // AccountNeeds is what Merge takes besides, where the next image has other accounts than d.
@@ -75,7 +68,7 @@ func AccountNeeds(root *sysroot.Root, d *sysroot.Deployment) (need layers.Usage)
 	host := overlay.Host(root, d)
 	for _, name := range accountFiles {
 		node, _ := host.Lstat(name)
-		need = need.Plus(fileOf(node.Size + block))
+		need = need.Plus(sysroot.FileNeeds(node.Size + sysroot.Block))
 	}
 	return need
 }
@@ -96,7 +89,7 @@ func OwnerNeeds(root *sysroot.Root, d *sysroot.Deployment, next *layers.Contents
 		gid, hasGroup := host.GID(m.Group)
 		if m.User != "" && (!hasUser || uid != m.UID) || m.Group != "" && (!hasGroup || gid != m.GID) {
 			// The block is for the directory above it.
-			need = need.Plus(fileOf(max(1, m.Size))).Plus(fileOf(block))
+			need = need.Plus(sysroot.FileNeeds(max(1, m.Size))).Plus(sysroot.FileNeeds(sysroot.Block))
 		}
 	}
 	return need, nil

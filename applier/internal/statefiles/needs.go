@@ -9,11 +9,8 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-const (
-	block = 4096
-	// recordBytes is a path's share of the ledger while it has two versions.
-	recordBytes = 768
-)
+// recordBytes is a path's share of the ledger while it has two versions.
+const recordBytes = 768
 
 // Survey is how an image's state files stand on a host.
 type Survey struct {
@@ -26,13 +23,9 @@ type Survey struct {
 // Cost is what one state file takes in its place.
 func Cost(e layers.Entry) layers.Usage {
 	if e.Type == layers.TypeDir || e.Type == layers.TypeSymlink {
-		return fileOf(block)
+		return sysroot.FileNeeds(sysroot.Block)
 	}
-	return fileOf(e.Size)
-}
-
-func fileOf(size int64) layers.Usage {
-	return layers.Usage{Bytes: (size + block - 1) / block * block, Inodes: 1}
+	return sysroot.FileNeeds(e.Size)
 }
 
 // HasLedger reports whether a native host was ever given a state file.
@@ -43,10 +36,10 @@ func HasLedger(root *sysroot.Root) bool {
 
 // LedgerNeeds is what a Sync takes for its ledger, which it writes beside the old one.
 func LedgerNeeds(root *sysroot.Root, paths int64) layers.Usage {
-	need := fileOf(paths * recordBytes)
+	need := sysroot.FileNeeds(paths * recordBytes)
 	if !HasLedger(root) {
 		// Its directory, that of saved files, and its second writing.
-		return need.Plus(need).Plus(layers.Usage{Bytes: 2 * block, Inodes: 2})
+		return need.Plus(need).Plus(layers.Usage{Bytes: 2 * sysroot.Block, Inodes: 2})
 	}
 	return need
 }
@@ -82,7 +75,8 @@ func (j *Job) Survey() (Survey, error) {
 			continue
 		case !j.isOneOf(m.Path, node, ours[m.Path]...):
 			parents := int64(strings.Count(m.Path, "/") - 1)
-			survey.Saving = survey.Saving.Plus(fileOf(node.Size)).Plus(layers.Usage{Bytes: parents * block, Inodes: parents})
+			// A copy that lies in pieces takes one more block, for their index.
+			survey.Saving = survey.Saving.Plus(sysroot.FileNeeds(node.Size + sysroot.Block)).Plus(layers.Usage{Bytes: parents * sysroot.Block, Inodes: parents})
 		}
 		survey.Missing = survey.Missing.Plus(Cost(m.Entry))
 	}

@@ -3,12 +3,13 @@ package store
 import (
 	"os"
 
+	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
 	"github.com/hostlayer/hostlayer/internal/tarball"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
 const (
-	block = 4096
+	block = sysroot.Block
 	// Beside each layer the library keeps four directories, two links and its tar
 	// headers, and we keep an empty marker.
 	layerInodes = 8

@@ -1,14 +1,10 @@
 package deploy
 
 import (
-	"bytes"
 	"context"
 	"errors"
 
 	"github.com/hostlayer/hostlayer/applier/internal/etc"
-	"github.com/hostlayer/hostlayer/applier/internal/overlay"
-	"github.com/hostlayer/hostlayer/internal/tree"
-	"github.com/hostlayer/hostlayer/layers"
 )
 
 // RollbackResult is what a rollback staged.
@@ -49,30 +45,9 @@ func (h *Host) Rollback(ctx context.Context) (*RollbackResult, error) {
 
 // leftBehind never fails: a host that needs a rollback may be in any state.
 func (h *Host) leftBehind(s *state) []string {
-	changes, err := etc.Changes(h.Root, s.booted.Deployment)
+	left, err := etc.LeftBehind(h.Root, s.booted.Deployment, s.rollback.Deployment)
 	if err != nil {
 		h.Log.Warnf("cannot list the local changes in /etc: %v", err)
 	}
-	now, then := overlay.Host(h.Root, s.booted.Deployment), overlay.Host(h.Root, s.rollback.Deployment)
-	left := []string{}
-	for _, name := range changes {
-		if !alike(now, then, name) {
-			left = append(left, name)
-		}
-	}
-	return left
-}
-
-func alike(a, b tree.FS, name string) bool {
-	x, inA := a.Lstat(name)
-	y, inB := b.Lstat(name)
-	if inA != inB || x.Type != y.Type || x.Mode != y.Mode || x.UID != y.UID || x.GID != y.GID || x.Target != y.Target {
-		return false
-	}
-	if x.Type != layers.TypeFile {
-		return true
-	}
-	first, errA := a.ReadFile(name)
-	second, errB := b.ReadFile(name)
-	return errA == nil && errB == nil && bytes.Equal(first, second)
+	return append([]string{}, left...)
 }

@@ -2,9 +2,7 @@ package drift
 
 import (
 	"crypto/sha256"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,34 +11,8 @@ import (
 	"github.com/hostlayer/hostlayer/internal/durable"
 )
 
-// ForceFile is in the host's /run, and lets one apply pass over drift.
-const ForceFile = "machine-config-daemon-force"
-
-// reportedFile is in /run too: that is writable on a full disk, and each boot's log gets the drift.
+// reportedFile is in /run: that is writable on a full disk, and each boot's log gets the drift.
 const reportedFile = "hostlayer-drift.json"
-
-// ForcePresent reports whether the force file is there, and leaves it.
-func ForcePresent(root *sysroot.Root) bool {
-	_, err := os.Lstat(filepath.Join(root.Run, ForceFile))
-	return err == nil
-}
-
-// ConsumeForce removes the force file, and reports whether it was there. One
-// that cannot be removed forces nothing, or it would hide all later drift.
-func ConsumeForce(root *sysroot.Root) (bool, error) {
-	err := os.Remove(filepath.Join(root.Run, ForceFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
-	if err == nil {
-		// Under --sysroot, /run is on a disk.
-		err = durable.SyncDir(root.Run)
-	}
-	if err != nil {
-		return false, fmt.Errorf("the force file cannot be used up: %w: remove it, and pass --force", err)
-	}
-	return true, nil
-}
 
 type reported struct {
 	Format       int      `json:"format"`

@@ -22,9 +22,9 @@ import (
 // caches describe the image that they were made on. Systemd makes them again.
 var caches = []string{"/etc/.updated", "/etc/.pwd.lock", "/etc/ld.so.cache", "/etc/udev/hwdb.bin"}
 
-// Changes returns the sorted paths at which d's /etc differs from its image,
-// deleted ones included. Caches and the machine ID are left out.
-func Changes(root *sysroot.Root, d *sysroot.Deployment) ([]string, error) {
+// LeftBehind returns the sorted paths of the local changes in d's /etc, deletions
+// included, that the /etc of older does not have. Caches and the machine ID are left out.
+func LeftBehind(root *sysroot.Root, d, older *sysroot.Deployment) ([]string, error) {
 	host := overlay.Host(root, d)
 	img, err := readImage(overlay.Image(root, d), host)
 	if err != nil {
@@ -36,7 +36,14 @@ func Changes(root *sysroot.Root, d *sysroot.Deployment) ([]string, error) {
 	}
 	paths := slices.AppendSeq(local.changed, maps.Keys(local.deleted))
 	slices.Sort(paths)
-	return paths, nil
+	then := &image{Stack: overlay.Host(root, older)}
+	return slices.DeleteFunc(paths, func(name string) bool {
+		if _, there := then.Lstat(name); !there {
+			return local.deleted[name]
+		}
+		equal, err := same(host, then, name)
+		return equal && err == nil
+	}), nil
 }
 
 // difference is how a host's /etc differs from its image.

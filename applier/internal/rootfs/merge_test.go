@@ -182,9 +182,9 @@ func TestXattrsSurvive(t *testing.T) {
 func TestRollbackReturnsToEtcAsItWasLeft(t *testing.T) {
 	h := newHost(t)
 	old, next := h.image("put etc/d/x 1", ""), h.image("put etc/d/x 1", "")
-	h.boot(old, "put etc/note old")
-	h.boot(next, "put etc/note next; rm -r etc/d; touch etc/motd etc/.updated")
-	changes, err := etc.Changes(h.root, next)
+	h.boot(old, "put etc/note old; put etc/shared both; rm etc/motd")
+	h.boot(next, "put etc/note next; rm -r etc/d; touch etc/passwd etc/.updated")
+	changes, err := etc.LeftBehind(h.root, next, old)
 	if want := []string{"/etc/d", "/etc/d/x", "/etc/note"}; err != nil || !slices.Equal(changes, want) {
 		t.Errorf("the changes are %q (%v), want %q", changes, err, want)
 	}

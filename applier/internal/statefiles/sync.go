@@ -5,51 +5,18 @@ package statefiles
 
 import (
 	"errors"
-	"fmt"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
 
 	"github.com/hostlayer/hostlayer/applier/internal/beneath"
-	"github.com/hostlayer/hostlayer/applier/internal/overlay"
-	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
 	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
-
-// Sync runs Job.Sync on a native host's own state directories. d's /etc must be
-// merged by then, since owners are looked up there.
-func Sync(root *sysroot.Root, d *sysroot.Deployment, log *notice.Log) error {
-	return SyncMounted(root, d, root.StatePath("/"), log)
-}
-
-// SyncMounted is Sync for d as it is mounted at dir: "/" on a running host. It
-// serves the filesystems that were mounted at or below the state directories
-// after Sync, and does nothing if there are none.
-func SyncMounted(root *sysroot.Root, d *sysroot.Deployment, dir string, log *notice.Log) error {
-	job, err := NewJob(root, d, dir)
-	if err != nil {
-		return err
-	}
-	job.Log = log
-	return job.Sync()
-}
-
-// NewJob returns the Job of a native deployment whose state directories are in dir.
-func NewJob(root *sysroot.Root, d *sysroot.Deployment, dir string) (*Job, error) {
-	image := overlay.Image(root, d)
-	contents, err := layers.ReadContents(image.ReadFile)
-	if err != nil {
-		return nil, err
-	}
-	return &Job{
-		Image: image, Contents: contents, Deployment: fmt.Sprintf("%d %s", d.Number, d.Digest),
-		Host: overlay.Host(root, d), Dest: beneath.Dir(dir), Early: root.StatePath("/"),
-	}, nil
-}
 
 // Job is one image's state files and the place for them. The caller keeps other
 // jobs on the same place away.
@@ -65,7 +32,9 @@ type Job struct {
 	// Early, if set, holds the state directories that are bound into Dest, and
 	// that may have been synced before that.
 	Early string
-	Log   *notice.Log
+	// Disowned, if set, names paths that have passed to another owner. They are forgotten, never removed.
+	Disowned func(path string) bool
+	Log      *notice.Log
 }
 
 // step is a path that is not yet in place for this deployment.
@@ -88,9 +57,12 @@ func (j *Job) Sync() error {
 	if err != nil {
 		return err
 	}
+	known := len(book)
+	maps.DeleteFunc(book, func(at place, _ *record) bool { return j.Disowned != nil && j.Disowned(at.Path) })
+	forgotten := known - len(book)
 	steps := j.plan(book, wanted)
 	stale := j.stale(book, wanted)
-	if len(steps)+len(stale) == 0 {
+	if len(steps)+len(stale)+forgotten == 0 {
 		// Another deployment may have been cut off in its first write.
 		_ = os.Remove(filepath.Join(string(j.Dest), LedgerPath+durable.TempSuffix))
 		return nil
@@ -157,39 +129,4 @@ func (j *Job) stale(book ledger, wanted []layers.Managed) (stale []*record) {
 		}
 	}
 	return stale
-}
-
-// Restore puts the named paths back at once, with the directories that they
-// need. Unlike Sync, it saves and replaces a symlink where such a directory belongs.
-func (j *Job) Restore(paths []string) error {
-	wanted, err := Wanted(j.Image, j.Contents, j.Host)
-	if err != nil {
-		return err
-	}
-	asked, needed := map[string]bool{}, map[string]bool{}
-	for _, name := range paths {
-		for asked[name] = true; name != "/" && !needed[name]; name = path.Dir(name) {
-			needed[name] = true
-		}
-	}
-	wanted = slices.DeleteFunc(wanted, func(m layers.Managed) bool { return !needed[m.Path] })
-	book, err := j.readLedger()
-	if err != nil {
-		return err
-	}
-	// The ledger learns of a path before it is written, also if Sync never got to it.
-	if len(j.plan(book, wanted)) > 0 {
-		if err := j.writeLedger(book); err != nil {
-			return err
-		}
-	}
-	var failures []error
-	for _, m := range wanted {
-		if err := j.put(m.Entry, nil, true); err != nil {
-			failures = append(failures, fmt.Errorf("restore %s: %w", m.Path, err))
-		} else if asked[m.Path] {
-			j.Log.Infof("restored %s", m.Path)
-		}
-	}
-	return errors.Join(failures...)
 }

@@ -1,0 +1,45 @@
+package statefiles
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// Restore puts the named paths back at once, with the directories that they
+// need. Unlike Sync, it saves and replaces a symlink where such a directory belongs.
+func (j *Job) Restore(paths []string) error {
+	wanted, err := Wanted(j.Image, j.Contents, j.Host)
+	if err != nil {
+		return err
+	}
+	asked, needed := map[string]bool{}, map[string]bool{}
+	for _, name := range paths {
+		for asked[name] = true; name != "/" && !needed[name]; name = path.Dir(name) {
+			needed[name] = true
+		}
+	}
+	wanted = slices.DeleteFunc(wanted, func(m layers.Managed) bool { return !needed[m.Path] })
+	book, err := j.readLedger()
+	if err != nil {
+		return err
+	}
+	// The ledger learns of a path before it is written, also if Sync never got to it.
+	if len(j.plan(book, wanted)) > 0 {
+		if err := j.writeLedger(book); err != nil {
+			return err
+		}
+	}
+	var failures []error
+	for _, m := range wanted {
+		if err := j.put(m.Entry, nil, true); err != nil {
+			failures = append(failures, fmt.Errorf("restore %s: %w", m.Path, err))
+		} else if asked[m.Path] {
+			j.Log.Infof("restored %s", m.Path)
+		}
+	}
+	return errors.Join(failures...)
+}

@@ -25,6 +25,9 @@ import (
 // Init becomes the deployment's systemd. If it cannot, it says why and falls
 // back to another deployment, or stops where there is none. It never returns.
 func Init() {
+	if os.Getpid() != 1 && len(os.Args) == 2 && os.Args[1] == nextRootArgument {
+		os.Exit(int(nextRoot()))
+	}
 	if os.Getpid() != 1 {
 		fmt.Fprintln(os.Stderr, "hostlayer-init: error: this program only runs as the first process of a boot; to look at a deployment, use `hostlayer-applier mount`")
 		os.Exit(int(exit.BadInput))
@@ -90,7 +93,12 @@ func (h *host) run() (err error) {
 		return err
 	}
 	h.root = sysroot.Offline("/sysroot")
-	err = unix.Exec(systemd, append([]string{systemd}, os.Args[1:]...), os.Environ())
+	args := []string{systemd}
+	if isOnTrial(h.root, h.number) {
+		// A systemd that gives up would freeze, and start no health check.
+		args = append(args, "--crash-reboot")
+	}
+	err = unix.Exec(systemd, append(args, os.Args[1:]...), os.Environ())
 	return fmt.Errorf("start %s: %w", systemd, err)
 }
 

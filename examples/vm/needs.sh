@@ -8,7 +8,12 @@ for pair in mmdebstrap:mmdebstrap umoci:umoci docker-registry:docker-registry qe
 	command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
 done
 [ -e /usr/share/OVMF/OVMF_CODE_4M.fd ] || missing="$missing ovmf"
-[ "$(id -u)" = 0 ] || command -v sudo >/dev/null || missing="$missing sudo"
+[ -e /usr/share/keyrings/debian-archive-keyring.gpg ] || missing="$missing debian-archive-keyring"
+if [ "$(id -u)" != 0 ]; then
+	command -v sudo >/dev/null || missing="$missing sudo"
+	# Mmdebstrap then works in a user namespace.
+	command -v newuidmap >/dev/null || missing="$missing uidmap"
+fi
 if [ -n "$missing" ]; then
 	printf 'The demo needs more packages. On Debian or Ubuntu:\n  sudo apt-get install%s\n' "$missing" >&2
 	exit 1

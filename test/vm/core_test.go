@@ -4,10 +4,8 @@ package vm_test
 
 import (
 	"encoding/base64"
-	"net/http"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/hostlayer/hostlayer/internal/tarball"
@@ -61,49 +59,6 @@ var foundingConfig = rig.Config("50-firstboot", "3.1.0", `
 	      enabled: true
 	      dropins: [{name: override.conf, contents: "[Service]\nEnvironment=FROM=drop-in\n"}]
 `)
-
-// stall is a registry that can be absent, or stop half-way through one blob.
-type stall struct {
-	absent, reached atomic.Bool
-	blob            atomic.Value
-}
-
-func (s *stall) wrap(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if s.absent.Load() {
-			panic(http.ErrAbortHandler)
-		}
-		if blob, _ := s.blob.Load().(string); blob != "" && strings.HasSuffix(r.URL.Path, blob) {
-			w = &stalledWriter{w, r, s}
-		}
-		next.ServeHTTP(w, r)
-	})
-}
-
-type stalledWriter struct {
-	http.ResponseWriter
-	request *http.Request
-	stall   *stall
-}
-
-func (w *stalledWriter) Write(data []byte) (int, error) {
-	n, _ := w.ResponseWriter.Write(data[:len(data)/2])
-	_ = http.NewResponseController(w.ResponseWriter).Flush()
-	w.stall.reached.Store(true)
-	<-w.request.Context().Done()
-	return n, w.request.Context().Err()
-}
-
-// cutPowerAt kills the machine while it pulls a blob, which begin makes it do, and starts it again.
-func (s *stall) cutPowerAt(m *machine, blob string, begin func()) {
-	m.t.Helper()
-	s.blob.Store(blob)
-	begin()
-	m.until("the host is half-way through a layer", s.reached.Load)
-	m.cutPower()
-	s.blob.Store("")
-	m.powerOn()
-}
 
 // TestCoreLife is the life of one host, and the part that CI runs.
 func TestCoreLife(t *testing.T) {
@@ -167,6 +122,7 @@ func TestCoreLife(t *testing.T) {
 		m.awaitStart()
 		m.awaitRunning()
 		m.wantRolledBack(bad, update, "app.service")
+		m.wantEvent("rolled-back", bad)
 		m.run("! grep release=bad /proc/cmdline && cat /proc/cmdline", "release=good")
 		m.apply(bad).Want(t, 1, "failed to boot on this host before")
 		m.apply(bad, "--force", "--dry-run").Want(t, 0)

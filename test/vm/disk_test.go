@@ -64,6 +64,9 @@ func TestTwoMachinesFromOneDisk(t *testing.T) {
 		if size, _ := strconv.Atoi(large.run("findmnt -bno SIZE /sysroot")); size < 6<<30 {
 			t.Errorf("the root has %d bytes of a disk of 8 GiB", size)
 		}
+		// A power cut can leave keys empty.
+		large.run("truncate -s0 /etc/ssh/ssh_host_*; systemctl start hostlayer-ssh-keygen.service")
+		large.run(readIdentity)
 		large.powerOff()
 		checkDisk(t, large.disk)
 	})

@@ -78,6 +78,12 @@ func (m *machine) wantRolledBack(failed, good rig.Image, cause string) {
 	}
 }
 
+// wantEvent checks that this boot's journal has one entry of a kind, about image.
+func (m *machine) wantEvent(kind string, image rig.Image) {
+	m.t.Helper()
+	m.want("journalctl --sync; journalctl -b -o cat --output-fields=HOSTLAYER_DIGEST HOSTLAYER_EVENT="+kind, image.Digest)
+}
+
 func (m *machine) awaitFirstBootDone() {
 	m.t.Helper()
 	m.run("until test -e /var/lib/hostlayer/firstboot-done.json; do sleep 1; done")

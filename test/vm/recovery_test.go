@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hostlayer/hostlayer/test/internal/rig"
 )
@@ -30,12 +31,17 @@ func TestRecovery(t *testing.T) {
 	good := quick.Build(plainConfig)
 	m := newMachine(t, f.disk(good, "--size", "1200M"))
 
+	// The deadline must outlast a start-up, however loaded this machine is.
+	var deadline string
 	m.step("install", func(*testing.T) {
 		m.powerOn()
-		m.awaitRunning()
+		m.awaitStart()
+		begun := time.Now()
+		m.awaitSettled()
+		deadline = fmt.Sprintf("hostlayer.health-deadline=%.0f", 30+3*time.Since(begun).Seconds())
 	})
 	m.step("a failing health program", func(*testing.T) {
-		bad := quick.Build(plainConfig, rig.KernelConfig("60-args", "hostlayer.health-deadline=120"), rig.Config("70-check", "3.4.0", `
+		bad := quick.Build(plainConfig, rig.KernelConfig("60-args", deadline), rig.Config("70-check", "3.4.0", `
 			storage:
 			  files: [{path: /etc/hostlayer/health.d/app, mode: 0755, contents: {source: "`+rig.DataURL("#!/bin/sh\necho no answer\nexit 1\n")+`"}}]
 		`))
@@ -43,6 +49,8 @@ func TestRecovery(t *testing.T) {
 		m.awaitStart()
 		m.awaitRunning()
 		m.wantRolledBack(bad, good, "no answer")
+		m.wantEvent("healthy", good)
+		m.wantEvent("rolled-back", bad)
 	})
 	m.step("a boot that hangs", func(*testing.T) {
 		bad := quick.Build(plainConfig, rig.KernelConfig("60-args", "hostlayer.health-deadline=45"), rig.UnitConfig("70-hang", "hang.service",
@@ -51,6 +59,14 @@ func TestRecovery(t *testing.T) {
 		m.awaitStart()
 		m.awaitRunning()
 		m.wantRolledBack(bad, good, "not healthy within")
+	})
+	m.step("a boot that ends in emergency mode", func(*testing.T) {
+		bad := quick.Build(rig.KernelConfig("60-args", deadline), rig.FileConfig("70-fstab", "/etc/fstab", "none /mnt nofs defaults 0 0\n"))
+		m.bootInto(bad)
+		m.awaitStart()
+		m.expect("You are in emergency mode")
+		m.awaitRunning()
+		m.wantRolledBack(bad, good, "multi-user.target was not reached")
 	})
 	m.step("a deployment that cannot be mounted", func(t *testing.T) {
 		bad := quick.Build(rig.FileConfig("50-plain", "/etc/plain", "damaged"))
@@ -70,6 +86,51 @@ func TestRecovery(t *testing.T) {
 		bad := f.pipeline(changeBootFile(t, "initrd.img", func([]byte) []byte { return emptyInit() })).Build(plainConfig)
 		m.bootInto(bad)
 		m.expect("Kernel panic")
+		m.awaitRunning()
+		m.wantRolledBack(bad, good, "used up its boot attempts")
+	})
+}
+
+// Nothing marks these updates bad, so each must use up its tries. TestRecovery
+// goes through all three with a broken initramfs; here only the last is left.
+func TestFailuresBeforeTheHealthCheck(t *testing.T) {
+	f := newFleet(t)
+	quick := f.pipeline(noInitramfs(t))
+	good := quick.Build(plainConfig)
+	m := newMachine(t, f.disk(good))
+	lastTry := func(bad rig.Image) {
+		m.t.Helper()
+		m.apply(bad).Want(m.t, 0)
+		m.run(`entry=$(ls /boot/loader/entries/*+3-0.conf); mv $entry ${entry%+*}+1-2.conf`)
+		m.reboot()
+	}
+	m.step("install", func(*testing.T) {
+		m.powerOn()
+		m.awaitRunning()
+	})
+	m.step("a systemd that gives up", func(*testing.T) {
+		bad := quick.Build(rig.KernelConfig("60-args", "systemd.unit=absent.target"), rig.Config("70-rescue", "3.4.0", `
+			systemd:
+			  units: [{name: rescue.target, mask: true}]
+		`))
+		lastTry(bad)
+		m.expect("rescue.target masked")
+		m.awaitRunning()
+		m.wantRolledBack(bad, good, "used up its boot attempts")
+	})
+	m.step("an applier that cannot run", func(*testing.T) {
+		bad := quick.Build(rig.FileConfig("70-check", "/etc/systemd/system/hostlayer-health.service.d/absent.conf", "[Service]\nExecStart=\nExecStart=/absent\n"))
+		lastTry(bad)
+		// The reboot may come before the agent.
+		m.expect(good.Digest)
+		m.agent.seen = m.agent.starts.Load()
+		m.awaitRunning()
+		m.wantRolledBack(bad, good, "health check crashed or could not start")
+	})
+	m.step("a stock initramfs that finds no disk", func(*testing.T) {
+		bad := f.pipeline().Build(rig.KernelConfig("60-args", "initcall_blacklist=nvme_init", "rd.retry=10"))
+		lastTry(bad)
+		m.expect("Could not boot")
 		m.awaitRunning()
 		m.wantRolledBack(bad, good, "used up its boot attempts")
 	})

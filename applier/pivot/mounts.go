@@ -47,6 +47,10 @@ func (h *host) handOverMounts(view tree.FS, target string) error {
 			return fmt.Errorf("leave %s to the host's own mount: %w", dir, err)
 		}
 	}
+	// A live switch may mount there, and that must outlast a soft reboot.
+	if !systemdMounts(view, "/opt") {
+		kept = append(kept, "/opt")
+	}
 	for _, dir := range kept {
 		if err := writeUnit(mountUnit(dir)+".d/hostlayer.conf", keepMounted); err != nil {
 			return err

@@ -215,19 +215,24 @@ func byName[T any](items []T, name func(*T) string) map[string]*T {
 func compare[T any](before, after []T, name func(*T) string, same func(a, b *T) bool) []Change[T] {
 	old, next := byName(before, name), byName(after, name)
 	var changes []Change[T]
-	for key, a := range old {
-		if b := next[key]; b == nil {
+	// Sorting the changes would put a copy of the sort for each T in the applier.
+	keys := make([]string, 0, len(old)+len(next))
+	for _, named := range []map[string]*T{old, next} {
+		for key := range named {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	for _, key := range slices.Compact(keys) {
+		switch a, b := old[key], next[key]; {
+		case a == nil:
+			changes = append(changes, Change[T]{key, Added, nil, b})
+		case b == nil:
 			changes = append(changes, Change[T]{key, Removed, a, nil})
-		} else if !same(a, b) {
+		case !same(a, b):
 			changes = append(changes, Change[T]{key, Changed, a, b})
 		}
 	}
-	for key, b := range next {
-		if old[key] == nil {
-			changes = append(changes, Change[T]{key, Added, nil, b})
-		}
-	}
-	slices.SortFunc(changes, func(a, b Change[T]) int { return strings.Compare(a.Name, b.Name) })
 	return changes
 }
 

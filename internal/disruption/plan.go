@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/internal/units"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -134,6 +135,9 @@ func (p *planner) weighConfigs() {
 		switch {
 		case match != nil:
 			p.follow(match, change.Name)
+			if !swappable(change.Name) {
+				p.soft = append(p.soft, change.Name+" is outside the directories that a running host can swap")
+			}
 		case p.keyFiles[change.Name]: // It counts for its user.
 		case unit != "":
 			unruled[unit] = true
@@ -151,6 +155,13 @@ func (p *planner) weighConfigs() {
 	if p.accounts() {
 		p.follow(&p.policy.accounts, "users, groups and SSH keys")
 	}
+}
+
+// LiveDirs returns the directories of the image that a live switch replaces. The root itself stays.
+func LiveDirs() []string { return []string{"/etc", "/usr", "/opt"} }
+
+func swappable(name string) bool {
+	return layers.IsState(name) || slices.ContainsFunc(LiveDirs(), func(dir string) bool { return tree.Within(name, dir) })
 }
 
 // follow takes in the rule for a subject, which is nil where there is none.

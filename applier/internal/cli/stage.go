@@ -83,6 +83,8 @@ Its root grows to the end of the disk when it boots.
 func (a *app) apply() *cobra.Command {
 	var image imageFlags
 	var opts deploy.ApplyOptions
+	var now bool
+	var m mover
 	cmd := &cobra.Command{
 		Use:   "apply REF",
 		Short: "Check, pull and stage an image for the next boot",
@@ -91,22 +93,27 @@ space; then pull the layers that are missing and stage the image for the next
 boot. The running system does not change. A second apply replaces the staged
 image, and applying the booted one unstages it.
 
+With --now the host moves to the image at once, in the way that "hostlayer diff"
+predicts: live, by a soft reboot, or by a reboot. A live switch ends with the
+health check, and goes back if that fails.
+
 The file /run/machine-config-daemon-force acts as --force for one apply, which
 removes it.
 
 ` + refHelp,
 		Example: `  hostlayer-applier apply registry.example.com/os/worker:latest
+  hostlayer-applier apply --now registry.example.com/os/worker:latest
   hostlayer-applier apply --dry-run oci:/media/usb/worker:latest`,
 		Args: one("the image"),
-		RunE: runAny(a, func(cmd *cobra.Command, host *anyHost, args []string) (_ *deploy.Result, err error) {
+		RunE: m.thenRestart(runAny(a, func(cmd *cobra.Command, host *anyHost, args []string) (_ *applied, err error) {
 			if opts.Request, err = image.request(args[0]); err != nil {
 				return nil, err
 			}
-			result, err := host.Apply(cmd.Context(), opts)
-			a.recordStaged(host, result)
-			return result, err
-		}, printResult),
+			m = mover{app: a, host: host}
+			return m.apply(cmd.Context(), opts, now)
+		}, printApplied)),
 	}
+	cmd.Flags().BoolVar(&now, "now", false, "move to the image at once, with the least disruption")
 	image.addTo(cmd)
 	cmd.Flags().BoolVar(&opts.Force, "force", false, "go on despite drift or an earlier failed boot, and stage even the booted image")
 	cmd.Flags().BoolVar(&opts.NoBootloader, "no-bootloader", false, "refuse unless the host was installed with --no-bootloader, which it remembers")

@@ -3,25 +3,37 @@ package cli
 import (
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/applier/internal/metrics"
 )
 
 func (a *app) status() *cobra.Command {
-	return &cobra.Command{
+	var metricsFile string
+	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show the host's state and its deployments",
 		Long: `Show the host's state and its booted, staged, rollback and failed deployments.
-The state is Done, Working (a deployment is staged) or Degraded (the reason is
-Drift, RolledBack, Unhealthy or Unreadable). The exit code is 0 in every state.
-Status writes nothing, and does not wait for a running apply.`,
+The state is Done, Working (the reason is Staged or Switching) or Degraded (Drift,
+RolledBack, Unhealthy, Interrupted or Unreadable). The exit code is 0 in every
+state. Status changes nothing, and does not wait for a running apply.`,
 		Example: `  hostlayer-applier status
-  hostlayer-applier status --json | jq -r .booted.digest`,
+  hostlayer-applier status --json | jq -r .booted.digest
+  hostlayer-applier status --metrics /var/lib/node_exporter/hostlayer.prom`,
 		Args: cobra.NoArgs,
-		RunE: runAny(a, func(_ *cobra.Command, host *anyHost, _ []string) (*deploy.Status, error) { return host.Status() }, printStatus),
+		RunE: runAny(a, func(_ *cobra.Command, host *anyHost, _ []string) (*deploy.Status, error) {
+			status, err := host.Status()
+			if err == nil && metricsFile != "" {
+				err = metrics.Write(metricsFile, status, time.Now())
+			}
+			return status, err
+		}, printStatus),
 	}
+	cmd.Flags().StringVar(&metricsFile, "metrics", "", "also write the status to `FILE`, for node_exporter's textfile collector")
+	return cmd
 }
 
 func printStatus(out io.Writer, status *deploy.Status) {

@@ -24,6 +24,9 @@ func (h *Host) Mount(ctx context.Context, target string) (*Deployment, error) {
 		if err := h.evenIfFull(func() error { return rootfs.Activate(h.Root, next.Deployment, target, h.Log) }); err != nil {
 			return err
 		}
+		if err := h.Root.ForgetUserspace(); err != nil {
+			return err
+		}
 		if err := h.evenIfFull(func() error { return h.Root.SetHealthy(next.Number) }); err != nil {
 			return err
 		}

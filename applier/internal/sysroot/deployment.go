@@ -22,6 +22,8 @@ type Deployment struct {
 	IndexDigest string `json:"indexDigest,omitempty"`
 	// Layers run from the lowest to the highest.
 	Layers []Layer `json:"layers"`
+	// DiffIDs are as the image lists them: with repeats, and without a layer of the host's.
+	DiffIDs []string `json:"diffIDs,omitempty"`
 	// KernelArguments are the image's own.
 	KernelArguments []string `json:"kernelArguments,omitempty"`
 	// Kernel names the directory of kernel and initramfs on the boot partition.

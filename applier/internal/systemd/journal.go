@@ -15,6 +15,7 @@ type Kind struct {
 // The kinds of Event.
 var (
 	Staged     = Kind{"staged", "736db853ce7c4a599fa64a78d34f965f", journal.PriNotice}
+	Switched   = Kind{"switched", "5b0c1de2a6f94c7e8d31f47a90be62c5", journal.PriNotice}
 	Healthy    = Kind{"healthy", "7494e40c275a417caa1b6fbc7102026c", journal.PriInfo}
 	Failed     = Kind{"failed", "3909de7844ff429f83381b70cc8357b8", journal.PriErr}
 	RolledBack = Kind{"rolled-back", "c7f672d8cf994cabb0f112fd9e242569", journal.PriWarning}

@@ -84,6 +84,16 @@ func (m *Manager) Restart(ctx context.Context, unit string) error {
 	return m.job(ctx, "restart", unit, (*sd.Conn).RestartUnitContext)
 }
 
+// Stop stops a unit, and waits for the outcome as long as ctx lasts.
+func (m *Manager) Stop(ctx context.Context, unit string) error {
+	return m.job(ctx, "stop", unit, (*sd.Conn).StopUnitContext)
+}
+
+// ResetFailed has systemd forget a unit's failure, and the starts that count towards its limit.
+func (m *Manager) ResetFailed(ctx context.Context, unit string) error {
+	return m.ask(ctx, "reset "+unit, func(ctx context.Context) error { return m.conn.ResetFailedUnitContext(ctx, unit) })
+}
+
 func (m *Manager) job(ctx context.Context, verb, unit string, queue func(*sd.Conn, context.Context, string, string, chan<- string) (int, error)) error {
 	outcome := make(chan string, 1)
 	err := m.ask(ctx, verb+" "+unit, func(ctx context.Context) error {

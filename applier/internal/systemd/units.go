@@ -3,6 +3,8 @@ package systemd
 import (
 	"context"
 	"strings"
+
+	sd "github.com/coreos/go-systemd/v22/dbus"
 )
 
 // Unit is the state of a loaded unit, in the words of `systemctl list-units`.
@@ -21,10 +23,27 @@ func (m *Manager) Units(ctx context.Context) (map[string]Unit, error) {
 	return units, m.ask(ctx, "list its units", func(ctx context.Context) error {
 		list, err := m.conn.ListUnitsContext(ctx)
 		for _, u := range list {
-			units[u.Name] = Unit{Name: u.Name, Load: u.LoadState, Active: u.ActiveState, Sub: u.SubState, Queued: u.JobId != 0}
+			units[u.Name] = stateOf(u)
 		}
 		return err
 	})
+}
+
+// Unit returns the state of one unit, which systemd loads if it must.
+func (m *Manager) Unit(ctx context.Context, name string) (unit Unit, err error) {
+	err = m.ask(ctx, "describe "+name, func(ctx context.Context) error {
+		list, err := m.conn.ListUnitsByNamesContext(ctx, []string{name})
+		unit = Unit{Name: name, Load: "not-found", Active: "inactive"}
+		for _, u := range list {
+			unit = stateOf(u)
+		}
+		return err
+	})
+	return unit, err
+}
+
+func stateOf(u sd.UnitStatus) Unit {
+	return Unit{Name: u.Name, Load: u.LoadState, Active: u.ActiveState, Sub: u.SubState, Queued: u.JobId != 0}
 }
 
 // Relation is a kind of dependency between units.

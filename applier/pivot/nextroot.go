@@ -1,0 +1,85 @@
+package pivot
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/hostlayer/hostlayer/applier/internal/overlay"
+	"github.com/hostlayer/hostlayer/applier/internal/rootfs"
+	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/notice"
+)
+
+const (
+	// nextRootArgument is how hostlayer-next-root.service runs this program.
+	nextRootArgument = "next-root"
+	// nextRootDir is where systemd looks for the root of a soft reboot.
+	nextRootDir = "/run/nextroot"
+)
+
+// nextRoot does for a soft reboot what Init does for a boot. On a failure its
+// unit makes that a real reboot.
+func nextRoot() exit.Code {
+	root, err := sysroot.Running("/")
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "hostlayer-init: error: %v\n", err)
+		return exit.BadInput
+	}
+	h := &host{root: root, log: notice.New(console{})}
+	if err := h.mountNextRoot(); err != nil {
+		h.log.Infof("error: %v; a soft reboot will not do", err)
+		return exit.Failure
+	}
+	return 0
+}
+
+func (h *host) mountNextRoot() (err error) {
+	var next sysroot.NextRoot
+	if err := sysroot.ReadDocument(h.root.RunPath(sysroot.NextRootFile), &next); err != nil {
+		return err
+	}
+	d, err := h.root.Deployment(next.Number)
+	if err != nil {
+		return err
+	}
+	if d.Digest != next.Digest {
+		return fmt.Errorf("deployment %d is no longer %s", d.Number, next.Digest)
+	}
+	if h.settings, err = h.root.Settings(); err != nil {
+		return err
+	}
+	h.log.Infof("soft reboot into deployment %d, %s", d.Number, d.Digest)
+	systemd, err := findSystemd(overlay.Image(h.root, d))
+	if err != nil {
+		return err
+	}
+	if err := rootfs.Activate(h.root, d, nextRootDir, h.log); err != nil {
+		return err
+	}
+	if err := tryProgram(nextRootDir, systemd, "--version"); err != nil {
+		return err
+	}
+	// The new image may mount by itself what the old one left to us.
+	units, _ := filepath.Glob(runtimeUnits + "/*.d/hostlayer.conf")
+	for _, name := range append(units, runtimeUnits+"/boot.mount") {
+		_ = os.Remove(name)
+	}
+	return errors.Join(h.handOverMounts(overlay.Host(h.root, d), nextRootDir), h.root.ForgetUserspace(), h.root.Expect(d))
+}
+
+// tryProgram finds a systemd that cannot start, which after a soft reboot would leave the host frozen.
+func tryProgram(root string, args ...string) error {
+	process, err := os.StartProcess(args[0], args, &os.ProcAttr{Dir: "/", Sys: &syscall.SysProcAttr{Chroot: root}, Files: []*os.File{os.Stdin, os.Stdout, os.Stderr}})
+	if err != nil {
+		return err
+	}
+	state, err := process.Wait()
+	if err == nil && !state.Success() {
+		err = fmt.Errorf("%s does not run: %s", args[0], state)
+	}
+	return err
+}

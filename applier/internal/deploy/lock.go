@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/applier/internal/store"
+	"github.com/hostlayer/hostlayer/internal/notice"
 )
 
 const lockInterval = 50 * time.Millisecond
@@ -22,7 +23,12 @@ func (h *Host) lock(ctx context.Context) (unlock func(), err error) {
 	if err := store.CheckWritable(h.Root.Path()); err != nil {
 		return nil, err
 	}
-	dir, err := os.Open(h.Root.Path())
+	return Lock(ctx, h.Root.Path(), h.Log)
+}
+
+// Lock waits for the lock on a directory, and says who holds it.
+func Lock(ctx context.Context, name string, log *notice.Log) (unlock func(), err error) {
+	dir, err := os.Open(name)
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +44,7 @@ func (h *Host) lock(ctx context.Context) (unlock func(), err error) {
 		}
 		if errors.Is(err, unix.EWOULDBLOCK) {
 			if !said {
-				h.Log.Infof("waiting for %s, which holds the lock on %s", lockHolder(fd), dir.Name())
+				log.Infof("waiting for %s, which holds the lock on %s", lockHolder(fd), dir.Name())
 			}
 			select {
 			case <-time.After(lockInterval):

@@ -39,14 +39,19 @@ func (h *Host) Restore(ctx context.Context) (*Verification, error) {
 		return nil, err
 	}
 	defer unlock()
-	before, err := h.Verify()
+	return Repair(h.Verify, func(findings []drift.Finding) error { return drift.Restore(h.Root, booted, findings, h.Log) })
+}
+
+// Repair restores what verify finds, and tells from a second look what that has mended.
+func Repair(verify func() (*Verification, error), restore func([]drift.Finding) error) (*Verification, error) {
+	before, err := verify()
 	if err != nil || len(before.Findings) == 0 {
 		return before, err
 	}
-	if err := drift.Restore(h.Root, booted, before.Findings, h.Log); err != nil {
+	if err := restore(before.Findings); err != nil {
 		return nil, err
 	}
-	after, err := h.Verify()
+	after, err := verify()
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +83,11 @@ func (h *Host) refuseDrift(s *state) error {
 	if s.booted == nil {
 		return nil
 	}
-	findings, err := drift.Check(h.Root, s.booted.Deployment)
+	return RefuseDrift(drift.Check(h.Root, s.booted.Deployment))
+}
+
+// RefuseDrift turns the result of a check for drift into the reason, if any, not to apply an image.
+func RefuseDrift(findings []drift.Finding, err error) error {
 	if err != nil {
 		return fmt.Errorf("check for drift: %w (--force skips the check)", err)
 	}

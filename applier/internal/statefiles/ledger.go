@@ -1,7 +1,6 @@
 package statefiles
 
 import (
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"maps"
@@ -72,7 +71,7 @@ type ledger map[place]*record
 func (j *Job) readLedger() (ledger, error) {
 	var file ledgerFile
 	err := sysroot.ReadDocument(filepath.Join(string(j.Dest), LedgerPath), &file)
-	if errors.As(err, new(*json.SyntaxError)) || errors.As(err, new(*json.UnmarshalTypeError)) {
+	if sysroot.IsDamaged(err) {
 		// Without a ledger every local copy is saved and nothing is removed, which is safe.
 		j.Log.Warnf("%v; starting a new one, so state files of earlier images stay until you remove them", err)
 		if err := j.save(LedgerPath); err != nil {

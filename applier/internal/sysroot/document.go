@@ -2,6 +2,7 @@ package sysroot
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 
@@ -28,6 +29,11 @@ func ReadDocument[T any](name string, into *T) error {
 		return fmt.Errorf("%s is damaged: %w", name, err)
 	}
 	return nil
+}
+
+// IsDamaged reports whether ReadDocument failed on the file's text, and not on reading it or on its version.
+func IsDamaged(err error) bool {
+	return errors.As(err, new(*json.SyntaxError)) || errors.As(err, new(*json.UnmarshalTypeError))
 }
 
 // WriteDocument replaces one of the host's JSON files, atomically and for root alone.

@@ -1,0 +1,160 @@
+package tool
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"github.com/hostlayer/hostlayer/internal/exit"
+)
+
+type bootc struct{ run Runner }
+
+func (bootc) Name() string { return "bootc" }
+
+func (b bootc) State(ctx context.Context) (*State, error) {
+	answer, err := b.run.ask(ctx, "bootc", "status", "--format=json", "--format-version=1")
+	if err != nil {
+		var older error
+		if answer, older = b.run.ask(ctx, "bootc", "status", "--json"); older != nil {
+			return nil, err
+		}
+	}
+	s, err := parseBootc(answer)
+	if err != nil {
+		return nil, fmt.Errorf("read the answer of `bootc status`: %w", err)
+	}
+	return s, nil
+}
+
+func (b bootc) Stage(ctx context.Context, s *State, ref Reference) error {
+	args := []string{"switch", "--transport", ref.Transport}
+	switch {
+	case ref.Remote != "":
+		const flag = "--ostree-remote"
+		if help, _ := b.run.ask(ctx, "bootc", "switch", "--help"); !bytes.Contains(help, []byte(flag)) {
+			return exit.Errorf(exit.Refused, "this host verifies its image with the ostree remote %q, which its bootc cannot keep: require signatures in /etc/containers/policy.json, and run `bootc switch --enforce-container-sigpolicy` once", ref.Remote)
+		}
+		args = append(args, flag, ref.Remote)
+	case ref.Enforced:
+		args = append(args, "--enforce-container-sigpolicy")
+	}
+	inForce := cmp.Or(s.Staged, s.Booted)
+	if inForce.Locked {
+		if err := b.Unstage(ctx); err != nil {
+			return err
+		}
+		inForce = s.Booted
+	}
+	// A switch to the reference in force pulls nothing, though a local image may have changed.
+	if inForce.Ref == ref {
+		return b.change(ctx, "upgrade")
+	}
+	return b.change(ctx, append(args, ref.Name)...)
+}
+
+// SetArguments has nothing to do, since bootc reads the image's kargs.d.
+func (bootc) SetArguments(context.Context, []string, []string) error { return nil }
+
+// Unstage goes to ostree, since bootc has no such command. A staged deployment is always the first.
+func (b bootc) Unstage(ctx context.Context) error {
+	return b.run.do(ctx, "ostree", "admin", "undeploy", "0")
+}
+
+func (b bootc) Swap(ctx context.Context) error { return b.change(ctx, "rollback") }
+
+// change takes back the request for a reboot that bootc leaves for kured. The
+// result is not checked yet, and a maintenance window may be closed.
+func (b bootc) change(ctx context.Context, args ...string) error {
+	sentinel := filepath.Join(b.run.Top, "run/reboot-required")
+	if _, err := os.Lstat(sentinel); err != nil {
+		defer func() { _ = os.Remove(sentinel) }()
+	}
+	return b.run.do(ctx, "bootc", args...)
+}
+
+func (b bootc) Clean(ctx context.Context, drop *Deployment) error {
+	if drop != nil {
+		if err := b.run.do(ctx, "ostree", "admin", "undeploy", strconv.Itoa(drop.Index)); err != nil {
+			return err
+		}
+	}
+	return b.run.do(ctx, "ostree", "admin", "cleanup")
+}
+
+type bootcEntry struct {
+	Image *struct {
+		Image struct {
+			Image, Transport string
+			Signature        json.RawMessage
+		}
+		ImageDigest string
+	}
+	Incompatible, Pinned, DownloadOnly bool
+	Ostree                             struct {
+		Stateroot, Checksum string
+		DeploySerial        int
+	}
+}
+
+func parseBootc(answer []byte) (*State, error) {
+	var host struct {
+		Kind   string
+		Status struct {
+			Staged, Booted, Rollback *bootcEntry
+			RollbackQueued           bool
+		}
+	}
+	if err := json.Unmarshal(answer, &host); err != nil {
+		return nil, err
+	}
+	if host.Kind != "BootcHost" {
+		return nil, fmt.Errorf("its kind is %q, not BootcHost", host.Kind)
+	}
+	var failure error
+	index := 0
+	next := func(entry *bootcEntry) *Deployment {
+		if entry == nil {
+			return nil
+		}
+		d := &Deployment{
+			Index: index, Stateroot: entry.Ostree.Stateroot, Checksum: entry.Ostree.Checksum, Serial: entry.Ostree.DeploySerial,
+			Locked: entry.DownloadOnly, Pinned: entry.Pinned, incompatible: entry.Incompatible,
+		}
+		index++
+		if image := entry.Image; image != nil {
+			signature, err := parseSignature(image.Image.Signature)
+			d.Ref, d.Digest = Reference{image.Image.Transport, image.Image.Image, signature}, image.ImageDigest
+			failure = cmp.Or(failure, err)
+		}
+		return d
+	}
+	status := host.Status
+	s := &State{Staged: next(status.Staged), RollbackQueued: status.RollbackQueued && status.Rollback != nil}
+	if s.RollbackQueued {
+		s.Rollback, s.Booted = next(status.Rollback), next(status.Booted)
+	} else {
+		s.Booted, s.Rollback = next(status.Booted), next(status.Rollback)
+	}
+	return s, failure
+}
+
+// parseSignature refuses a mode that it does not know, which an update would turn off.
+func parseSignature(raw json.RawMessage) (Signature, error) {
+	switch string(raw) {
+	case "", "null", `"insecure"`:
+		return Signature{}, nil
+	case `"containerPolicy"`:
+		return Signature{Enforced: true}, nil
+	}
+	var mode struct{ OstreeRemote string }
+	if json.Unmarshal(raw, &mode) != nil || mode.OstreeRemote == "" {
+		return Signature{}, fmt.Errorf("the signature mode %s is unknown: use a newer hostlayer-applier", raw)
+	}
+	return Signature{Remote: mode.OstreeRemote}, nil
+}

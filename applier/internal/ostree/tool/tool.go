@@ -1,0 +1,111 @@
+// Package tool drives bootc and rpm-ostree, and reads what they report into one
+// form. It decides nothing about an update.
+package tool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"strconv"
+)
+
+// Tool changes a host's deployments. Each method takes the State as it is just then.
+type Tool interface {
+	Name() string
+	State(context.Context) (*State, error)
+	// Stage pulls ref and makes it the next deployment, in place of any pending one.
+	Stage(ctx context.Context, s *State, ref Reference) error
+	// SetArguments makes the staged deployment's kernel arguments follow its image.
+	SetArguments(ctx context.Context, booted, staged []string) error
+	// Unstage drops s.Staged.
+	Unstage(context.Context) error
+	// Swap exchanges the booted and the rollback deployment in the boot order, so a second call undoes the first.
+	Swap(context.Context) error
+	// Clean removes what no deployment needs, and drop if it is not nil.
+	Clean(ctx context.Context, drop *Deployment) error
+}
+
+// State is a host's deployments.
+type State struct {
+	Booted, Staged, Rollback *Deployment
+	// RollbackQueued is true if Rollback precedes Booted in the boot order.
+	RollbackQueued bool
+	// Driver names another program that rpm-ostree expects updates from.
+	Driver string
+}
+
+// Deployment is a checkout of an image or of a plain ostree commit.
+type Deployment struct {
+	// Index is its place in the boot order, from 0, as `ostree admin` counts.
+	Index int
+	// Ref has no Transport, and Digest is empty, for a plain commit.
+	Ref    Reference
+	Digest string
+
+	Stateroot, Checksum string
+	Serial              int
+	// Locked marks a staged deployment that a reboot discards.
+	Locked, Pinned bool
+	// incompatible marks one that rpm-ostree has changed in a way that bootc cannot keep.
+	incompatible bool
+}
+
+// Dir returns the checkout's path on a running host.
+func (d *Deployment) Dir() string {
+	return path.Join("/sysroot/ostree/deploy", d.Stateroot, "deploy", d.Checksum+"."+strconv.Itoa(d.Serial))
+}
+
+// Pending returns the deployment that the next boot starts in place of the booted one, or nil.
+func (s *State) Pending() *Deployment {
+	switch {
+	case s.Staged != nil && !s.Staged.Locked:
+		return s.Staged
+	case s.RollbackQueued:
+		return s.Rollback
+	}
+	return nil
+}
+
+// Find returns the tool that can update the host, and what it reports. That is
+// bootc, unless it is absent or cannot account for the booted or staged deployment.
+func Find(ctx context.Context, run Runner) (Tool, *State, error) {
+	var found Tool = bootc{run}
+	var s *State
+	var err error
+	if run.Has(found.Name()) {
+		if s, err = found.State(ctx); err != nil {
+			return nil, nil, err
+		}
+	}
+	changed := s != nil && (s.Booted != nil && s.Booted.incompatible || s.Staged != nil && s.Staged.incompatible)
+	switch other := (rpmOstree{run}); {
+	case s != nil && s.Booted != nil && s.Booted.Digest != "" && !changed:
+	case run.Has(other.Name()):
+		found = other
+		if s, err = other.State(ctx); err != nil {
+			return nil, nil, err
+		}
+	case s == nil:
+		return nil, nil, errors.New("ostree booted this host, but it has neither /usr/bin/bootc nor /usr/bin/rpm-ostree: use a base that has one of them")
+	case changed:
+		return nil, nil, errors.New("bootc calls a deployment of this host incompatible, and there is no /usr/bin/rpm-ostree to update it with: see `bootc status`")
+	}
+	if s.Booted == nil {
+		return nil, nil, fmt.Errorf("%s reports no booted deployment: run the command on the host, outside any container", found.Name())
+	}
+	return found, s, nil
+}
+
+// Stay takes back all that would start in place of the booted deployment.
+func Stay(ctx context.Context, t Tool, s *State) error {
+	if s.Staged != nil {
+		if err := t.Unstage(ctx); err != nil {
+			return err
+		}
+	}
+	if s.RollbackQueued {
+		return t.Swap(ctx)
+	}
+	return nil
+}

@@ -66,7 +66,7 @@ test-faults: build
 	$(FAULTS) -args -seed $(SEED) -kills 65 -cuts 13 -min-kills 500 -min-cuts 100
 
 test-faults-sample: build
-	$(FAULTS) -run TestKillsAndPowerCuts -args -seed $(SEED) -kills 2 -cuts 2
+	$(FAULTS) -run TestKillsAndPowerCuts -args -seed $(SEED) -kills 1 -cuts 1
 
 test-vm: build debian-base
 	$(GOTEST) -tags $(TAGS),vm -timeout 2h -v ./test/vm

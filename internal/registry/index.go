@@ -80,7 +80,7 @@ func (img *Image) Wanted() ([]Instance, error) {
 			return name == PlatformName(p) || name == p.OS+"/"+p.Architecture
 		})
 		if i < 0 {
-			return nil, exit.Errorf(exit.BadInput, "%s has no index that lists %q: correct --platform, or use an image that does", img.Ref, name)
+			return nil, exit.Errorf(exit.BadInput, "%s has no index that lists %q: choose the platforms with --platform, or use an image that does", img.Ref, name)
 		}
 		picked[all[i].Digest] = true
 	}

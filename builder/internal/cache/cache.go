@@ -15,8 +15,8 @@ import (
 	"time"
 )
 
-// DefaultLimit holds the indexes of some hundreds of bases.
-const DefaultLimit = 512 << 20
+// defaultLimit holds the indexes of some hundreds of bases.
+const defaultLimit = 512 << 20
 
 // abandonedAfter is the age at which a temporary file is no running job's.
 const abandonedAfter = time.Hour
@@ -40,13 +40,13 @@ var ownFile = regexp.MustCompile(`^v[0-9]+-sha[0-9]+-[0-9a-f]+(\.json|\.tar\.gz)
 // Dir is a cache. Its zero value holds nothing and takes nothing.
 type Dir struct {
 	Path string
-	// Limit is in bytes, for all kinds together. Nil means DefaultLimit.
+	// Limit is in bytes, for all kinds together. Nil means defaultLimit.
 	Limit *int64
 }
 
 func (d Dir) limit() int64 {
 	if d.Limit == nil {
-		return DefaultLimit
+		return defaultLimit
 	}
 	return *d.Limit
 }

@@ -19,10 +19,10 @@ import (
 
 // Limits on the input. A cluster refuses a MachineConfig of more than 1.5 MiB.
 const (
-	MaxFileBytes  = 64 << 20
-	MaxInputBytes = 256 << 20
-	// MaxInputMarks is document.MaxMarks for all files together.
-	MaxInputMarks = 4 * document.MaxMarks
+	maxFileBytes  = 64 << 20
+	maxInputBytes = 256 << 20
+	// maxInputMarks is document.MaxMarks for all files together.
+	maxInputMarks = 4 * document.MaxMarks
 )
 
 const stdinName = "stdin"
@@ -161,27 +161,27 @@ func (c *collector) first(info fs.FileInfo) bool {
 	return !seen
 }
 
-func (c *collector) full() bool { return c.bytes > MaxInputBytes || c.marks > MaxInputMarks }
+func (c *collector) full() bool { return c.bytes > maxInputBytes || c.marks > maxInputMarks }
 
 func (c *collector) read(name string, from io.Reader, size int64, named bool) {
 	at := problem.Place{File: name}
 	var buffer bytes.Buffer
-	if size <= MaxFileBytes {
+	if size <= maxFileBytes {
 		buffer.Grow(int(size) + bytes.MinRead)
 		var err error
-		if size, err = buffer.ReadFrom(io.LimitReader(from, MaxFileBytes+1)); err != nil {
+		if size, err = buffer.ReadFrom(io.LimitReader(from, maxFileBytes+1)); err != nil {
 			c.fail(name, err)
 			return
 		}
 	}
-	if size > MaxFileBytes {
-		c.problems.Errorf(at, "the file is larger than the limit of %d MiB; split it, or serve large contents over https", MaxFileBytes>>20)
+	if size > maxFileBytes {
+		c.problems.Errorf(at, "the file is larger than the limit of %d MiB; split it, or serve large contents over https", maxFileBytes>>20)
 		return
 	}
 	c.bytes += buffer.Len()
 	c.marks += min(document.Marks(buffer.Bytes()), document.MaxMarks)
 	if c.full() {
-		c.problems.Errorf(at, "with this file the input is past the limit of %d MiB, or of %d keys and list items; pass only the folders with MachineConfigs", MaxInputBytes>>20, MaxInputMarks)
+		c.problems.Errorf(at, "with this file the input is past the limit of %d MiB, or of %d keys and list items; pass only the folders with MachineConfigs", maxInputBytes>>20, maxInputMarks)
 		c.files = nil
 		return
 	}

@@ -1,5 +1,6 @@
 // Package publish turns a base and rendered trees into an OCI image, and writes
-// that image to a registry or a local place.
+// that image to a registry or a local place. The cache repository is here too,
+// since its entries are images.
 package publish
 
 import (

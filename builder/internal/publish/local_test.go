@@ -45,7 +45,7 @@ func TestContainerStore(t *testing.T) {
 	if got := verified(t, store).Digest; got != img.Digest {
 		t.Errorf("the store has %s, want %s", got, img.Digest)
 	}
-	if needs := img.Alone().Needs(parse(t, store), options(t)); needs[1].Dir != dir+"/root" {
+	if needs := img.alone().Needs(parse(t, store), options(t)); needs[1].Dir != dir+"/root" {
 		t.Errorf("needs: %v", needs)
 	}
 	out := "oci:" + t.TempDir()

@@ -67,7 +67,7 @@ func inMemory(descriptor v1.Descriptor, load func() ([]byte, error)) blob {
 func (img *Image) Push(ctx context.Context, to registry.Ref, opts registry.Options) error {
 	dest := Approach(ctx, to, opts)
 	defer dest.Close()
-	return img.Alone().PushTo(ctx, dest)
+	return img.alone().PushTo(ctx, dest)
 }
 
 // PushTo is Push, to a destination that was approached earlier.

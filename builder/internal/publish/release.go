@@ -23,15 +23,15 @@ type Release struct {
 	signatures []sign.Signature
 }
 
-// Alone returns the release of one platform.
-func (img *Image) Alone() *Release {
+// alone returns the release of one platform.
+func (img *Image) alone() *Release {
 	return &Release{Digest: img.Digest, images: []*Image{img}, top: img.manifestJSON}
 }
 
 // Join returns the release of images. Each keeps the digest that it has alone.
 func Join(images []*Image) (*Release, error) {
 	if len(images) == 1 {
-		return images[0].Alone(), nil
+		return images[0].alone(), nil
 	}
 	index := v1.Index{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: v1.MediaTypeImageIndex, Annotations: map[string]string{}}
 	for _, img := range images {

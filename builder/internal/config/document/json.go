@@ -44,7 +44,7 @@ func (p *jsonParser) token() (json.Token, error) {
 }
 
 func (p *jsonParser) value(depth int) (*Node, error) {
-	if depth > MaxDepth {
+	if depth > maxDepth {
 		return nil, tooDeep(p.line)
 	}
 	token, err := p.token()

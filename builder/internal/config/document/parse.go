@@ -14,12 +14,12 @@ import (
 
 // Limits on one file. A MachineConfig nests about ten deep.
 const (
-	MaxDepth = 100
+	maxDepth = 100
 	// MaxMarks bounds the memory of parsing; see Marks.
 	MaxMarks = 1_000_000
-	// MaxAliasNodes and MaxAliasBytes bound what aliases may expand to.
-	MaxAliasNodes = 200_000
-	MaxAliasBytes = 64 << 20
+	// maxAliasNodes and maxAliasBytes bound what aliases may expand to.
+	maxAliasNodes = 200_000
+	maxAliasBytes = 64 << 20
 
 	aliasNodesPerByte = 10
 	aliasBytesPerByte = 100
@@ -34,7 +34,7 @@ type fault struct {
 func (f *fault) Error() string { return f.message }
 
 func tooDeep(line int) *fault {
-	return &fault{line, fmt.Sprintf("values nest deeper than the limit of %d levels; flatten them, and let no alias refer to itself", MaxDepth)}
+	return &fault{line, fmt.Sprintf("values nest deeper than the limit of %d levels; flatten them, and let no alias refer to itself", maxDepth)}
 }
 
 // Marks counts the punctuation that can start a value. The YAML parser builds

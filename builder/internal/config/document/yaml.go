@@ -29,7 +29,7 @@ func isYAMLFile(name string) bool {
 func parseYAML(text []byte) (nodes []*Node, faults []*fault) {
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	// The allowance grows with the file, so that many small files cannot add up to a bomb.
-	c := converter{nodes: min(aliasNodesPerByte*len(text), MaxAliasNodes), bytes: min(aliasBytesPerByte*len(text), MaxAliasBytes)}
+	c := converter{nodes: min(aliasNodesPerByte*len(text), maxAliasNodes), bytes: min(aliasBytesPerByte*len(text), maxAliasBytes)}
 	for {
 		var document yaml.Node
 		err := decoder.Decode(&document)
@@ -128,13 +128,13 @@ func (c *converter) expand(node *yaml.Node) *fault {
 	c.nodes--
 	c.bytes -= len(node.Value)
 	if c.nodes < 0 || c.bytes < 0 {
-		return &fault{node.Line, fmt.Sprintf("aliases expand past the limit of %d values, %d MiB or %d times the file; write the values out", MaxAliasNodes, MaxAliasBytes>>20, aliasBytesPerByte)}
+		return &fault{node.Line, fmt.Sprintf("aliases expand past the limit of %d values, %d MiB or %d times the file; write the values out", maxAliasNodes, maxAliasBytes>>20, aliasBytesPerByte)}
 	}
 	return nil
 }
 
 func (c *converter) convert(from *yaml.Node, depth int, aliased bool) (*Node, *fault) {
-	if depth > MaxDepth {
+	if depth > maxDepth {
 		return nil, tooDeep(from.Line)
 	}
 	if aliased {

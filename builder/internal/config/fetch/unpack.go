@@ -20,8 +20,8 @@ import (
 const (
 	// MaxSourceBytes bounds one source, as downloaded and as decompressed.
 	MaxSourceBytes = 256 << 20
-	// MaxTotalBytes bounds all that one run downloads and decompresses.
-	MaxTotalBytes = 1 << 30
+	// maxTotalBytes bounds all that one run downloads and decompresses.
+	maxTotalBytes = 1 << 30
 )
 
 // ErrHash is wrapped by the error for contents that do not match their hash.
@@ -39,8 +39,8 @@ func (f *Fetcher) Spend(size int64) error {
 	if size > MaxSourceBytes {
 		return fmt.Errorf("the contents are larger than the limit of %d MiB; put such a file in the base image", MaxSourceBytes>>20)
 	}
-	if f.spent.Add(size) > MaxTotalBytes {
-		return fmt.Errorf("all contents together are larger than the limit of %d MiB; put large files in the base image", MaxTotalBytes>>20)
+	if f.spent.Add(size) > maxTotalBytes {
+		return fmt.Errorf("all contents together are larger than the limit of %d MiB; put large files in the base image", maxTotalBytes>>20)
 	}
 	return nil
 }
@@ -76,7 +76,7 @@ func (f *Fetcher) gunzip(packed []byte) ([]byte, error) {
 	reader, err := gzip.NewReader(bytes.NewReader(packed))
 	var size int64
 	if err == nil {
-		size, err = io.Copy(io.Discard, io.LimitReader(reader, min(MaxSourceBytes, MaxTotalBytes-f.spent.Load())+1))
+		size, err = io.Copy(io.Discard, io.LimitReader(reader, min(MaxSourceBytes, maxTotalBytes-f.spent.Load())+1))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the contents are not whole gzip data (%w); compress them again, or remove \"compression\"", err)

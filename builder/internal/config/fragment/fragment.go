@@ -18,9 +18,9 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 )
 
-// MaxReferences bounds the configs that one MachineConfig may merge or be
+// maxReferences bounds the configs that one MachineConfig may merge or be
 // replaced by, at any depth. It also ends cycles.
-const MaxReferences = 100
+const maxReferences = 100
 
 // bytesPerMark is about the memory that one parsed value takes.
 const bytesPerMark = 256
@@ -95,10 +95,10 @@ func (r *references) follow(ctx context.Context, reference types.Resource, setti
 		return nil
 	}
 	at := source.at
-	if r.count++; r.count > MaxReferences {
-		if r.count == MaxReferences+1 {
+	if r.count++; r.count > maxReferences {
+		if r.count == maxReferences+1 {
 			at.Place.Field, _, _ = strings.Cut(at.Place.Field, ">")
-			at.Errorf("more configs are referred to than the limit of %d; check for one that refers to itself", MaxReferences)
+			at.Errorf("more configs are referred to than the limit of %d; check for one that refers to itself", maxReferences)
 		}
 		return nil
 	}

@@ -59,5 +59,5 @@ jobs:
         run: |
           (umask 077 && printf %s "$REGISTRY_AUTH" >"$REGISTRY_AUTH_FILE")
           hostlayer build --base "$BASE" --to "$IMAGE" --cache-repo "$CACHE_REPO" --sign-key env://SIGNING_KEY \
-            --source "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" --revision "$GITHUB_SHA" configs/ >image.txt
+            --base-name "$BASE" --source "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" --revision "$GITHUB_SHA" configs/ >image.txt
           cat image.txt >>"$GITHUB_STEP_SUMMARY"

@@ -31,6 +31,6 @@ publish:
     - export SOURCE_DATE_EPOCH=$(date -d "$CI_COMMIT_TIMESTAMP" +%s)
     - >-
       hostlayer build --base "$BASE" --to "$IMAGE" --cache-repo "$CACHE_REPO" --sign-key env://SIGNING_KEY
-      --source "$CI_PROJECT_URL" --revision "$CI_COMMIT_SHA" configs/ >image.txt
+      --base-name "$BASE" --source "$CI_PROJECT_URL" --revision "$CI_COMMIT_SHA" configs/ >image.txt
   artifacts:
     paths: [image.txt]

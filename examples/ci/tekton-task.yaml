@@ -48,5 +48,5 @@ spec:
         export REGISTRY_AUTH_FILE="$(mktemp)"
         printf %s "$REGISTRY_AUTH" >"$REGISTRY_AUTH_FILE"
         image=$(hostlayer build --base "$BASE" --to "$IMAGE" --cache-repo "$CACHE_REPO" --sign-key env://SIGNING_KEY \
-          --source "$SOURCE" --revision "$REVISION" configs/)
+          --base-name "$BASE" --source "$SOURCE" --revision "$REVISION" configs/)
         printf %s "$image" >"$RESULT"

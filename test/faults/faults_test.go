@@ -101,7 +101,7 @@ func (s scenario) run(m *machine, limit int) (calls []string, killed bool) {
 	if args == nil {
 		args = []string{"mount", m.Root.Dir}
 	}
-	if s.restores() {
+	if s.needsBoot() {
 		m.Boot()
 	}
 	return trace(m.t, limit, append([]string{"--sysroot", m.Sysroot}, args...)...)
@@ -110,7 +110,7 @@ func (s scenario) run(m *machine, limit int) (calls []string, killed bool) {
 // finish runs the command to its end, and boots.
 func (s scenario) finish(m *machine) outcome {
 	m.t.Helper()
-	if s.restores() {
+	if s.needsBoot() {
 		m.Boot()
 	}
 	if s.args != nil {

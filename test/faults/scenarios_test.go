@@ -30,11 +30,11 @@ func base(t *testing.T, seed byte) string {
 	})
 }
 
-func build(t *testing.T, base, name string) release {
+func build(t *testing.T, base, name string, more ...string) release {
 	pipeline := rig.PipelineOn(t, base, "oci:"+t.TempDir()+":"+name).Light()
-	pipeline.Build(rig.FileConfig("50-files",
+	pipeline.Build(append(more, rig.FileConfig("50-files",
 		"/etc/app.conf", name, "/etc/only-"+name, name, "/usr/share/app", name,
-		"/var/lib/app/conf", name, "/var/lib/"+name+"/only", name, "/root/.profile", name))
+		"/var/lib/app/conf", name, "/var/lib/"+name+"/only", name, "/root/.profile", name))...)
 	return release{name, pipeline.To}
 }
 
@@ -79,9 +79,21 @@ type scenario struct {
 // running system, and path by path, so a boot may find it half done.
 func (s scenario) restores() bool { return slices.Contains(s.args, "--restore") }
 
+// needsBoot reports whether the command works on a running system.
+func (s scenario) needsBoot() bool { return s.restores() || slices.Contains(s.args, "--now") }
+
+var allLive = rig.DisruptionPolicy(`
+	files:
+	  - {path: /etc, actions: [{type: None}]}
+	  - {path: /usr, actions: [{type: None}]}
+	  - {path: /var, actions: [{type: None}]}
+	  - {path: /root, actions: [{type: None}]}
+`)
+
 func scenarios(t *testing.T) []scenario {
 	first, second := base(t, 1), base(t, 2)
 	one, two, three, four := build(t, first, "one"), build(t, first, "two"), build(t, second, "three"), build(t, first, "four")
+	live := build(t, first, "live", allLive)
 	blank := blankDisks(t)
 	m := powerOn(t, blank)
 	run := func(args ...string) { m.Run(args...).Want(t, 0) }
@@ -105,6 +117,10 @@ func scenarios(t *testing.T) []scenario {
 	littered := m.powerOff()
 	m = powerOn(t, updated)
 	m.Boot()
+	run("apply", "--now", live.ref)
+	live.check(t, m.Root, true)
+	m = powerOn(t, updated)
+	m.Boot()
 	drift(t, m.Root)
 	drifted := m.powerOff()
 
@@ -119,5 +135,6 @@ func scenarios(t *testing.T) []scenario {
 		{"first activation", staged, nil, two, three},
 		{"activation of a rollback", rollingBack, nil, two, one},
 		{"restore", drifted, []string{"verify", "--restore"}, two, two},
+		{"live switch", updated, []string{"apply", "--now", live.ref}, two, live},
 	}
 }

@@ -56,6 +56,21 @@ func TestRoomForSavingALocalStateFileIsChecked(t *testing.T) {
 	wantReason(t, host, "Done", "")
 }
 
+func TestRoomForACopyWithTheHostsOwnerIsChecked(t *testing.T) {
+	t.Parallel()
+	pipeline := rig.NewPipeline(t).Light()
+	host := onSmallDisk(t, pipeline.Build(zeroConfig("/usr/a", 1)))
+	image := pipeline.Build(rig.Config("50-a", "3.4.0", `
+		passwd: {groups: [{name: ops, gid: 1500}]}
+		storage: {files: [{path: /etc/large, group: {name: ops}, contents: {source: "`+rig.DataURL(string(make([]byte, 4*mib)))+`"}}]}
+	`))
+	groups := host.Root.Read("/etc/group")
+	host.Root.Write("/etc/group", groups+"ops:x:1600:\n")
+	host.Pull("apply", image).Want(t, 4, "needed 4.")
+	host.Root.Write("/etc/group", groups+"ops:x:1500:\n")
+	host.Update(image)
+}
+
 func TestDiskThatFillsAnyway(t *testing.T) {
 	t.Parallel()
 	pipeline, spoiler := spoiledPipeline(t)

@@ -90,7 +90,8 @@ func newestOptions(t *testing.T, host *rig.Host) string {
 func TestKernelArgumentsFollowTheImage(t *testing.T) {
 	t.Parallel()
 	pipeline, host := rig.NewPipeline(t), rig.NewHost(t)
-	host.Pull("install", pipeline.Build(rig.KernelConfig("50-k", "hugepages=32", "a=1 b=1")), "--karg", "console=ttyS0").Want(t, 0)
+	first := pipeline.Build(rig.KernelConfig("50-k", "hugepages=32", "a=1 b=1"))
+	host.Pull("install", first, "--karg", "console=ttyS0").Want(t, 0)
 	host.Boot()
 	want := func(prefix string) {
 		t.Helper()
@@ -98,6 +99,8 @@ func TestKernelArgumentsFollowTheImage(t *testing.T) {
 			t.Errorf("the command line is %q, want %q and then init=", options, prefix)
 		}
 	}
+	want("console=ttyS0 hugepages=32 a=1 b=1")
+	host.Pull("apply", first).Want(t, 0, "nothing to do")
 	want("console=ttyS0 hugepages=32 a=1 b=1")
 	host.Update(pipeline.Build(rig.KernelConfig("50-k", "hugepages=4", `x="a b"`, "hugepages=4")))
 	want(`console=ttyS0 hugepages=4 x="a b" hugepages=4`)

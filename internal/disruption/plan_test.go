@@ -91,6 +91,7 @@ func TestPlan(t *testing.T) {
 		"a removal":          {edits{a}, edits{rule("/etc/app", "Reload a.service")}, "live [reload a.service]", ""},
 		"the old policy":     {edits{rule("/etc/app", "None")}, edits{a}, "soft-reboot []", ""},
 		"the longest rule":   {nil, edits{a, rule("/etc", "Reboot"), rule("/etc/app", "None"), rule("/", "Reboot")}, "live []", ""},
+		"below the root":     {nil, edits{file("/data/a", "1"), rule("/data", "None")}, "soft-reboot []", "outside the directories"},
 		"half a name":        {nil, edits{a, rule("/etc/ap", "None")}, "soft-reboot []", ""},
 		"as declared":        {nil, edits{entry(layers.Entry{Path: "/var/opt/a", Declared: "/opt/a"}), rule("/opt", "None")}, "live []", ""},
 		"asked to reboot":    {nil, edits{a, rule("/etc/app", "Reboot")}, "reboot []", "asks for a reboot"},

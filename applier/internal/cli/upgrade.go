@@ -52,7 +52,7 @@ runs this command every 15 minutes.`,
 			m = mover{app: a, host: host, leaveDrain: settings.Kured}
 			result, err := upgrade.Job{
 				Settings: settings, Request: request, Root: host.Root, Log: host.Log,
-				Status: host.Status, Apply: m.stage, Switch: m.move, Clock: time.Now,
+				Status: host.Status, Apply: m.stage, Switch: m.move, Clock: time.Now, StagingAsksKured: host.Native == nil,
 			}.Run(cmd.Context())
 			if err == nil && result.Outcome == upgrade.Restarting {
 				m.restart = result.Way
@@ -83,10 +83,9 @@ func override[T any](cmd *cobra.Command, flag string, setting *T, value T) {
 
 func (a *app) upgradeSettings(host *anyHost) (settings upgrade.Settings, err error) {
 	var data []byte
-	switch {
-	case host.Root.Live:
+	if host.Root.Live {
 		data, err = os.ReadFile(filepath.Join(a.machine.Top, upgrade.SettingsFile))
-	default:
+	} else {
 		booted, _ := host.Root.Booted()
 		if booted == nil {
 			return settings, nil

@@ -34,6 +34,8 @@ type Job struct {
 	// Switch goes live to a staged digest if it can, and else says what that takes.
 	Switch func(ctx context.Context, digest string) (*live.Outcome, error)
 	Clock  func() time.Time
+	// StagingAsksKured is true of bootc, which makes the sentinel by itself.
+	StagingAsksKured bool
 }
 
 // Outcome is what came of a look at the tag.
@@ -45,7 +47,7 @@ const (
 	Current Outcome = "current"
 	// Skipped means that it does not, and is not going to.
 	Skipped Outcome = "skipped"
-	// Available is an update that a dry run found.
+	// Available is an update that was not pulled.
 	Available Outcome = "available"
 	// Staged means that the update waits for a boot, or for the window.
 	Staged Outcome = "staged"
@@ -87,6 +89,9 @@ func (j Job) Run(ctx context.Context) (*Result, error) {
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		}
+	}
+	if j.StagingAsksKured && j.Settings.Kured && !plan.window.contains(j.Clock()) {
+		j.Request.DryRun = true
 	}
 	result, err := j.stage(ctx)
 	switch {

@@ -22,11 +22,14 @@ var unitFiles embed.FS
 // pulledInBy lists the links that start the units. They are below /usr, where
 // no preset and no `systemctl disable` reaches.
 var pulledInBy = map[string][]string{
+	"hostlayer-adopt.service":       {"sysinit.target.wants"},
 	"hostlayer-seed.service":        {"sysinit.target.wants"},
 	"hostlayer-firstboot.service":   {"multi-user.target.wants"},
 	"hostlayer-health.service":      {"sysinit.target.wants", "boot-complete.target.requires"},
 	"hostlayer-ssh-keygen.service":  {"multi-user.target.wants"},
 	"hostlayer-state-files.service": {"sysinit.target.wants"},
+	"hostlayer-next-root.service":   {"soft-reboot.target.wants"},
+	"hostlayer-upgrade.timer":       {"timers.target.wants"},
 	"hostlayer-verify.timer":        {"timers.target.wants"},
 }
 

@@ -7,7 +7,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/applier/internal/ostree"
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/notice"
 )
 
@@ -27,18 +29,25 @@ type anyHost struct {
 	// Root gives Run, Boot and Live. Its other paths are those of a native host.
 	Root *sysroot.Root
 	Log  *notice.Log
-	// Native is nil on a bootc or rpm-ostree host.
+	// One of these is set. Ostree stands for bootc and rpm-ostree, and is always live.
 	Native *deploy.Host
+	Ostree *ostree.Host
 }
 
-func nativeHost(host *deploy.Host) *anyHost {
-	return &anyHost{driver: host, Root: host.Root, Log: host.Log, Native: host}
-}
-
-// detect returns the host that the flags name. It writes nothing.
+// detect returns the host that the flags name. It writes nothing, and runs no program.
 func (a *app) detect(cmd *cobra.Command) (*anyHost, error) {
+	given := cmd.Flags().Changed
+	if host := ostree.Running(a.machine.Top, notice.New(cmd.ErrOrStderr())); host != nil && !given("sysroot") {
+		if given("boot") {
+			return nil, exit.Errorf(exit.BadInput, "ostree keeps this host's boot entries in /boot: leave out --boot")
+		}
+		return &anyHost{driver: host, Root: host.Root, Log: host.Log, Ostree: host}, nil
+	}
 	host, err := a.host(cmd)
-	return nativeHost(host), err
+	if err == nil && given("sysroot") && ostree.IsSysroot(host.Root.Dir) {
+		err = exit.Errorf(exit.BadInput, "%s is an ostree host, and bootc and rpm-ostree change only the one that they run on: run the command there, without --sysroot", host.Root.Dir)
+	}
+	return &anyHost{driver: host, Root: host.Root, Log: host.Log, Native: host}, err
 }
 
 // runAny is run for a command that works on every kind of host.

@@ -38,17 +38,23 @@ hostlayer-seed.service and hostlayer-firstboot.service run this at boot.`,
 		Example: `  journalctl -u hostlayer-seed -u hostlayer-firstboot
   hostlayer-applier --sysroot /srv/host firstboot --timeout 2m`,
 		Args: cobra.NoArgs,
-		RunE: run(a, func(cmd *cobra.Command, host *deploy.Host, _ []string) (*firstboot.Result, error) {
+		RunE: runAny(a, func(cmd *cobra.Command, host *anyHost, _ []string) (*firstboot.Result, error) {
 			request.MinFree = minFree.Bytes
-			native := firstboot.Native{Host: host, Request: request, Staged: func(result *deploy.Result) { a.recordStaged(nativeHost(host), result) }}
-			places, err := native.Places(a.machine.Top)
+			stager := firstboot.Stager{Locator: firstboot.Native{Host: host.Native, Top: a.machine.Top}, Apply: (&mover{app: a, host: host}).stage, Request: request}
+			if host.Ostree != nil {
+				stager.Locator = host.Ostree
+			}
+			places, err := stager.Places()
 			if err != nil {
 				return nil, err
 			}
 			if dir := os.Getenv("CREDENTIALS_DIRECTORY"); dir != "" {
 				places.Credentials = append(places.Credentials, dir)
 			}
-			job := firstboot.Job{Host: native, Places: places, Log: host.Log, SeedOnly: seedOnly}
+			job := firstboot.Job{Host: stager, Places: places, Log: host.Log, SeedOnly: seedOnly}
+			if host.Ostree != nil {
+				job.Relabel = host.Ostree.Relabel
+			}
 			if host.Root.Live {
 				manager := a.systemd()
 				defer manager.Close()

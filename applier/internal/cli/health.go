@@ -10,6 +10,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/deploy"
 	"github.com/hostlayer/hostlayer/applier/internal/health"
+	"github.com/hostlayer/hostlayer/applier/internal/ostree"
 	"github.com/hostlayer/hostlayer/applier/internal/systemd"
 	"github.com/hostlayer/hostlayer/internal/exit"
 )
@@ -31,19 +32,21 @@ hostlayer.health-deadline=SECONDS replaces the deadline of 300 seconds.`,
 		Example: `  journalctl -b -u hostlayer-health
   hostlayer-applier health`,
 		Args: cobra.NoArgs,
-		RunE: run(a, func(cmd *cobra.Command, host *deploy.Host, _ []string) (*deploy.Deployment, error) {
+		RunE: runAny(a, func(cmd *cobra.Command, host *anyHost, _ []string) (*deploy.Deployment, error) {
 			if !host.Root.Live {
 				return nil, exit.Errorf(exit.BadInput, "health checks a running host: leave out --sysroot; an offline host counts as healthy once it is mounted")
 			}
 			manager := a.systemd()
 			defer manager.Close()
-			return health.Boot{
-				Host: host, Top: a.machine.Top, Check: health.Check{Systemd: manager},
-				Record: func(event systemd.Event) { a.record(nativeHost(host), event) },
-				Reboot: func(ctx context.Context) error {
-					return manager.RebootOrForce(ctx, rebootGrace, a.machine.Reset, host.Log)
-				},
-			}.Run(cmd.Context())
+			check := health.Check{Systemd: manager}
+			record := func(event systemd.Event) { a.record(host, event) }
+			reboot := func(ctx context.Context) error {
+				return manager.RebootOrForce(ctx, rebootGrace, a.machine.Reset, host.Log)
+			}
+			if host.Ostree != nil {
+				return ostree.Boot{Host: host.Ostree, Check: check, Record: record, Reboot: reboot}.Run(cmd.Context())
+			}
+			return health.Boot{Host: host.Native, Top: a.machine.Top, Check: check, Record: record, Reboot: reboot}.Run(cmd.Context())
 		}, func(out io.Writer, d *deploy.Deployment) { fmt.Fprintf(out, "Healthy: %s\n", describe(d)) }),
 	}
 }

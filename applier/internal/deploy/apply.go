@@ -122,7 +122,7 @@ func (h *Host) apply(ctx context.Context, s *state, opts ApplyOptions) (*Result,
 		return h.stay(s, opts.DryRun)
 	}
 	if failed := s.failures.newest(func(f failure) bool { return f.Digest == wanted }); failed != nil && !opts.Force {
-		return nil, fmt.Errorf("%s failed to boot on this host before: %s\napply a mended image, or try it again with --force", wanted, failed.Cause)
+		return nil, fmt.Errorf("%s %w: %s\napply a mended image, or try it again with --force", wanted, ErrFailedBefore, failed.Cause)
 	}
 	return h.stage(ctx, s, src, nil)
 }

@@ -68,32 +68,37 @@ func (h *Host) Status() (*Status, error) {
 	}
 	status := &Status{State: Done, Booted: s.booted.describe(), Staged: s.staged.describe(), Rollback: s.rollback.describe()}
 	if s.staged != nil {
-		status.raise(Working, ReasonStaged, "deployment %d is staged and starts at the next boot", s.staged.Number)
+		status.Raise(Working, ReasonStaged, "deployment %d is staged and starts at the next boot", s.staged.Number)
 	}
 	if failed := s.failures.newest(func(f failure) bool { return !f.Settled }); failed != nil {
 		status.Failed = &Deployment{Number: failed.Number, Image: failed.Image, Digest: failed.Digest, Cause: failed.Cause}
 		// An update that came after the failure is the answer to it.
 		if s.nextNumber() == failed.Number+1 {
-			status.raise(Degraded, ReasonRolledBack, "%s failed to boot and was rolled back: %s; apply a mended image, or the booted one to stay on it", failed.Digest, failed.Cause)
+			status.Raise(Degraded, ReasonRolledBack, "%s failed to boot and was rolled back: %s; apply a mended image, or the booted one to stay on it", failed.Digest, failed.Cause)
 		}
 	}
-	if s.booted == nil {
+	if s.booted == nil || h.raiseSwitch(status) {
 		return status, nil
 	}
 	// Also after a rollback that left the host no better off, RolledBack says more.
 	if cause := h.Root.Failure(s.booted.Number); cause != "" && status.State != Degraded {
-		status.raise(Degraded, ReasonUnhealthy, "the booted deployment failed its health check: %s; `hostlayer-applier health` checks again", cause)
+		status.Raise(Degraded, ReasonUnhealthy, "the booted deployment failed its health check: %s; `hostlayer-applier health` checks again", cause)
 	}
-	if findings, err := drift.Check(h.Root, s.booted.Deployment); err != nil {
-		status.raise(Degraded, ReasonUnreadable, "the check for drift failed: %v", err)
-	} else if len(findings) > 0 {
-		status.raise(Degraded, ReasonDrift, "%s; `hostlayer-applier verify` shows how", summarize(findings))
-	}
+	status.RaiseDrift(drift.Check(h.Root, s.booted.Deployment))
 	return status, nil
 }
 
-// raise puts a graver finding before the others.
-func (s *Status) raise(state State, reason Reason, format string, args ...any) {
+// RaiseDrift adds the result of a check for drift.
+func (s *Status) RaiseDrift(findings []drift.Finding, err error) {
+	if err != nil {
+		s.Raise(Degraded, ReasonUnreadable, "the check for drift failed: %v", err)
+	} else if len(findings) > 0 {
+		s.Raise(Degraded, ReasonDrift, "%s; `hostlayer-applier verify` shows how", summarize(findings))
+	}
+}
+
+// Raise puts a graver finding before the others.
+func (s *Status) Raise(state State, reason Reason, format string, args ...any) {
 	s.State, s.Reason = state, reason
 	s.Message = strings.TrimSuffix(fmt.Sprintf(format, args...)+". Also, "+s.Message, ". Also, ")
 }

@@ -8,6 +8,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -46,6 +48,8 @@ type Places struct {
 	Credentials []string
 	// Boot, Run and Var are the host's /boot, /run and /var.
 	Boot, Run, Var string
+	// LatePosition is true where the Position cannot be had as early in a boot as the seed is written.
+	LatePosition bool
 }
 
 // Job is a first boot.
@@ -56,6 +60,8 @@ type Job struct {
 	// Reboot and SetHostname are nil for an offline host.
 	Reboot      func(context.Context) error
 	SetHostname func([]byte) error
+	// Relabel, if set, gives the files from the seed their SELinux labels.
+	Relabel func(context.Context, []string) error
 	// SeedOnly stops before anything that needs a network.
 	SeedOnly bool
 	// Pause is the first wait for an absent registry. Zero means the default.
@@ -122,17 +128,20 @@ func (j Job) Run(ctx context.Context) (*Result, error) {
 		result.Outcome, result.Target = Unchanged, p.Reached
 		return result, nil
 	}
-	at, err := j.Host.Position()
-	if err != nil {
-		return nil, err
-	}
-	if p.Origin == "" {
+	if p.Origin == "" && (!j.SeedOnly || !j.Places.LatePosition) {
+		at, err := j.Host.Position()
+		if err != nil {
+			return nil, err
+		}
 		p.Origin = cmp.Or(at.Booted, at.Staged)
 		if err := p.save(); err != nil {
 			return nil, err
 		}
 	}
-	if result.Seeded, err = j.seed(p); err != nil {
+	if result.Seeded, err = j.seed(p); err == nil && j.Relabel != nil {
+		err = j.Relabel(ctx, slices.Collect(maps.Keys(p.Seeded)))
+	}
+	if err != nil {
 		return nil, err
 	}
 	if j.SeedOnly {

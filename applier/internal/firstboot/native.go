@@ -2,37 +2,28 @@ package firstboot
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"os"
 	"path/filepath"
 	"slices"
-
-	"github.com/opencontainers/go-digest"
 
 	"github.com/hostlayer/hostlayer/applier/internal/beneath"
 	"github.com/hostlayer/hostlayer/applier/internal/deploy"
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
 	"github.com/hostlayer/hostlayer/applier/internal/overlay"
 	"github.com/hostlayer/hostlayer/internal/kargs"
-	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-// systemCredentials, in /run, are those that the machine itself was given.
-const systemCredentials = "credentials/@system"
-
-// Native is the Host that hostlayer-init boots.
+// Native is the Locator of a host that hostlayer-init boots.
 type Native struct {
 	Host *deploy.Host
-	// Request says how to pull. Its Ref is not used.
-	Request deploy.Request
-	// Staged is told of each new deployment.
-	Staged func(*deploy.Result)
+	// Top is the root of a live host.
+	Top string
 }
 
-// Position implements Host.
+// Position implements Locator.
 func (n Native) Position() (Position, error) {
 	status, err := n.Host.Status()
 	if err != nil {
@@ -48,37 +39,17 @@ func (n Native) Position() (Position, error) {
 	return at, nil
 }
 
-// Resolve implements Host. It refuses a digest that has failed to boot.
-func (n Native) Resolve(ctx context.Context, ref registry.Ref) (string, error) {
-	n.Request.Ref, n.Request.DryRun = ref, true
-	result, err := n.Host.Apply(ctx, deploy.ApplyOptions{Request: n.Request})
-	if err != nil {
-		return "", err
-	}
-	return result.Digest, nil
-}
-
-// Stage implements Host.
-func (n Native) Stage(ctx context.Context, ref registry.Ref, sum string) error {
-	n.Request.Ref, n.Request.ExpectDigest = ref, digest.Digest(sum)
-	result, err := n.Host.Apply(ctx, deploy.ApplyOptions{Request: n.Request})
-	if err == nil {
-		n.Staged(result)
-	}
-	return err
-}
-
-// Places returns the host's places. Top is the root of a live host. An offline
-// one has the kernel arguments and the files of its booted or only deployment.
-func (n Native) Places(top string) (Places, error) {
-	root := n.Host.Root
+// Places implements Locator. An offline host has the kernel arguments and the
+// files of its booted or only deployment.
+func (n Native) Places() (Places, error) {
+	root, top := n.Host.Root, n.Top
 	status, err := n.Host.Status()
 	if err != nil {
 		return Places{}, err
 	}
 	places := Places{
 		Files: overlay.View(), Managed: map[string]bool{},
-		Credentials: []string{filepath.Join(root.Run, systemCredentials)},
+		Credentials: []string{SystemCredentials(root.Run)},
 		Boot:        root.Boot, Run: root.Run, Var: root.StatePath("/var"),
 	}
 	current := cmp.Or(status.Booted, status.Staged)

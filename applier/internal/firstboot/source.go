@@ -33,6 +33,9 @@ const (
 	pullspecFile     = "/etc/pivot/image-pullspec"
 )
 
+// SystemCredentials returns the directory, in run, of those that the machine itself was given.
+func SystemCredentials(run string) string { return filepath.Join(run, "credentials/@system") }
+
 func (s Source) place() string {
 	return map[Source]string{
 		KernelArgument: "the kernel argument " + imageKey,

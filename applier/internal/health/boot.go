@@ -24,11 +24,6 @@ const (
 	deadlineArgument = "hostlayer.health-deadline"
 	// countPath is the EFI variable in which the loader names a counted entry.
 	countPath = "sys/firmware/efi/efivars/LoaderBootCountPath-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f"
-	// endedFile, in /run, tells hostlayer-health-lost.service that the check did not crash.
-	endedFile = "hostlayer/health-ended"
-	// ExpectedFile is in /run, and holds the digest that a switch without a reboot led
-	// to. It outranks the kernel command line, which then names an older deployment.
-	ExpectedFile = "hostlayer/expected-digest"
 	// lockTime is how long a failed boot waits for a running apply.
 	lockTime = time.Minute
 )
@@ -47,7 +42,7 @@ type Boot struct {
 // Run checks the booted deployment, and blesses it or records the cause. It
 // reboots only where the loader will then start another deployment.
 func (b Boot) Run(ctx context.Context) (*deploy.Deployment, error) {
-	ended := filepath.Join(b.Host.Root.Run, endedFile)
+	ended := b.Host.Root.RunPath(sysroot.HealthEndedFile)
 	_ = os.Remove(ended)
 	booted, err := b.Host.Root.Booted()
 	if err != nil {
@@ -123,13 +118,7 @@ func (b Boot) prepare(booted *sysroot.Deployment) (Check, error) {
 		return check, err
 	}
 	args := kargs.Split(string(line))
-	if text, given := kargs.Lookup(args, deadlineArgument); given {
-		if seconds, err := strconv.ParseUint(text, 10, 31); err == nil && seconds > 0 {
-			check.Deadline = time.Duration(seconds) * time.Second
-		} else {
-			b.Host.Log.Warnf("%s=%s is ignored: give a number of seconds above 0", deadlineArgument, text)
-		}
-	}
+	check.ReadDeadline(args)
 	if check.Wanted, err = wanted(root, args); err != nil {
 		return check, err
 	}
@@ -143,7 +132,7 @@ func (b Boot) prepare(booted *sysroot.Deployment) (Check, error) {
 }
 
 func wanted(root *sysroot.Root, args []string) (string, error) {
-	if digest, err := os.ReadFile(filepath.Join(root.Run, ExpectedFile)); err == nil {
+	if digest, err := os.ReadFile(root.RunPath(sysroot.ExpectedFile)); err == nil {
 		return strings.TrimSpace(string(digest)), nil
 	}
 	first, _ := kargs.Lookup(args, "init")
@@ -153,6 +142,17 @@ func wanted(root *sysroot.Root, args []string) (string, error) {
 		return "", fmt.Errorf("read the deployment of init=%s: %w", first, err)
 	}
 	return d.Digest, nil
+}
+
+// ReadDeadline takes the deadline from the kernel's arguments, if they set one.
+func (c *Check) ReadDeadline(args []string) {
+	if text, given := kargs.Lookup(args, deadlineArgument); given {
+		if seconds, err := strconv.ParseUint(text, 10, 31); err == nil && seconds > 0 {
+			c.Deadline = time.Duration(seconds) * time.Second
+		} else {
+			c.Log.Warnf("%s=%s is ignored: give a number of seconds above 0", deadlineArgument, text)
+		}
+	}
 }
 
 // predecessor returns the newest healthy deployment that is older than d, or nil.

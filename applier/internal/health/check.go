@@ -36,8 +36,10 @@ type Check struct {
 	Log                        *notice.Log
 }
 
+// DefaultDeadline is that of a Check that sets none.
+const DefaultDeadline = 300 * time.Second
+
 const (
-	defaultDeadline = 300 * time.Second
 	defaultSettle   = 10 * time.Second
 	defaultInterval = 2 * time.Second
 	// A service that has restarted must stay up this many times longer.
@@ -49,7 +51,7 @@ func (c Check) Run(ctx context.Context) error {
 	if c.Running != c.Wanted {
 		return fmt.Errorf("the host runs %s, and was meant to run %s", c.Running, c.Wanted)
 	}
-	deadline := cmp.Or(c.Deadline, defaultDeadline)
+	deadline := cmp.Or(c.Deadline, DefaultDeadline)
 	timed, cancel := context.WithTimeout(ctx, deadline)
 	defer cancel()
 	w := &watch{Check: c, passed: map[string]bool{}, restarts: map[string]uint32{}, obstacle: "systemd did not answer"}

@@ -1,0 +1,41 @@
+package firstboot
+
+import (
+	"context"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/internal/registry"
+)
+
+// Stager is the Host for any kind of host that can apply an image.
+type Stager struct {
+	Locator
+	Apply func(context.Context, deploy.ApplyOptions) (*deploy.Result, error)
+	// Request says how to pull. Its Ref is not used.
+	Request deploy.Request
+}
+
+// Locator is what each kind of host tells in its own way.
+type Locator interface {
+	Position() (Position, error)
+	Places() (Places, error)
+}
+
+// Resolve implements Host. It refuses a digest that has failed to boot.
+func (s Stager) Resolve(ctx context.Context, ref registry.Ref) (string, error) {
+	s.Request.Ref, s.Request.DryRun = ref, true
+	result, err := s.Apply(ctx, deploy.ApplyOptions{Request: s.Request})
+	if err != nil {
+		return "", err
+	}
+	return result.Digest, nil
+}
+
+// Stage implements Host.
+func (s Stager) Stage(ctx context.Context, ref registry.Ref, sum string) error {
+	s.Request.Ref, s.Request.ExpectDigest = ref, digest.Digest(sum)
+	_, err := s.Apply(ctx, deploy.ApplyOptions{Request: s.Request})
+	return err
+}

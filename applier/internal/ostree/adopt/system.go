@@ -1,0 +1,110 @@
+// Package adopt makes a running ostree host's files those of its booted image.
+// Ostree lets a local file in /etc outrank every image, and never updates /var.
+// Nothing here runs bootc or rpm-ostree, so it works early in a boot.
+package adopt
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostlayer/hostlayer/applier/internal/beneath"
+	"github.com/hostlayer/hostlayer/applier/internal/drift"
+	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
+	"github.com/hostlayer/hostlayer/internal/kargs"
+	"github.com/hostlayer/hostlayer/internal/notice"
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// Image is the image in the checkout or the running root at this directory,
+// where ostree has moved the image's /etc to /usr/etc.
+type Image string
+
+func inCheckout(name string) string {
+	if tree.Within(name, "/etc") {
+		return "/usr" + name
+	}
+	return name
+}
+
+// Lstat implements tree.FS.
+func (i Image) Lstat(name string) (tree.Node, bool) { return beneath.Dir(i).Lstat(inCheckout(name)) }
+
+// List implements tree.FS.
+func (i Image) List(dir string) []string { return beneath.Dir(i).List(inCheckout(dir)) }
+
+// ReadFile implements tree.FS.
+func (i Image) ReadFile(name string) ([]byte, error) {
+	return beneath.Dir(i).ReadFile(inCheckout(name))
+}
+
+// Locate lets beneath.Open stream a file.
+func (i Image) Locate(name string) (string, bool) { return string(i) + inCheckout(name), true }
+
+// Contents reads what the image says about itself.
+func (i Image) Contents() (*layers.Contents, error) {
+	contents, err := layers.ReadContents(i.ReadFile)
+	if errors.Is(err, fs.ErrPermission) {
+		err = fmt.Errorf("%w: run the command as root", err)
+	}
+	return contents, err
+}
+
+// System is a running host with its booted image.
+type System struct {
+	// Host finds and undoes drift. Its records leave out what the MCO owns.
+	*drift.Host
+	top string
+	// mco is nil on a host that has none.
+	mco *claims
+	log *notice.Log
+}
+
+// Open reads the host whose root is top, and writes nothing.
+func Open(top string, log *notice.Log) (*System, error) {
+	root := beneath.Dir(top)
+	contents, err := Image(top).Contents()
+	if err != nil {
+		return nil, err
+	}
+	mco, err := readClaims(root)
+	if err != nil {
+		return nil, err
+	}
+	mco.yield(contents)
+	job := &statefiles.Job{
+		Image: Image(top), Contents: contents, Deployment: bootedID(top),
+		Host: root, Dest: root, Disowned: mco.has, Log: log,
+	}
+	host := &drift.Host{State: job, Etc: beneath.Dir(filepath.Join(top, "etc")), View: func() tree.FS { return root }}
+	return &System{Host: host, top: top, mco: mco, log: log}, nil
+}
+
+// CommandLine returns the running kernel's arguments.
+func CommandLine(top string) []string {
+	line, _ := os.ReadFile(filepath.Join(top, "proc/cmdline"))
+	return kargs.Split(string(line))
+}
+
+// bootedID returns the booted checkout's path and time of birth, since a path
+// comes into use again. The argument ostree= serves only for a transient /etc,
+// since it changes with the boot order and outlasts a soft reboot.
+func bootedID(top string) string {
+	etc, _ := os.Stat(filepath.Join(top, "etc"))
+	candidates, _ := fs.Glob(os.DirFS(top), "sysroot/ostree/deploy/*/deploy/*/etc")
+	for _, name := range candidates {
+		var st unix.Statx_t
+		if info, err := os.Stat(filepath.Join(top, name)); err == nil && os.SameFile(etc, info) &&
+			unix.Statx(unix.AT_FDCWD, filepath.Join(top, name), 0, unix.STATX_BTIME, &st) == nil {
+			return fmt.Sprintf("/%s %d.%09d", filepath.Dir(name), st.Btime.Sec, st.Btime.Nsec)
+		}
+	}
+	link, _ := kargs.Lookup(CommandLine(top), "ostree")
+	dir, _ := tree.Resolve(beneath.Dir(top), "/sysroot"+link)
+	return dir
+}

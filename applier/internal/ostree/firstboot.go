@@ -1,0 +1,55 @@
+package ostree
+
+import (
+	"context"
+
+	"github.com/hostlayer/hostlayer/applier/internal/beneath"
+	"github.com/hostlayer/hostlayer/applier/internal/firstboot"
+	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
+)
+
+// Position tells a first boot where the host stands.
+func (h *Host) Position() (firstboot.Position, error) {
+	s, err := h.load(context.Background())
+	if err != nil {
+		return firstboot.Position{}, err
+	}
+	booted := s.imageOf(s.Booted)
+	at := firstboot.Position{Booted: booted.Digest, Proven: booted.Healthy}
+	// A staging that was cut off may lack its kernel arguments, and is to be repeated.
+	if pending := s.Pending(); pending != nil && (s.Update == nil || !s.Update.Begun) {
+		at.Staged = s.imageOf(pending).Digest
+	}
+	return at, nil
+}
+
+// Places tells a first boot where to read and write.
+func (h *Host) Places() (firstboot.Places, error) {
+	places := firstboot.Places{
+		Files: beneath.Dir(h.Top), Etc: beneath.Dir(h.path("etc")), Managed: map[string]bool{},
+		KernelArguments: adopt.CommandLine(h.Top), Credentials: []string{firstboot.SystemCredentials(h.Root.Run)},
+		Boot: h.Root.Boot, Run: h.Root.Run, Var: h.path("var"),
+		// rpm-ostree needs the bus.
+		LatePosition: true,
+	}
+	if err := h.refuseUnderMCO("firstboot"); err != nil {
+		return places, err
+	}
+	contents, err := adopt.Image(h.Top).Contents()
+	if err != nil {
+		return places, err
+	}
+	for _, entry := range contents.Managed() {
+		places.Managed[entry.Path] = true
+	}
+	return places, nil
+}
+
+// Relabel gives new files their SELinux labels.
+func (h *Host) Relabel(ctx context.Context, paths []string) error {
+	system, err := adopt.Open(h.Top, h.Log)
+	if err != nil {
+		return err
+	}
+	return system.Relabel(ctx, paths)
+}

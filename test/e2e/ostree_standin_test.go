@@ -1,0 +1,247 @@
+package e2e_test
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/hostlayer/hostlayer/internal/kargs"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// The stand-ins follow what the source and the manuals of the real programs say,
+// traps included. Any call that they do not know fails.
+var standIns = []string{"bootc", "rpm-ostree", "ostree", "restorecon"}
+
+const standInServer = "HOSTLAYER_STAND_IN"
+
+type standInCall struct {
+	Args  []string
+	Input string
+}
+
+// Under a stand-in's name, the test binary hands its call to the test.
+func init() {
+	if os.Getenv(standInServer) == "" {
+		return
+	}
+	input, _ := io.ReadAll(os.Stdin)
+	call, _ := json.Marshal(standInCall{append([]string{filepath.Base(os.Args[0])}, os.Args[1:]...), string(input)})
+	response, err := http.Post(os.Getenv(standInServer), "application/json", bytes.NewReader(call)) //nolint:bodyclose // the process ends
+	if err != nil {
+		panic(err)
+	}
+	if response.StatusCode != http.StatusOK {
+		_, _ = io.Copy(os.Stderr, response.Body)
+		os.Exit(1)
+	}
+	_, _ = io.Copy(os.Stdout, response.Body)
+	os.Exit(0)
+}
+
+func (h *ostreeHost) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var call standInCall
+	if err := json.NewDecoder(r.Body).Decode(&call); err != nil {
+		panic(err)
+	}
+	line := strings.Join(call.Args, " ")
+	h.calls = append(h.calls, line)
+	if err := h.answer(w, line, call); err != nil {
+		http.Error(w, "error: "+err.Error(), http.StatusInternalServerError)
+	}
+}
+
+func (h *ostreeHost) answer(out io.Writer, line string, call standInCall) error {
+	switch {
+	case h.refuse != "" && strings.HasPrefix(line, h.refuse):
+		return errors.New("the stand-in was told to refuse this")
+	case call.Args[0] == "bootc":
+		return h.bootc(out, call.Args[1:])
+	case call.Args[0] == "rpm-ostree":
+		return h.rpmOstree(out, call.Args[1:])
+	case line == "restorecon -i -0 -f -":
+		h.labelled = strings.Split(strings.TrimSuffix(call.Input, "\x00"), "\x00")
+		return nil
+	case line == "ostree admin cleanup":
+		return nil
+	case strings.HasPrefix(line, "ostree admin undeploy "):
+		index, _ := strconv.Atoi(call.Args[3])
+		switch target := h.deployments()[index]; target {
+		case h.booted:
+			return errors.New("cannot undeploy the booted deployment")
+		case h.staged:
+			h.unstage()
+			return nil
+		default:
+			return h.undeploy(target)
+		}
+	}
+	return errors.New("unknown call")
+}
+
+func (h *ostreeHost) deployments() []*checkout {
+	if h.staged == nil {
+		return h.order
+	}
+	return append([]*checkout{h.staged}, h.order...)
+}
+
+func (h *ostreeHost) other() *checkout {
+	if i := slices.IndexFunc(h.order, func(c *checkout) bool { return c != h.booted }); i >= 0 {
+		return h.order[i]
+	}
+	return nil
+}
+
+// toggle is the rollback of both tools.
+func (h *ostreeHost) toggle() error {
+	if h.other() == nil {
+		return errors.New("no rollback available")
+	}
+	h.unstage()
+	slices.Reverse(h.order)
+	return nil
+}
+
+func (c *checkout) sameOrigin(other *checkout) bool {
+	return c.transport == other.transport && c.name == other.name && c.signature == other.signature
+}
+
+type object = map[string]any
+
+func (h *ostreeHost) bootc(out io.Writer, args []string) error {
+	inForce := cmp.Or(h.staged, h.booted)
+	next := &checkout{transport: inForce.transport, name: inForce.name, signature: inForce.signature}
+	switch line := strings.Join(args, " "); {
+	case line == "status --format=json --format-version=1":
+		return json.NewEncoder(out).Encode(object{"apiVersion": "org.containers.bootc/v1", "kind": "BootcHost", "status": object{
+			"staged": h.staged.forBootc(), "booted": h.booted.forBootc(), "rollback": h.other().forBootc(), "rollbackQueued": h.order[0] != h.booted,
+		}})
+	case h.booted.layered:
+		return errors.New("deployment contains local rpm-ostree modifications")
+	case line == "rollback":
+		h.Root.Write("/run/reboot-required", "")
+		return h.toggle()
+	case strings.HasPrefix(line, "switch --transport "):
+		next = &checkout{transport: args[2], name: args[len(args)-1]}
+		if slices.Contains(args, "--enforce-container-sigpolicy") {
+			next.signature = "containerPolicy"
+		}
+		if next.sameOrigin(inForce) {
+			fmt.Fprintln(out, "Image specification is unchanged.")
+			return nil
+		}
+	case line != "upgrade":
+		return errors.New("unknown call")
+	}
+	if err := h.pull(next); err != nil {
+		return err
+	}
+	old, oldErr := readKargsDir(h.disk.Path(h.booted.dir()))
+	now, err := readKargsDir(h.disk.Path(next.dir()))
+	next.kargs = slices.DeleteFunc(slices.Clone(h.booted.kargs), func(arg string) bool { return slices.Contains(old, arg) && !slices.Contains(now, arg) })
+	for _, arg := range now {
+		if !slices.Contains(old, arg) && !slices.Contains(next.kargs, arg) {
+			next.kargs = append(next.kargs, arg)
+		}
+	}
+	h.Root.Write("/run/reboot-required", "")
+	return errors.Join(oldErr, err)
+}
+
+func (c *checkout) forBootc() object {
+	if c == nil {
+		return nil
+	}
+	entry := object{"incompatible": c.layered, "image": nil, "ostree": object{"stateroot": "os", "checksum": c.checksum, "deploySerial": json.Number(c.serial)}}
+	if !c.layered {
+		entry["image"] = object{"imageDigest": c.digest, "image": object{"image": c.name, "transport": c.transport, "signature": cmp.Or(c.signature, "insecure")}}
+	}
+	return entry
+}
+
+func (h *ostreeHost) rpmOstree(out io.Writer, args []string) error {
+	// A change builds on the first deployment, which need not be the booted one.
+	first := h.deployments()[0]
+	next := &checkout{transport: first.transport, name: first.name, signature: first.signature, kargs: slices.Clone(first.kargs), layered: first.layered}
+	switch line := strings.Join(args, " "); {
+	case line == "status --json":
+		var list []object
+		for _, c := range h.deployments() {
+			list = append(list, object{
+				"osname": "os", "checksum": c.checksum, "serial": json.Number(c.serial), "booted": c == h.booted, "staged": c == h.staged,
+				"container-image-reference":        map[string]string{"": "ostree-unverified-image:", "containerPolicy": "ostree-image-signed:"}[c.signature] + c.transport + ":" + c.name,
+				"container-image-reference-digest": c.digest,
+			})
+		}
+		return json.NewEncoder(out).Encode(object{"deployments": list, "transaction": nil})
+	case line == "rollback":
+		return h.toggle()
+	case line == "cleanup -p":
+		h.unstage()
+		if h.order[0] != h.booted {
+			return h.undeploy(h.order[0])
+		}
+		return nil
+	case line == "cleanup -b":
+		return nil
+	case line == "cleanup -b -r":
+		return h.undeploy(h.order[1])
+	case line == "kargs":
+		fmt.Fprintln(out, kargs.Join(first.kargs))
+		return nil
+	case args[0] == "kargs" && h.staged != nil:
+		return h.staged.editArguments(args[1:])
+	case strings.HasPrefix(line, "rebase --experimental "):
+		scheme, rest, _ := strings.Cut(strings.Replace(args[2], ":docker://", ":registry:", 1), ":")
+		next.transport, next.name, _ = strings.Cut(rest, ":")
+		if next.signature = map[string]string{"ostree-image-signed": "containerPolicy"}[scheme]; next.sameOrigin(first) {
+			return errors.New("old and new refs are equal")
+		}
+	case line != "upgrade":
+		return errors.New("unknown call")
+	}
+	return h.pull(next)
+}
+
+func (c *checkout) editArguments(flags []string) error {
+	for _, flag := range flags {
+		switch name, arg, _ := strings.Cut(flag, "="); {
+		case name == "--append":
+			c.kargs = append(c.kargs, arg)
+		case name == "--delete" && slices.Contains(c.kargs, arg):
+			i := slices.Index(c.kargs, arg)
+			c.kargs = slices.Delete(c.kargs, i, i+1)
+		default:
+			return fmt.Errorf("cannot carry out %s", flag)
+		}
+	}
+	return nil
+}
+
+// readKargsDir reads an image's kargs.d as bootc does. Of TOML it knows one
+// line of strings, whose escapes are those of JSON.
+func readKargsDir(root string) (args []string, err error) {
+	files, _ := filepath.Glob(root + filepath.Dir(layers.KargsPath) + "/*.toml")
+	for _, file := range files {
+		text, err := os.ReadFile(file)
+		list, found := bytes.CutPrefix(text, []byte("kargs = "))
+		var words []string
+		if err != nil || !found || json.Unmarshal(list, &words) != nil {
+			return nil, fmt.Errorf("%s does not parse", file)
+		}
+		args = append(args, kargs.Split(strings.Join(words, " "))...)
+	}
+	return args, nil
+}

@@ -9,6 +9,7 @@ import (
 	"path"
 	"reflect"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/hostlayer/hostlayer/internal/units"
@@ -212,28 +213,54 @@ func byName[T any](items []T, name func(*T) string) map[string]*T {
 	return named
 }
 
-func compare[T any](before, after []T, name func(*T) string, same func(a, b *T) bool) []Change[T] {
-	old, next := byName(before, name), byName(after, name)
-	var changes []Change[T]
-	// Sorting the changes would put a copy of the sort for each T in the applier.
-	keys := make([]string, 0, len(old)+len(next))
-	for _, named := range []map[string]*T{old, next} {
-		for key := range named {
-			keys = append(keys, key)
+func compare[T any](before, after []T, name func(*T) string, same func(a, b *T) bool) (changes []Change[T]) {
+	names := func(items []T) []string {
+		list := make([]string, len(items))
+		for i := range items {
+			list[i] = name(&items[i])
 		}
+		return list
 	}
-	slices.Sort(keys)
-	for _, key := range slices.Compact(keys) {
-		switch a, b := old[key], next[key]; {
-		case a == nil:
-			changes = append(changes, Change[T]{key, Added, nil, b})
-		case b == nil:
-			changes = append(changes, Change[T]{key, Removed, a, nil})
-		case !same(a, b):
-			changes = append(changes, Change[T]{key, Changed, a, b})
+	for _, p := range pair(names(before), names(after)) {
+		change := Change[T]{Name: p.name, Kind: Changed}
+		if p.before < 0 {
+			change.Kind = Added
+		} else {
+			change.Before = &before[p.before]
+		}
+		if p.after < 0 {
+			change.Kind = Removed
+		} else {
+			change.After = &after[p.after]
+		}
+		if change.Kind != Changed || !same(change.Before, change.After) {
+			changes = append(changes, change)
 		}
 	}
 	return changes
+}
+
+// pairing is where a name is in two lists, or -1.
+type pairing struct {
+	name          string
+	before, after int
+}
+
+// pair returns each name once, sorted. It is not generic, or the applier would have a copy for each type.
+func pair(before, after []string) (pairs []pairing) {
+	names := slices.Concat(before, after)
+	slices.Sort(names)
+	names = slices.Compact(names)
+	for _, name := range names {
+		pairs = append(pairs, pairing{name, -1, -1})
+	}
+	for i, name := range before {
+		pairs[sort.SearchStrings(names, name)].before = i
+	}
+	for i, name := range after {
+		pairs[sort.SearchStrings(names, name)].after = i
+	}
+	return pairs
 }
 
 // markAbsences corrects the kind where a record says that something must not

@@ -203,7 +203,7 @@ func (p *planner) follow(match *rule, subject string) {
 func (p *planner) steps() []Step {
 	steps := slices.Concat(p.lists...)
 	if len(steps) > 0 && len(p.Units) > 0 {
-		steps = slices.Insert(steps, 0, Step{Step: layers.Step{Type: layers.StepDaemonReload}})
+		steps = append([]Step{{Step: layers.Step{Type: layers.StepDaemonReload}}}, steps...)
 	}
 	return slices.Compact(steps)
 }

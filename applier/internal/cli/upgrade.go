@@ -50,10 +50,11 @@ runs this command every 15 minutes.`,
 			override(cmd, "jitter", &settings.Jitter, given.Jitter)
 			request.MinFree = minFree.Bytes
 			m = mover{app: a, host: host, leaveDrain: settings.Kured}
-			result, err := upgrade.Job{
+			job := upgrade.Job{
 				Settings: settings, Request: request, Root: host.Root, Log: host.Log,
 				Status: host.Status, Apply: m.stage, Switch: m.move, Clock: time.Now, StagingAsksKured: host.Native == nil,
-			}.Run(cmd.Context())
+			}
+			result, err := job.Run(cmd.Context())
 			if err == nil && result.Outcome == upgrade.Restarting {
 				m.restart = result.Way
 			}

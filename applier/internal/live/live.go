@@ -52,7 +52,7 @@ func Rebooting(reason string) *Outcome {
 
 // Run makes the switch to the staged deployment, which has digest, if that can
 // be done live. It returns nil if the host runs that deployment already.
-func (j Job) Run(ctx context.Context, digest string) (outcome *Outcome, err error) {
+func (j *Job) Run(ctx context.Context, digest string) (outcome *Outcome, err error) {
 	err = j.Host.Switch(ctx, digest, func(w *deploy.Switch) error {
 		changes, err := j.compare(w)
 		if err != nil {
@@ -83,7 +83,7 @@ func light(action disruption.Action) bool {
 	return action == disruption.None || action == disruption.Live
 }
 
-func (j Job) compare(w *deploy.Switch) (*disruption.Changes, error) {
+func (j *Job) compare(w *deploy.Switch) (*disruption.Changes, error) {
 	side := func(d *sysroot.Deployment) (disruption.Image, error) {
 		image := overlay.Image(j.Host.Root, d)
 		contents, err := layers.ReadContents(func(name string) ([]byte, error) { return tree.Read(image, name) })
@@ -98,7 +98,7 @@ func (j Job) compare(w *deploy.Switch) (*disruption.Changes, error) {
 }
 
 // dirs returns the directories to swap. The records in /usr differ in any two images.
-func (j Job) dirs(changes *disruption.Changes) []string {
+func (j *Job) dirs(changes *disruption.Changes) []string {
 	return slices.DeleteFunc(disruption.LiveDirs(), func(dir string) bool {
 		return dir != "/etc" && dir != "/usr" &&
 			!slices.ContainsFunc(changes.Paths, func(c disruption.Change[layers.Managed]) bool { return tree.Within(c.Name, dir) })
@@ -106,7 +106,7 @@ func (j Job) dirs(changes *disruption.Changes) []string {
 }
 
 // adapt makes the plan heavier where this host is not as its image describes it.
-func (j Job) adapt(plan *disruption.Plan, w *deploy.Switch, dirs []string) {
+func (j *Job) adapt(plan *disruption.Plan, w *deploy.Switch, dirs []string) {
 	reboot := func(reason string) {
 		*plan = disruption.Plan{Action: disruption.Reboot, Drain: plan.Drain, Reasons: []string{reason}}
 	}

@@ -117,9 +117,10 @@ func TestStepsAndTheWayBack(t *testing.T) {
 			staged, err := host.Apply(t.Context(), deploy.ApplyOptions{Request: image(t, "new", c.steps...)})
 			testkit.Must(t, err)
 
-			_, err = live.Job{Host: host, Top: manager.top, Services: manager, Record: func(systemd.Event) {},
+			job := live.Job{Host: host, Top: manager.top, Services: manager, Record: func(systemd.Event) {},
 				Check: func(context.Context, *sysroot.Deployment, []string) error { return c.health },
-			}.Run(t.Context(), staged.Digest)
+			}
+			_, err = job.Run(t.Context(), staged.Digest)
 			if (err == nil) != (c.says == "") || !strings.Contains(fmt.Sprint(err), c.says) {
 				t.Errorf("the error is %v, want %q", err, c.says)
 			}

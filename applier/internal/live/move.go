@@ -23,7 +23,7 @@ import (
 // move is one live switch. It writes to the disk only what a boot of either
 // deployment would, so after a cut either of them boots whole.
 type move struct {
-	Job
+	*Job
 	w       *deploy.Switch
 	dirs    []string
 	changes *disruption.Changes

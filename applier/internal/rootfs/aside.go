@@ -3,7 +3,7 @@ package rootfs
 import (
 	"errors"
 	"fmt"
-	"hash/fnv"
+	"hash/crc32"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -50,13 +50,13 @@ func Aside(root *sysroot.Root, running, d *sysroot.Deployment, log *notice.Log, 
 func OnOwnThread(do func() error) error { return inDirectory("/", do) }
 
 // fingerprint changes with any write below dir.
-func fingerprint(dir string) uint64 {
-	sum := fnv.New64a()
+func fingerprint(dir string) uint32 {
+	sum := crc32.NewIEEE()
 	_ = filepath.WalkDir(dir, func(name string, _ fs.DirEntry, _ error) error {
 		if info, err := os.Lstat(name); err == nil {
 			_, _ = fmt.Fprintln(sum, name, info.Size(), info.Sys().(*syscall.Stat_t).Ctim)
 		}
 		return nil
 	})
-	return sum.Sum64()
+	return sum.Sum32()
 }

@@ -67,7 +67,7 @@ type schedule struct {
 	sentinel string
 }
 
-func (s Settings) check() (c schedule, err error) {
+func (s *Settings) check() (c schedule, err error) {
 	c.window, err = parseWindow(s.Window)
 	problems := []error{err}
 	if c.jitter, err = time.ParseDuration(cmp.Or(s.Jitter, "0")); err != nil || c.jitter < 0 {

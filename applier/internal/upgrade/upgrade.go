@@ -76,7 +76,7 @@ func (r *Result) is(outcome Outcome, format string, args ...any) *Result {
 }
 
 // Run stages what the tag names, and inside the window goes on as the settings say.
-func (j Job) Run(ctx context.Context) (*Result, error) {
+func (j *Job) Run(ctx context.Context) (*Result, error) {
 	plan, err := j.Settings.check()
 	if err != nil {
 		return nil, err
@@ -122,7 +122,7 @@ func (j Job) Run(ctx context.Context) (*Result, error) {
 	return result.is(Requested, "%s is staged, and /run/%s asks kured for a reboot", result.Digest, plan.sentinel), request(j.Root, plan.sentinel)
 }
 
-func (j Job) stage(ctx context.Context) (*Result, error) {
+func (j *Job) stage(ctx context.Context) (*Result, error) {
 	status, err := j.Status()
 	if err != nil {
 		return nil, err
@@ -166,7 +166,7 @@ func (j Job) stage(ctx context.Context) (*Result, error) {
 	return result.is(Staged, "%s is staged for the next boot", found.Digest), nil
 }
 
-func (j Job) tag(status *deploy.Status) (registry.Ref, error) {
+func (j *Job) tag(status *deploy.Status) (registry.Ref, error) {
 	if status.Booted == nil {
 		return registry.Ref{}, errors.New("the host has not booted an image yet, so there is nothing to upgrade: use `hostlayer-applier apply`")
 	}

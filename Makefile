@@ -6,10 +6,14 @@ CACHE   ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hostlayer-dev
 export CGO_ENABLED := 0
 # Without this tag containers/image wants C headers.
 TAGS    := containers_image_openpgp
+# These mostly wait on disks and networks. Without inlining, the applier stays within its size limit.
+COLD    := github.com/containers/... google.golang.org/protobuf/... github.com/hostlayer/hostlayer/applier/...
 # The host programs go into images, so their bytes must not depend on the checkout's place.
-GOBUILD := $(GO) build -tags $(TAGS) -trimpath -buildvcs=false \
+# Tests and linters take the same flags, so that each package is compiled once.
+export GOFLAGS += -trimpath -buildvcs=false $(patsubst %,-gcflags=%=-l,$(COLD))
+GOBUILD := $(GO) build -tags $(TAGS) \
 	-ldflags '-s -w -funcalign=16 -buildid= -X github.com/hostlayer/hostlayer/internal/command.Version=$(VERSION:v%=%)'
-GOTEST  := HOSTLAYER_BIN=$(CURDIR)/bin HOSTLAYER_TEST_CACHE=$(CURDIR)/.cache $(GO) test -trimpath -count=1
+GOTEST  := HOSTLAYER_BIN=$(CURDIR)/bin HOSTLAYER_TEST_CACHE=$(CURDIR)/.cache $(GO) test -count=1
 
 .PHONY: build demo demo-vm test-vm test-vm-core test vet lint debian-base fuzz test-real test-faults test-faults-sample test-corpus bench parts install dist test-dist clean
 
@@ -17,7 +21,7 @@ build:
 	$(GOBUILD) -o bin/ ./cmd/...
 
 demo: build
-	$(GO) run -tags $(TAGS) -trimpath ./test/demo bin examples/configs
+	$(GO) run -tags $(TAGS) ./test/demo bin examples/configs
 
 test: build
 	$(GOTEST) -tags $(TAGS) ./...
@@ -28,15 +32,14 @@ FUZZTIME ?= 2m
 fuzz:
 	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' . | sort | while IFS=': ' read -r file _ target; do \
 		echo "== $$target in $${file%/*}"; \
-		$(GO) test -trimpath -tags $(TAGS) -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) "$${file%/*}" || exit; \
+		$(GO) test -tags $(TAGS) -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) "$${file%/*}" || exit; \
 	done
 
 vet:
-	$(GO) vet -trimpath -tags $(TAGS),real,vm,faults,bench,dist ./...
+	$(GO) vet -tags $(TAGS),real,vm,faults,bench,dist ./...
 
-# With -trimpath the linter finds the packages that the build has compiled.
 lint:
-	GOFLAGS="$$($(GO) env GOFLAGS) -trimpath" golangci-lint run ./...
+	golangci-lint run ./...
 
 export HOSTLAYER_DEBIAN_TAR ?= $(CACHE)/debian-13.tar
 DEBIAN_PACKAGES := systemd,systemd-sysv,udev,dbus,kmod,linux-image-cloud-amd64,systemd-boot,openssh-server,ca-certificates,iproute2,dracut
@@ -95,13 +98,13 @@ PREFIX ?= /usr/local
 ARCHES ?= amd64 arm64
 NATIVE  = $(shell $(GO) env GOHOSTARCH)
 PARTS  := .cache/parts
-NFPM   ?= $(GO) run -trimpath github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.45.2
+NFPM   ?= $(GO) run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.45.2
 parts dist: export SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || date +%s)
 
 parts:
 	rm -rf $(PARTS)
 	for arch in $(sort $(ARCHES) $(NATIVE)); do GOOS=linux GOARCH=$$arch $(GOBUILD) -o $(PARTS)/linux-$$arch/ ./cmd/... || exit; done
-	for side in builder applier; do $(GO) run -tags $(TAGS) -trimpath ./$$side/internal/cli/manual $(PARTS)/share || exit; done
+	for side in builder applier; do $(GO) run -tags $(TAGS) ./$$side/internal/cli/manual $(PARTS)/share || exit; done
 
 install: parts
 	packaging/place.sh $(PARTS) $(NATIVE) '$(DESTDIR)$(PREFIX)'

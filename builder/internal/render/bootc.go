@@ -73,6 +73,7 @@ func (r *renderer) checkDelivery(applier bool) {
 		case !layers.IsState(e.Path):
 			if r.ostree {
 				r.checkOstreeImport(e)
+				r.checkBootcLints(e)
 			}
 		case !applier && r.ostree:
 			r.problems.Errorf(e.at, "%s is machine state, which on an ostree host only the applier delivers: drop --no-applier, or move the path to /etc or /usr", e.Path)

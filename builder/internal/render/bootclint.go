@@ -1,0 +1,50 @@
+package render
+
+import (
+	"errors"
+	"fmt"
+	"path"
+
+	"github.com/BurntSushi/toml"
+
+	"github.com/hostlayer/hostlayer/internal/kernel"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// checkBootcLints reports a config's path that breaks a rule of `bootc container lint`.
+// The other rules concern paths that no image may hold, or state.
+func (r *renderer) checkBootcLints(e *entry) {
+	isKernel, _ := path.Match("/usr/lib/modules/*/vmlinuz", e.Path)
+	switch {
+	case e.Type != layers.TypeFile || e.Path == layers.KargsPath:
+	case isKernel:
+		if base, found := kernel.Find(r.view.below); found && base.Version != path.Base(path.Dir(e.Path)) {
+			r.problems.Errorf(e.at, "%s would be a second kernel beside %s, which ostree refuses: change the kernel in the base", e.Path, base.Version)
+		}
+	case path.Dir(e.Path) == path.Dir(layers.KargsPath) && path.Ext(e.Path) == ".toml":
+		if err := checkKargsFile(e.data); err != nil {
+			r.problems.Errorf(e.at, "bootc would refuse the image for %s (%v): use kernelArguments", e.Path, err)
+		}
+	case e.Path == "/usr/lib/ostree/prepare-root.conf":
+		r.problems.Warnf(e.at, "ostree boots by the copy of %s in the initramfs: change it in the base", e.Path)
+	case e.Path == "/etc/passwd" || e.Path == "/etc/group":
+		r.problems.Warnf(e.at, "bootc wants a sysusers.d line for each account in %s, which hosts edit: use passwd, or a file in /etc/sysusers.d", e.Path)
+	}
+}
+
+func checkKargsFile(data []byte) error {
+	var file struct {
+		Kargs         []string `toml:"kargs"`
+		Architectures []string `toml:"match-architectures"`
+	}
+	read, err := toml.Decode(string(data), &file)
+	switch unknown := read.Undecoded(); {
+	case err != nil:
+		return err
+	case len(unknown) > 0:
+		return fmt.Errorf("the key %s is unknown", unknown[0])
+	case !read.IsDefined("kargs"):
+		return errors.New("it has no key kargs")
+	}
+	return nil
+}

@@ -39,8 +39,9 @@ type ostreeHost struct {
 	order          []*checkout
 	booted, staged *checkout
 	calls          []string
-	// refuse names the start of a call that fails.
-	refuse string
+	// refuse names the start of a call that fails, and killAt a call during which the applier is killed.
+	refuse, killAt string
+	applier        *os.Process
 	// beforePull runs as a tool begins to pull.
 	beforePull func()
 	// logins is what the last pull found in /run/ostree/auth.json, and labelled what restorecon was given.
@@ -241,7 +242,15 @@ func (h *ostreeHost) Run(args ...string) testkit.Result {
 	if args[0] == "health" {
 		h.systemd.onReboot.Store(&stop)
 	}
-	return testkit.RunCommand(h.t, cmd)
+	var stdout, stderr strings.Builder
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	h.mu.Lock()
+	err := cmd.Start()
+	h.applier = cmd.Process
+	h.mu.Unlock()
+	testkit.Must(h.t, err)
+	_ = cmd.Wait() // Any end is a result.
+	return testkit.Result{Command: cmd.String(), Code: cmd.ProcessState.ExitCode(), Stdout: stdout.String(), Stderr: stderr.String()}
 }
 
 func (h *ostreeHost) Apply(image rig.Image, flags ...string) testkit.Result {

@@ -66,6 +66,8 @@ func (h *ostreeHost) answer(out io.Writer, line string, call standInCall) error 
 	switch {
 	case h.refuse != "" && strings.HasPrefix(line, h.refuse):
 		return errors.New("the stand-in was told to refuse this")
+	case line == h.killAt:
+		return h.applier.Kill()
 	case call.Args[0] == "bootc":
 		return h.bootc(out, call.Args[1:])
 	case call.Args[0] == "rpm-ostree":

@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/tarball"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 	"github.com/hostlayer/hostlayer/test/internal/rig"
@@ -165,9 +164,18 @@ func TestOstreeKernelArguments(t *testing.T) {
 			if h.Set(func() { h.refuse = "" }); h.Status().Staged != nil {
 				t.Error("a deployment with the wrong arguments is staged")
 			}
-			// As if the run had been killed after the rebase.
-			h.Apply(with(pages)).Want(t, 0)
-			h.Set(func() { h.staged.kargs = kargs.Split(ownArguments + " b=1 hugepages=4") })
+			cutOff := func() {
+				h.Set(func() { h.killAt = "rpm-ostree kargs" })
+				h.Apply(with(pages)).Want(t, -1)
+				h.Set(func() { h.killAt = "" })
+			}
+			cutOff()
+			h.Reboot()
+			if h.Run("health"); !h.systemd.rebootAsked() {
+				t.Fatal("the host stays on an image that lacks its arguments")
+			}
+			h.Reboot()
+			cutOff()
 			boot(with(pages), pages)
 		}
 		boot(pipeline.Build(appConfig("2")), "")

@@ -15,7 +15,7 @@ func (a *app) adopt() *cobra.Command {
 	return &cobra.Command{
 		Use:     "adopt",
 		Short:   "Give a bootc or rpm-ostree host the files of its booted image, and reboot if /etc changed",
-		Example: "  journalctl -u hostlayer-adopt",
+		Example: "  hostlayer-applier adopt",
 		Hidden:  true,
 		Args:    cobra.NoArgs,
 		RunE: runAny(a, func(cmd *cobra.Command, host *anyHost, _ []string) (*ostree.Adoption, error) {

@@ -12,6 +12,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/health"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
 	"github.com/hostlayer/hostlayer/applier/internal/systemd"
+	"github.com/hostlayer/hostlayer/internal/kargs"
 )
 
 // Boot is the health check of an ostree host, with its consequences.
@@ -35,6 +36,9 @@ func (b Boot) Run(ctx context.Context) (*deploy.Deployment, error) {
 	var fallsBack bool
 	err := h.change(ctx, func(s *state) (err error) {
 		booted = s.describe(s.Booted)
+		if cause == nil {
+			cause = h.checkArguments(s)
+		}
 		if cause == nil {
 			err = h.pass(ctx, s)
 			b.record(systemd.Healthy, booted, "is healthy")
@@ -64,27 +68,37 @@ func (b Boot) record(kind systemd.Kind, d *deploy.Deployment, what string) {
 
 func (b Boot) check(ctx context.Context) error {
 	h, check := b.Host, b.Check
-	args, image := adopt.CommandLine(h.Top), adopt.Image(h.Top)
 	check.Programs, check.Log = filepath.Join(h.Top, health.ProgramDir), h.Log
-	check.ReadDeadline(args)
+	check.ReadDeadline(adopt.CommandLine(h.Top))
 	if err := h.awaitAdoption(ctx, cmp.Or(check.Deadline, health.DefaultDeadline)); err != nil {
 		return err
 	}
-	contents, err := image.Contents()
-	if err != nil {
-		return err
-	}
-	for _, arg := range contents.Summary.KernelArguments {
-		if !slices.Contains(args, arg) {
-			h.Log.Warnf("the image's kernel argument %s is not in force: add it with `rpm-ostree kargs`", arg)
-		}
-	}
+	var err error
+	image := adopt.Image(h.Top)
 	if previous, found := adopt.Previous(h.Top); found {
 		check.Changes = health.Changed(previous, image)
 	} else if check.Changes, err = health.Configured(image); err != nil {
 		return err
 	}
 	return check.Run(ctx)
+}
+
+// checkArguments fails an update only if its staging was cut off. Otherwise a person may have removed the argument.
+func (h *Host) checkArguments(s *state) error {
+	contents, err := adopt.Image(h.Top).Contents()
+	if err != nil {
+		return err
+	}
+	inForce := adopt.CommandLine(h.Top)
+	missing := kargs.Join(slices.DeleteFunc(contents.Summary.KernelArguments, func(arg string) bool { return slices.Contains(inForce, arg) }))
+	switch {
+	case missing == "":
+	case h.onTrial(s) && s.Update.Begun:
+		return fmt.Errorf("its staging was cut off before it had the kernel arguments %s", missing)
+	default:
+		h.Log.Warnf("the host was booted without the image's kernel arguments %s", missing)
+	}
+	return nil
 }
 
 // onTrial reports whether the booted deployment is an update of ours that has had no verdict.
@@ -124,7 +138,7 @@ func (h *Host) fail(ctx context.Context, s *state, cause error) (fallsBack bool,
 			return false, fmt.Errorf("cannot fall back: %w", err)
 		}
 	}
-	booted.Refused, s.Update, s.Failed = true, nil, booted.Digest
+	booted.Refused, s.Update, s.Failed = !s.Update.Begun, nil, booted.Digest
 	h.saveIfPossible(s.history)
 	return fallsBack, nil
 }

@@ -1,0 +1,169 @@
+package tool
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/registry"
+	"github.com/hostlayer/hostlayer/internal/testkit"
+)
+
+// sample returns one of the tools' own test fixtures as JSON.
+func sample(t *testing.T, name string) string {
+	t.Helper()
+	text, err := os.ReadFile(testkit.Shared(t, "host-status/"+name))
+	testkit.Must(t, err)
+	var document any
+	testkit.Must(t, yaml.Unmarshal(text, &document))
+	text, err = json.Marshal(document)
+	testkit.Must(t, err)
+	return string(text)
+}
+
+// sketch gives each role's image, and the starts of its digest and checksum.
+func sketch(s *State) string {
+	var roles []string
+	for _, d := range []*Deployment{s.Staged, s.Booted, s.Rollback} {
+		if d == nil {
+			roles = append(roles, "-")
+			continue
+		}
+		text := d.Ref.Image() + " " + d.Digest[:min(len(d.Digest), 11)] + " " + d.Checksum[:4]
+		for _, flag := range []struct {
+			set  bool
+			name string
+		}{{d.Locked, "locked"}, {d.Pinned, "pinned"}, {d.incompatible, "incompatible"}, {d == s.Pending(), "next"}} {
+			if flag.set {
+				text += " " + flag.name
+			}
+		}
+		roles = append(roles, strings.Join(strings.Fields(text), " "))
+	}
+	return strings.Join(roles, " | ")
+}
+
+func TestUpstreamSamples(t *testing.T) {
+	const some, centos = "quay.io/example/someimage:latest ", "quay.io/centos-bootc/centos-bootc:stream9 "
+	for name, want := range map[string]string{
+		"bootc-spec-v1-null.json":               "- | - | -",
+		"bootc-spec-staged-booted.yaml":         some + "sha256:16dc 3c6d next | " + some + "sha256:736b 2683 | -",
+		"bootc-spec-staged-download-only.yaml":  some + "sha256:16dc 3c6d locked | " + some + "sha256:736b 2683 | -",
+		"bootc-spec-staged-rollback.yaml":       some + "sha256:16dc 3c6d next | - | " + some + "sha256:736b 2683",
+		"bootc-spec-ostree-remote.yaml":         "- | quay.io/otherexample/otherimage:latest sha256:b5bb 41af | -",
+		"bootc-spec-via-local-oci.yaml":         "- | oci:/var/mnt/osupdate sha256:47e5 439f | -",
+		"bootc-spec-rfe-ostree-deployment.yaml": "1c24 incompatible next | f9fa | -",
+		"bootc-spec-booted-pinned.yaml":         "- | " + centos + "sha256:47e5 439f pinned | -",
+		"bootc-spec-ostree-to-bootc.yaml":       centos + "sha256:47e5 05cb next | f9fa | -",
+		"rpm-ostree-workstation-status.json":    "- | fedora/33/x86_64/silverblue 6333 | fedora/33/x86_64/silverblue 775d",
+	} {
+		parse := parseBootc
+		if strings.HasPrefix(name, "rpm-ostree") {
+			parse = parseRPMOstree
+		}
+		if s, err := parse([]byte(sample(t, name))); err != nil {
+			t.Errorf("%s: %v", name, err)
+		} else if got := sketch(s); got != want {
+			t.Errorf("%s:\n got %s\nwant %s", name, got, want)
+		}
+	}
+}
+
+func TestEverySpellingKeepsItsVerification(t *testing.T) {
+	signed, remote := Signature{Enforced: true}, Signature{Remote: "fedora"}
+	for text, want := range map[string]Reference{
+		"ostree-unverified-registry:r.example:5000/os:1":       {"registry", "r.example:5000/os:1", Signature{}},
+		"ostree-unverified-image:registry:r.example/os":        {"registry", "r.example/os", Signature{}},
+		"ostree-unverified-image:oci:/dir:tag":                 {"oci", "/dir:tag", Signature{}},
+		"ostree-image-signed:docker://r.example/os@sha256:a":   {"registry", "r.example/os@sha256:a", signed},
+		"ostree-image-signed:containers-storage:localhost/os":  {"containers-storage", "localhost/os", signed},
+		"ostree-remote-registry:fedora:r.example/os":           {"registry", "r.example/os", remote},
+		"ostree-remote-image:fedora:docker://r.example/os:new": {"registry", "r.example/os:new", remote},
+	} {
+		got, known := parseSpelled(text)
+		if again, _ := parseSpelled(got.spelled()); !known || got != want || again != want {
+			t.Errorf("%s is read as %+v, and written as %s", text, got, got.spelled())
+		}
+	}
+}
+
+func TestWhatCannotBeKeptIsRefused(t *testing.T) {
+	if _, err := parseRPMOstree([]byte(`{"deployments": [{"container-image-reference": "ostree-quantum:docker://r.example/os"}]}`)); err == nil {
+		t.Error("an unknown scheme passes as unverified")
+	}
+	for _, answer := range []string{
+		`{"kind": "BootcHost", "status": {"booted": {"image": {"image": {"signature": "quantum"}}}}}`, `{}`, "kind: BootcHost",
+	} {
+		if _, err := parseBootc([]byte(answer)); err == nil {
+			t.Errorf("%s passes", answer)
+		}
+	}
+}
+
+func TestARegistryImageIsPulledByTheDigestOfItsIndex(t *testing.T) {
+	img := &registry.Image{Ref: registry.Ref{Transport: registry.Docker, Name: "r.example/os", Tag: "1"}, Digest: "sha256:a", IndexDigest: "sha256:b"}
+	if ref, err := ReferenceTo(img, Signature{}); err != nil || ref.Name != "r.example/os@sha256:b" {
+		t.Errorf("the reference is %+v (%v)", ref, err)
+	}
+}
+
+// scripted returns a host whose programs are shell scripts, and a function that reads their calls.
+func scripted(t *testing.T, programs map[string]string) (Runner, func() string) {
+	t.Helper()
+	top := t.TempDir()
+	testkit.Must(t, os.MkdirAll(top+"/usr/bin", 0o755))
+	for name, body := range programs {
+		testkit.Must(t, os.WriteFile(filepath.Join(top, "usr/bin", name), []byte("#!/bin/sh\necho "+name+` "$@" >>'`+top+"/calls'\n"+body), 0o755))
+	}
+	return Runner{Top: top}, func() string {
+		calls, _ := os.ReadFile(top + "/calls")
+		_ = os.Remove(top + "/calls")
+		return string(calls)
+	}
+}
+
+func TestAnOlderBootcWithARemote(t *testing.T) {
+	const status = `{"kind": "BootcHost", "status": {"staged": {"downloadOnly": true}, "booted": {"image":
+		{"imageDigest": "sha256:a", "image": {"image": "r.example/os", "transport": "registry", "signature": {"ostreeRemote": "fedora"}}}}}}`
+	for _, help := range []string{"--ostree-remote", ""} {
+		run, calls := scripted(t, map[string]string{
+			"bootc": `case "$2" in --format=json) exit 2;; --json) echo '` + status + `';; --help) echo ` + help + ";; esac", "ostree": "",
+		})
+		found, s, err := Find(t.Context(), run)
+		testkit.Must(t, err)
+		calls()
+		err = found.Stage(t.Context(), s, Reference{"registry", "r.example/os@sha256:b", s.Booted.Ref.Signature})
+		want, code := "bootc switch --help\n", exit.Refused
+		if help != "" {
+			want, code = want+"ostree admin undeploy 0\nbootc switch --transport registry --ostree-remote fedora r.example/os@sha256:b\n", exit.OK
+		}
+		if got := calls(); got != want || exit.CodeOf(err) != code {
+			t.Errorf("with the help %q: %v after\n%s", help, err, got)
+		}
+	}
+}
+
+func TestRPMOstreeWithADriverAndAQueuedRollback(t *testing.T) {
+	run, calls := scripted(t, map[string]string{"ostree": "", "rpm-ostree": `[ "$1" != status ] || echo '{"update-driver": {"driver-name": "Zincati"},
+		"deployments": [{"osname": "a", "staged": true}, {"osname": "a"}, {"osname": "a", "booted": true}, {"osname": "b"}]}'`})
+	found, s, err := Find(t.Context(), run)
+	testkit.Must(t, err)
+	testkit.Must(t, found.Stage(t.Context(), s, Reference{Transport: "registry", Name: "r.example/os@sha256:b"}))
+	// `cleanup -p` would delete the rollback deployment.
+	const want = "ostree admin undeploy 0\nrpm-ostree rollback\nrpm-ostree rebase --experimental ostree-unverified-image:docker://r.example/os@sha256:b --bypass-driver\n"
+	if got := strings.ReplaceAll(calls(), "rpm-ostree status --json\n", ""); got != want {
+		t.Errorf("the calls were\n%s", got)
+	}
+}
+
+func TestArgumentsThatRPMOstreeGetsWrongAreAnError(t *testing.T) {
+	run, _ := scripted(t, map[string]string{"rpm-ostree": "echo root=x a=1"})
+	if err := (rpmOstree{run}).SetArguments(t.Context(), nil, []string{"a=1", "a=1"}); err == nil || !strings.Contains(err.Error(), `"a=1 a=1"`) {
+		t.Errorf("the error is %v", err)
+	}
+}

@@ -26,7 +26,7 @@ const (
 		"norandmaps nokaslr mitigations=off init_on_alloc=0 cryptomgr.notests lsm=capability audit=0 nowatchdog no_timer_check tsc=reliable " +
 		"initcall_blacklist=tracer_init_tracefs,trace_eval_init udev.children_max=1 " +
 		// A loaded machine must not look like a hang.
-		"hostlayer.health-deadline=600 systemd.default_timeout_start_sec=600 systemd.default_device_timeout_sec=600"
+		"hostlayer.health-deadline=600 rd.timeout=600 systemd.default_timeout_start_sec=600 systemd.default_device_timeout_sec=600"
 )
 
 // idleUnits take time in a boot, or would use the network, and have no part in any test.

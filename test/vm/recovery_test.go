@@ -91,19 +91,20 @@ func TestRecovery(t *testing.T) {
 	})
 }
 
-// Nothing marks these updates bad, so each must use up its tries. TestRecovery
-// goes through all three with a broken initramfs; here only the last is left.
+// bootLastTry is bootInto for an update that nothing marks bad. It spares the
+// first two tries, which TestRecovery goes through with a broken initramfs.
+func (m *machine) bootLastTry(image rig.Image) {
+	m.t.Helper()
+	m.apply(image).Want(m.t, 0)
+	m.run(`entry=$(ls /boot/loader/entries/*+3-0.conf); mv $entry ${entry%+*}+1-2.conf`)
+	m.reboot()
+}
+
 func TestFailuresBeforeTheHealthCheck(t *testing.T) {
 	f := newFleet(t)
 	quick := f.pipeline(noInitramfs(t))
 	good := quick.Build(plainConfig)
 	m := newMachine(t, f.disk(good))
-	lastTry := func(bad rig.Image) {
-		m.t.Helper()
-		m.apply(bad).Want(m.t, 0)
-		m.run(`entry=$(ls /boot/loader/entries/*+3-0.conf); mv $entry ${entry%+*}+1-2.conf`)
-		m.reboot()
-	}
 	m.step("install", func(*testing.T) {
 		m.powerOn()
 		m.awaitRunning()
@@ -113,26 +114,19 @@ func TestFailuresBeforeTheHealthCheck(t *testing.T) {
 			systemd:
 			  units: [{name: rescue.target, mask: true}]
 		`))
-		lastTry(bad)
+		m.bootLastTry(bad)
 		m.expect("rescue.target masked")
 		m.awaitRunning()
 		m.wantRolledBack(bad, good, "used up its boot attempts")
 	})
 	m.step("an applier that cannot run", func(*testing.T) {
 		bad := quick.Build(rig.FileConfig("70-check", "/etc/systemd/system/hostlayer-health.service.d/absent.conf", "[Service]\nExecStart=\nExecStart=/absent\n"))
-		lastTry(bad)
+		m.bootLastTry(bad)
 		// The reboot may come before the agent.
 		m.expect(good.Digest)
 		m.agent.seen = m.agent.starts.Load()
 		m.awaitRunning()
 		m.wantRolledBack(bad, good, "health check crashed or could not start")
-	})
-	m.step("a stock initramfs that finds no disk", func(*testing.T) {
-		bad := f.pipeline().Build(rig.KernelConfig("60-args", "initcall_blacklist=nvme_init", "rd.retry=10"))
-		lastTry(bad)
-		m.expect("Could not boot")
-		m.awaitRunning()
-		m.wantRolledBack(bad, good, "used up its boot attempts")
 	})
 }
 
@@ -141,7 +135,8 @@ func TestNewKernel(t *testing.T) {
 	old := f.pipeline(noInitramfs(t)).Build(plainConfig)
 	// The base has one kernel. This copy differs in padding, and comes with the stock initramfs.
 	kernel := changeBootFile(t, "vmlinuz", func(data []byte) []byte { return append(data, make([]byte, 512)...) })
-	update := f.pipeline(kernel).Build(plainConfig)
+	newer := f.pipeline(kernel)
+	update := newer.Build(plainConfig)
 	_, oldKernel := bootFile(t, "vmlinuz")
 	m := newMachine(t, f.disk(old))
 	wantKernel := func(image []byte, initramfs bool) {
@@ -166,6 +161,13 @@ func TestNewKernel(t *testing.T) {
 		m.awaitRunning()
 		m.wantDone(old)
 		wantKernel(oldKernel, false)
+	})
+	m.step("is left if it has no driver for the disk", func(*testing.T) {
+		bad := newer.Build(rig.KernelConfig("60-args", "initcall_blacklist=nvme_init", "rd.timeout=10"))
+		m.bootLastTry(bad)
+		m.expect("Timed out waiting for device")
+		m.awaitRunning()
+		m.wantRolledBack(bad, old, "used up its boot attempts")
 	})
 }
 

@@ -59,7 +59,7 @@ sort-key hostlayer
 version 7
 linux /hostlayer/`+name+`/vmlinuz
 initrd /hostlayer/`+name+`/initrd
-options root=LABEL=root a=1 b="x y" a=1 init=/hostlayer/deployments/4/init panic=10 rd.shell=0 rd.emergency=reboot
+options root=LABEL=root a=1 b="x y" a=1 init=/hostlayer/deployments/4/init panic=10 rd.timeout=300 rd.shell=0 rd.emergency=reboot
 `)
 	wantFile(t, p.KernelDir(name), "initrd", "initramfs")
 	if other, _ := (boot.Kernel{Image: kernel.Image}).Name(); other == name {
@@ -68,7 +68,7 @@ options root=LABEL=root a=1 b="x y" a=1 init=/hostlayer/deployments/4/init panic
 }
 
 func TestCommandLine(t *testing.T) {
-	for arg, want := range map[string]string{"panic=30": "panic=30 init=/hostlayer/deployments/1/init rd.", "panic=0": "/init panic=10 "} {
+	for arg, want := range map[string]string{"panic=30": "panic=30 init=/hostlayer/deployments/1/init rd.", "panic=0": "/init panic=10 ", "rd.timeout=0": "panic=10 rd.shell"} {
 		line, err := boot.CommandLine(sysroot.Settings{}, &sysroot.Deployment{Number: 1, KernelArguments: []string{arg}})
 		if err != nil || !strings.Contains(line, want) {
 			t.Errorf("with %s the line is %q (%v), want %q in it", arg, line, err, want)

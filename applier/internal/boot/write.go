@@ -43,6 +43,10 @@ func CommandLine(settings sysroot.Settings, d *sysroot.Deployment) (string, erro
 	if seconds, err := strconv.Atoi(given); err != nil || seconds == 0 {
 		args = append(args, "panic=10")
 	}
+	// Dracut would wait for ever for a disk whose driver is missing.
+	if _, given := kargs.Lookup(args, "rd.timeout"); !given {
+		args = append(args, "rd.timeout=300")
+	}
 	line := kargs.Join(append(args, "rd.shell=0", "rd.emergency=reboot"))
 	if len(line) > maxCommandLine {
 		problems = append(problems, fmt.Errorf("the kernel command line has %d bytes, and the kernel would cut it after %d: remove kernel arguments", len(line), maxCommandLine))

@@ -23,6 +23,14 @@ const keepMounted = `# Written by hostlayer-init.
 DefaultDependencies=no
 `
 
+// sysrootMount is a whole unit. The initramfs's units name it, so systemd may look
+// for it before it has seen the mount, and then never reads a drop-in.
+const sysrootMount = keepMounted + `
+[Mount]
+What=hostlayer
+Where=/sysroot
+`
+
 // bootMount is only wanted, since a host without /boot still runs and can be repaired.
 const bootMount = `# Written by hostlayer-init.
 [Unit]
@@ -36,7 +44,10 @@ Options=nosuid,nodev,noexec,umask=0077
 
 // handOverMounts settles with systemd who mounts what in the root at target, whose files are in view.
 func (h *host) handOverMounts(view tree.FS, target string) error {
-	kept := []string{"/etc", "/sysroot"}
+	if err := writeUnit("sysroot.mount", sysrootMount); err != nil {
+		return err
+	}
+	kept := []string{"/etc"}
 	for _, dir := range overlay.StateDirs(view) {
 		if !systemdMounts(view, dir) {
 			kept = append(kept, dir)

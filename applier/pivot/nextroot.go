@@ -12,6 +12,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/notice"
+	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
 const (
@@ -53,9 +54,15 @@ func (h *host) mountNextRoot() (err error) {
 		return err
 	}
 	h.log.Infof("soft reboot into deployment %d, %s", d.Number, d.Digest)
-	systemd, err := findSystemd(overlay.Image(h.root, d))
+	image := overlay.Image(h.root, d)
+	systemd, err := findSystemd(image)
 	if err != nil {
 		return err
+	}
+	// Systemd would stay in the old root, without a word.
+	_, _, inEtc := tree.Stat(image, "/etc/os-release")
+	if _, _, inUsr := tree.Stat(image, "/usr/lib/os-release"); !inEtc && !inUsr {
+		return errors.New("the image has no os-release")
 	}
 	if err := rootfs.Activate(h.root, d, nextRootDir, h.log); err != nil {
 		return err

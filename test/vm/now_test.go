@@ -29,9 +29,9 @@ var versionFiles = []string{"/etc/app/version", "/etc/app/sandbox", "/usr/share/
 
 const (
 	bootID = "cat /proc/sys/kernel/random/boot_id"
-	// treeSum covers all that an image or the host decides, but for caches and what a shutdown writes.
-	treeSum = `find /etc /opt /usr/share/app /usr/lib/hostlayer /var/lib/app ! -name late ! -name .updated ! -name .pwd.lock -printf '%p %y %m %U:%G %l\n' | sort | sha256sum
-		find /etc /opt /usr/share/app /usr/lib/hostlayer/configs /var/lib/app -type f ! -name late ! -name .updated ! -name .pwd.lock | sort | xargs cat | sha256sum`
+	// treeSum covers names, modes, owners and bytes, but for the marks that systemd leaves.
+	treeSum = `find /etc /opt /usr/share/app /usr/lib/hostlayer /var/lib/app ! -name .updated ! -name .pwd.lock -printf '%p %y %m %U:%G %l\n' | sort | sha256sum
+		find /etc /opt /usr/share/app /usr/lib/hostlayer/configs /var/lib/app -type f ! -name .updated ! -name .pwd.lock | sort | xargs cat | sha256sum`
 	inSandbox = "nsenter -m -t $(systemctl show -P MainPID sandbox.service) "
 )
 
@@ -134,32 +134,22 @@ func TestNow(t *testing.T) {
 		next := h.build("3", extra)
 		m.run(`systemctl start hostlayer-upgrade.timer
 			until [ "$(systemctl show -P ExecMainExitTimestampMonotonic hostlayer-upgrade.service)" != 0 ] && ! systemctl -q is-active hostlayer-upgrade.service; do sleep 3; done
-			journalctl --sync; journalctl -o cat -u hostlayer-upgrade.service`, "switched: the host now runs "+next.Digest)
+			systemctl stop hostlayer-upgrade.timer; journalctl --sync; journalctl -o cat -u hostlayer-upgrade.service`, "switched: the host now runs "+next.Digest)
 		arrive("followed, live", next)
 		// The root itself is still that of the first deployment.
 		m.want("hostlayer-applier gc >/dev/null; test -e /sysroot/hostlayer/deployments/1/top; test ! -e /run/reboot-required; systemctl is-active extra.service; "+bootID, "active\n"+boot)
 	})
-	m.step("a cold boot gives the same tree", func(*testing.T) {
-		tree := m.run("echo since >/etc/since; sync\n" + treeSum)
-		m.cutPower()
-		m.powerOn()
-		m.awaitRunning()
-		m.want(treeSum, tree)
-		h.wantRuns(h.runs)
-		boot = m.run("systemctl stop hostlayer-upgrade.timer; " + bootID)
-	})
 	unruled := rig.FileConfig("70-unruled", "/etc/unruled", "1")
 	m.step("what takes more is left to kured, or done by a soft reboot", func(*testing.T) {
 		next := h.build("4", unruled)
-		m.run(strings.Split(applyCommand(next.Image), "\n")[0]+"\nhostlayer-applier upgrade; test -e /run/reboot-required", "reboot-requested", "Action: soft-reboot")
-		m.run("rm /etc/hostlayer/upgrade.json")
+		m.run("hostlayer-applier upgrade; test -e /run/reboot-required; rm /etc/hostlayer/upgrade.json", "reboot-requested", "Action: soft-reboot")
 		h.restartInto(next, "soft-reboot")
 		m.awaitRunning()
 		arrive("soft reboot", next)
 		m.want(bootID+"; cat /etc/late; test ! -e /run/reboot-required; ! mountpoint -q /run/nextroot", boot+"\nstopped")
 		m.want("findmnt -no FSTYPE,PROPAGATION /etc; ls /boot/loader/entries | grep -c + || true", "overlay shared\n0")
 	})
-	m.step("a live switch follows a soft reboot, and a power cut before its verdict", func(*testing.T) {
+	m.step("a power cut before the verdict on a live switch gives the same tree", func(*testing.T) {
 		next := h.build("5", unruled, rig.Config("80-gate", "3.4.0", `
 			storage:
 			  files: [{path: /etc/hostlayer/health.d/gate, mode: 0755, contents: {source: "`+
@@ -169,9 +159,11 @@ func TestNow(t *testing.T) {
 		m.run("touch /run/hold\n" + applyCommand(next.Image, "--now", ">/dev/console 2>&1 &"))
 		m.expect("holding")
 		m.run("hostlayer-applier status", "Working (Switching)")
+		tree := m.run("echo since >/etc/since; sync\n" + treeSum)
 		m.cutPower()
 		m.powerOn()
 		m.awaitRunning()
+		m.want(treeSum, tree)
 		h.wantRuns(next)
 	})
 	m.step("a new kernel argument takes a reboot", func(*testing.T) {

@@ -41,11 +41,11 @@ func newRunner(t *testing.T) *runner {
 	return r
 }
 
-func (r *runner) shell(script string) testkit.Result {
+func (r *runner) shell(script string) {
 	r.t.Helper()
 	cmd := exec.Command("sh", "-e", "-c", strings.ReplaceAll(script, "registry.example.com", r.registry))
 	cmd.Dir, cmd.Env = r.dir.Dir, r.env
-	return testkit.RunCommand(r.t, cmd).Want(r.t, 0)
+	testkit.RunCommand(r.t, cmd).Want(r.t, 0)
 }
 
 func TestTheReadmesCommands(t *testing.T) {
@@ -83,9 +83,9 @@ func scripts(node *yaml.Node) (found []string) {
 		if node.Kind == yaml.MappingNode && i%2 == 1 {
 			key = node.Content[i-1].Value
 		}
-		switch {
-		case key == "with": // an action's input
-		case key == "run" || key == "script":
+		switch key {
+		case "with": // an action's input
+		case "run", "script":
 			script := child.Value
 			for _, line := range child.Content {
 				script += line.Value + "\n"

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"testing"
 
 	"github.com/hostlayer/hostlayer/internal/smallbase"
@@ -174,4 +175,85 @@ func TestOstreeUnderTheMCO(t *testing.T) {
 	h.Root.Write(current, "{")
 	h.Run("verify", "--restore").Want(t, 1, current, "none is touched")
 	h.Root.WantFile("/etc/motd", "edited")
+}
+
+func TestOstreeKeepsAConfigThatReturnsToTheMCO(t *testing.T) {
+	t.Parallel()
+	pipeline := bootcPipeline(t)
+	one := pipeline.Build(rig.FileConfig("50-app", "/etc/app.d/a", "1", "/etc/motd", "ours", "/etc/gone", "1"),
+		rig.UnitConfig("60-unit", "app.service", smallbase.Service), rig.UnitConfig("70-unit", "other.service", smallbase.Service))
+	h := newOstreeHost(t, one.Image, "rpm-ostree")
+	// What the MCO writes is what the image has already. To other.service it only adds a drop-in.
+	h.Root.Write("/etc/machine-config-daemon/currentconfig", `{"spec": {"config": {
+		"storage": {"files": [{"path": "/etc/app.d/a"}, {"path": "/etc/motd"}]},
+		"systemd": {"units": [{"name": "app.service", "enabled": true, "contents": "text"}, {"name": "other.service", "dropins": [{"name": "a.conf"}]}]}}}}`)
+	rebase := func(transport, name string) {
+		testkit.Must(t, h.pull(&checkout{transport: transport, name: name, kargs: h.booted.kargs}))
+		h.Shutdown()
+		h.Start(0)
+	}
+	wantTheirs := func() {
+		t.Helper()
+		h.Root.WantFile("/etc/app.d/a", "1")
+		h.Root.WantFile("/etc/motd", "ours")
+		h.Root.WantFile(unitsDir+"app.service", smallbase.Service)
+		h.Root.WantLink(wantsDir+"app.service", unitsDir+"app.service")
+		h.Root.WantAbsent("/etc/gone")
+		h.Root.WantAbsent(unitsDir + "other.service")
+	}
+	rebase("registry", pipeline.Build(rig.Config("00-empty", "3.4.0", "")).Image)
+	// This is what ostree makes of it.
+	h.Root.WantAbsent("/etc/app.d")
+	h.Root.WantFile("/etc/motd", "Example Linux\n")
+	if boots := h.Reboot(); boots != 2 {
+		t.Errorf("that took %d boots, want 2", boots)
+	}
+	wantTheirs()
+	// They are local files now, and need no applier.
+	rebase("oci", pipeline.Base[len("oci:"):])
+	wantTheirs()
+}
+
+func TestOstreeStaysOnADeploymentFromTheLoadersMenu(t *testing.T) {
+	t.Parallel()
+	pipeline := bootcPipeline(t)
+	h := newOstreeHost(t, pipeline.Build(appConfig("1")).Image, "rpm-ostree")
+	h.Root.Write("/etc/machine-config-daemon/currentconfig", "{}")
+	testkit.Must(t, os.Remove(h.Root.Path("/etc/app.conf")))
+	testkit.Must(t, h.pull(&checkout{transport: "registry", name: pipeline.Build(appConfig("2")).Image, kargs: h.booted.kargs}))
+	h.Shutdown()
+	h.Start(1)
+	if h.Run("adopt").Want(t, 0, "at the next boot"); h.systemd.rebootAsked() {
+		t.Error("adopt rebooted into the deployment that was passed over")
+	}
+	h.Root.WantFile("/etc/app.conf", "1")
+}
+
+func TestOstreeGivesNamedOwnersTheHostsIDs(t *testing.T) {
+	t.Parallel()
+	pipeline := bootcPipeline(t)
+	h := newOstreeHost(t, pipeline.Base, "bootc")
+	// The host has given the image's IDs away, so systemd-sysusers picks others.
+	h.Root.Write("/etc/passwd", h.Root.Read("/etc/passwd")+"ann:x:1500:1500::/:/bin/sh\napp:x:1600:1601::/:/bin/sh\n")
+	h.Root.Write("/etc/group", h.Root.Read("/etc/group")+"ann:x:1500:\napp:x:1601:\n")
+	for i, contents := range []string{"1", "2"} {
+		image := pipeline.Build(rig.Config("50-app", "3.4.0", `
+			passwd: {users: [{name: app, uid: 1500}]}
+			storage:
+			  directories: [{path: /etc/app, user: {name: app}, group: {name: app}}]
+			  files:
+			    - {path: /etc/app/key, mode: 0600, user: {name: app}, group: {name: app}, contents: {source: "data:,`+contents+`"}}
+			    - {path: /var/lib/app, user: {name: app}, group: {name: app}, contents: {source: "data:,"}}`))
+		// An owner alone is no reason for another boot. It does make the file a local one.
+		if boots := h.Update(image); boots != i+1 {
+			t.Errorf("version %s took %d boots", contents, boots)
+		}
+		for _, name := range []string{"/etc/app", "/etc/app/key", "/var/lib/app"} {
+			if stat := h.Root.Stat(name).Sys().(*syscall.Stat_t); stat.Uid != 1600 || stat.Gid != 1601 {
+				t.Errorf("%s belongs to %d:%d", name, stat.Uid, stat.Gid)
+			}
+		}
+		h.Root.WantFile("/etc/app/key", contents)
+		h.WantStatus("Done", image.Digest, "")
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -77,6 +78,8 @@ func (h *ostreeHost) answer(out io.Writer, line string, call standInCall) error 
 		return nil
 	case line == "ostree admin cleanup":
 		return nil
+	case line == "ostree admin status":
+		return h.listDeployments(out)
 	case strings.HasPrefix(line, "ostree admin undeploy "):
 		index, _ := strconv.Atoi(call.Args[3])
 		switch target := h.deployments()[index]; target {
@@ -97,6 +100,18 @@ func (h *ostreeHost) deployments() []*checkout {
 		return h.order
 	}
 	return append([]*checkout{h.staged}, h.order...)
+}
+
+// listDeployments gives the real ostree's lines, in the stand-ins' order.
+func (h *ostreeHost) listDeployments(out io.Writer) error {
+	status, err := h.ostreeOutput("admin", "status", "--sysroot="+h.disk.Dir)
+	if h.staged != nil {
+		fmt.Fprintf(out, "  os %s.%s (staged)\n", h.staged.checksum, h.staged.serial)
+	}
+	for _, c := range h.order {
+		fmt.Fprint(out, regexp.MustCompile(`.*`+c.checksum+`\..*\n(    .*\n)*`).FindString("  "+status+"\n"))
+	}
+	return err
 }
 
 func (h *ostreeHost) other() *checkout {
@@ -132,6 +147,10 @@ func (h *ostreeHost) bootc(out io.Writer, args []string) error {
 		}})
 	case h.booted.layered:
 		return errors.New("deployment contains local rpm-ostree modifications")
+	case line == "internals cleanup":
+		return nil
+	case line == "rollback" && h.other() != nil && h.other().layered:
+		return errors.New("rollback is not container image based")
 	case line == "rollback":
 		h.Root.Write("/run/reboot-required", "")
 		return h.toggle()
@@ -188,6 +207,8 @@ func (h *ostreeHost) rpmOstree(out io.Writer, args []string) error {
 			})
 		}
 		return json.NewEncoder(out).Encode(object{"deployments": list, "transaction": nil})
+	case line == "rollback" && h.staged != nil:
+		return errors.New("staged deployment (remove with cleanup -p)")
 	case line == "rollback":
 		return h.toggle()
 	case line == "cleanup -p":

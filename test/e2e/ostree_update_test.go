@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hostlayer/hostlayer/internal/smallbase"
 	"github.com/hostlayer/hostlayer/internal/tarball"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 	"github.com/hostlayer/hostlayer/test/internal/rig"
@@ -117,10 +118,15 @@ func TestOstreeChecksComeBeforeTheTool(t *testing.T) {
 		h.WantStatus("Degraded/Drift", one.Digest, "")
 		h.WantChanges()
 
+		// Someone has staged the image without the enforcement that the host has.
+		testkit.Must(t, h.pull(&checkout{transport: "registry", name: two.Image, kargs: h.booted.kargs}))
 		h.Set(func() { h.booted.signature = "containerPolicy" })
 		h.Root.Write("/etc/hostlayer/auth.json", `{"auths": {}}`)
 		h.Apply(two).Want(t, 0, "force file")
-		h.WantChanges(tool.stageSigned + two.Image)
+		if last := h.staged; last.signature != "containerPolicy" || !slices.Contains(h.calls, tool.stageSigned+two.Image) {
+			t.Errorf("%+v is staged after %q", last, h.calls)
+		}
+		h.Set(func() {})
 		if h.logins != `{"auths": {}}` {
 			t.Errorf("the tool found the logins %q", h.logins)
 		}
@@ -139,7 +145,9 @@ func TestOstreeChecksComeBeforeTheTool(t *testing.T) {
 		h.WantStatus("Done", two.Digest, "")
 		h.WantChanges()
 		h.Root.Write("/etc/app.conf", "edited again")
-		h.Run("verify", "--restore").Want(t, 0, "Restored /etc/app.conf")
+		if result := h.Run("verify", "--restore").Want(t, 0, "Restored /etc/app.conf"); strings.Contains(result.Stderr, "restored") {
+			t.Errorf("the path is reported twice:\n%s", result.Stderr)
+		}
 		h.Root.WantFile("/etc/app.conf", "2")
 	})
 }
@@ -195,8 +203,10 @@ func TestOstreeFailedUpdates(t *testing.T) {
 		h.Start(0)
 		wantFailed(two, "power cut")
 		h.Root.Write("/boot/ostree/finalize-failure.stamp", "No space left on device")
-		wantFailed(two, "No space left on device")
+		h.Run("adopt").Want(t, 0)
+		// So does ostree-boot-complete.service.
 		testkit.Must(t, os.Remove(h.Root.Path("/boot/ostree/finalize-failure.stamp")))
+		wantFailed(two, "No space left on device")
 
 		// The image never comes up, and someone picks the old entry in the menu.
 		h.Apply(two).Want(t, 0)
@@ -303,4 +313,39 @@ func TestOstreeFirstBoot(t *testing.T) {
 		h.Run("firstboot").Want(t, 0, "is done", two.Digest)
 		h.Root.WantFile("/etc/credstore/token", "secret")
 	})
+}
+
+func TestOstreeFirstBootLeavesAnExistingHostAlone(t *testing.T) {
+	t.Parallel()
+	pipeline := bootcPipeline(t)
+	stale, ours := pipeline.Build(appConfig("1")), pipeline.Build(appConfig("2"))
+	h := newOstreeHost(t, pipeline.Base, "bootc")
+	h.Root.Write("/etc/pivot/image-pullspec", stale.Image)
+	h.Root.Write("/etc/ignition-machine-config-encapsulated.json", `{"spec": {"osImageURL": "`+stale.Image+`"}}`)
+	// It comes by `bootc switch`, and loses its way back before firstboot runs.
+	testkit.Must(t, h.pull(&checkout{transport: "registry", name: ours.Image, kargs: h.booted.kargs}))
+	h.Reboot()
+	testkit.Must(t, h.undeploy(h.other()))
+	h.Run("firstboot", "--tls-verify=false").Want(t, 0, "ends once", ours.Digest)
+	h.Run("health").Want(t, 0)
+	h.Run("firstboot", "--tls-verify=false").Want(t, 0, "by other means", ours.Digest)
+	h.Root.Stat("/var/lib/hostlayer/firstboot-done.json")
+	if h.WantChanges(); h.systemd.rebootAsked() {
+		t.Error("firstboot rebooted the host")
+	}
+}
+
+func TestOstreeFallsBackToWhatBootcCannotRead(t *testing.T) {
+	t.Parallel()
+	pipeline := bootcPipeline(t)
+	h := newOstreeHost(t, pipeline.Base, "bootc", "rpm-ostree")
+	old := h.booted
+	h.Apply(pipeline.Build(rig.UnitConfig("60-unit", "app.service", smallbase.Service))).Want(t, 0)
+	h.Reboot()
+	h.Set(func() { old.layered = true })
+	h.systemd.failed.Store(new("app.service"))
+	if result := h.Run("health"); !h.systemd.rebootAsked() || h.order[0] != old {
+		t.Fatalf("the host does not fall back: %+v", result)
+	}
+	h.WantChanges("rpm-ostree rollback")
 }

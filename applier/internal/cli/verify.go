@@ -10,6 +10,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
 	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/textdiff"
 )
 
 func (a *app) verify() *cobra.Command {
@@ -64,7 +65,7 @@ image's version is put back at once, and the local one is kept under
 
 func printVerification(out io.Writer, result *deploy.Verification) {
 	for _, finding := range result.Restored {
-		fmt.Fprintf(out, "Restored %s\n", finding.Path)
+		fmt.Fprintf(out, "Restored %s\n", textdiff.Line(finding.Path))
 	}
 	if len(result.Findings) == 0 {
 		fmt.Fprintln(out, "The host matches its booted image.")

@@ -44,8 +44,6 @@ func (h *Host) Restore(findings []Finding) error {
 		}
 		if err != nil {
 			failures = append(failures, fmt.Errorf("restore %s: %w", textdiff.Line(f.Path), err))
-		} else {
-			h.State.Log.Infof("restored %s", textdiff.Line(f.Path))
 		}
 	}
 	if len(state) > 0 {

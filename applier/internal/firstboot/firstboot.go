@@ -33,6 +33,8 @@ type Position struct {
 	Booted, Staged string
 	// Proven is true once the booted deployment is there to stay.
 	Proven bool
+	// Moved is true if an update led to the booted image, so the host may be older than our record.
+	Moved bool
 }
 
 // Places say where a first boot reads and writes.
@@ -181,7 +183,7 @@ func (j Job) advance(ctx context.Context, p *progress) (Outcome, Target, error) 
 	if arrived := p.attempt(at.Booted); arrived != nil {
 		return p.end(at, Done, arrived.Target)
 	}
-	if at.Booted != "" && at.Booted != p.Origin {
+	if at.Booted != "" && at.Booted != p.Origin || at.Moved && len(p.Attempts) == 0 {
 		return p.end(at, Superseded, Target{Digest: at.Booted})
 	}
 	staged := p.attempt(at.Staged)

@@ -68,7 +68,8 @@ func (h *Host) apply(ctx context.Context, opts deploy.ApplyOptions) (*deploy.Res
 	case wanted.Refused && !opts.Force && !s.holds(s.Staged, wanted.Digest):
 		return nil, fmt.Errorf("%s %w: %s\napply a mended image, or try it again with --force", wanted.Digest, deploy.ErrFailedBefore, wanted.Cause)
 	// A queued rollback brings its old /etc along, where a forced apply wants the image's.
-	case s.holds(pending, wanted.Digest) && (pending == s.Staged || !opts.Force):
+	// Someone else's staging may have dropped the enforcement of signatures.
+	case s.holds(pending, wanted.Digest) && (pending == s.Staged && pending.Ref.Signature == s.signature() || pending != s.Staged && !opts.Force):
 		if s.Update == nil || !s.Update.Begun {
 			result.Outcome = deploy.Unchanged
 		}

@@ -1,12 +1,29 @@
 package ostree
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/hostlayer/hostlayer/applier/internal/beneath"
 	"github.com/hostlayer/hostlayer/applier/internal/firstboot"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
 )
+
+// arrival says how a host came by its first image with an applier.
+type arrival string
+
+const (
+	installed arrival = "installed"
+	updated   arrival = "updated"
+)
+
+// arrival is right only at that image's first boot: an update always leaves the deployment that it came from.
+func (h *Host) arrival() arrival {
+	if len(adopt.Checkouts(h.Top)) > 1 {
+		return updated
+	}
+	return installed
+}
 
 // Position tells a first boot where the host stands.
 func (h *Host) Position() (firstboot.Position, error) {
@@ -16,6 +33,8 @@ func (h *Host) Position() (firstboot.Position, error) {
 	}
 	booted := s.imageOf(s.Booted)
 	at := firstboot.Position{Booted: booted.Digest, Proven: booted.Healthy}
+	// What such a host was told at its installation is out of date.
+	at.Moved = adopts(adopt.Image(h.Top)) && (booted.Number > 0 || cmp.Or(s.Arrival, h.arrival()) == updated)
 	// A staging that was cut off may lack its kernel arguments, and is to be repeated.
 	if pending := s.Pending(); pending != nil && (s.Update == nil || !s.Update.Begun) {
 		at.Staged = s.imageOf(pending).Digest

@@ -11,6 +11,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/deploy"
 	"github.com/hostlayer/hostlayer/applier/internal/health"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
+	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
 	"github.com/hostlayer/hostlayer/applier/internal/systemd"
 	"github.com/hostlayer/hostlayer/internal/kargs"
 )
@@ -118,7 +119,7 @@ func (h *Host) pass(ctx context.Context, s *state) error {
 	}
 	// After a choice in the loader's menu, the image that did not boot is still the default.
 	if s.Pending() == s.Rollback && s.Rollback != nil && s.fallback() == nil && !adopt.UnderMCO(h.Top) {
-		return s.tool.Swap(ctx)
+		return tool.Stay(ctx, s.tool, s.State)
 	}
 	return nil
 }

@@ -16,6 +16,9 @@ import (
 
 const (
 	historyPath = "/var/lib/hostlayer/ostree.json"
+	// ostree-boot-complete.service deletes failureStamp before the health check ends, so Adopt copies it.
+	failureStamp = "/boot/ostree/finalize-failure.stamp"
+	keptStamp    = "/run/" + runDir + "/finalize-failure"
 	// maxImages keeps the file small. The oldest are forgotten.
 	maxImages = 100
 )
@@ -31,6 +34,8 @@ type history struct {
 	Failed string `json:"failed,omitempty"`
 	// Rebooted is the deployment that was rebooted for a change in /etc, until it has booted without one.
 	Rebooted string `json:"rebooted,omitempty"`
+	// Arrival is noted once, by the first Adopt.
+	Arrival arrival `json:"arrival,omitempty"`
 }
 
 type image struct {
@@ -151,7 +156,7 @@ func (h *Host) observe(s *state) {
 		return
 	}
 	s.Failed = u.To
-	switch stamp, _ := os.ReadFile(h.path("boot/ostree/finalize-failure.stamp")); {
+	switch stamp := h.shutdownFailure(); {
 	case wanted.Refused:
 	case len(stamp) > 0:
 		wanted.Cause = "ostree could not finish it at shutdown: " + strings.TrimSpace(string(stamp))
@@ -160,6 +165,15 @@ func (h *Host) observe(s *state) {
 	default:
 		wanted.Cause = "it was staged and never got a boot entry, as after a power cut; see `journalctl -b -1 -u ostree-finalize-staged`"
 	}
+}
+
+// shutdownFailure returns why ostree could not finish a staging at the last shutdown, if it has said.
+func (h *Host) shutdownFailure() []byte {
+	stamp, err := os.ReadFile(h.path(failureStamp))
+	if err != nil {
+		stamp, _ = os.ReadFile(h.path(keptStamp))
+	}
+	return stamp
 }
 
 // renewing reports whether the next boot takes the booted image's paths over anew.

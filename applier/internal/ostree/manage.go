@@ -96,7 +96,7 @@ func (h *Host) GC(ctx context.Context, dropRollback bool) (*deploy.Collected, er
 			case s.RollbackQueued:
 				return errors.New("the next boot starts the rollback deployment, so it stays: apply the booted image first")
 			case drop.Pinned:
-				return fmt.Errorf("the rollback deployment is pinned: run `ostree admin pin --unpin %d` first", drop.Index)
+				return errors.New("the rollback deployment is pinned: run `ostree admin pin --unpin` with its place in `ostree admin status`, from 0")
 			case h.onTrial(s) || booted.Cause != "" && s.fallback() != nil:
 				return errors.New("the booted deployment has not passed its health check, so the rollback deployment stays: run `hostlayer-applier health` first")
 			}

@@ -16,11 +16,7 @@ import (
 )
 
 func (h *Host) stage(ctx context.Context, s *state, img *deploy.Candidate, wanted *image, request deploy.Request) error {
-	signature := s.Booted.Ref.Signature
-	if s.Staged != nil && s.Staged.Ref.Signature != (tool.Signature{}) {
-		signature = s.Staged.Ref.Signature
-	}
-	ref, err := tool.ReferenceTo(img.Image, signature)
+	ref, err := tool.ReferenceTo(img.Image, s.signature())
 	if err != nil {
 		return err
 	}
@@ -53,6 +49,14 @@ func (h *Host) stage(ctx context.Context, s *state, img *deploy.Candidate, wante
 		return err
 	}
 	return h.finish(ctx, s, wanted)
+}
+
+// signature is what the next deployment must demand of its image.
+func (s *state) signature() tool.Signature {
+	if s.Staged == nil {
+		return s.Booted.Ref.Signature
+	}
+	return cmp.Or(s.Staged.Ref.Signature, s.Booted.Ref.Signature)
 }
 
 // finish checks and completes what the tool has staged. What it cannot complete must not boot.

@@ -11,7 +11,6 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/health"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
 	"github.com/hostlayer/hostlayer/internal/durable"
-	"github.com/hostlayer/hostlayer/internal/kargs"
 )
 
 const (
@@ -22,7 +21,7 @@ const (
 
 // Adoption is the outcome of Adopt.
 type Adoption struct {
-	// Changed lists the paths in /etc that were taken over.
+	// Changed lists the paths in /etc that were given another version.
 	Changed   []string `json:"changed"`
 	Rebooting bool     `json:"rebooting"`
 }
@@ -57,6 +56,13 @@ func (h *Host) adopt(ctx context.Context, result *Adoption) (reboot bool, err er
 	if err != nil {
 		return false, err
 	}
+	if past.Arrival == "" {
+		past.Arrival = h.arrival()
+		h.saveIfPossible(past)
+	}
+	if stamp := h.shutdownFailure(); len(stamp) > 0 {
+		_ = os.WriteFile(h.path(keptStamp), stamp, 0o600) // The journal has it too.
+	}
 	system, err := adopt.Open(h.Top, h.Log)
 	if err != nil {
 		return false, err
@@ -66,9 +72,7 @@ func (h *Host) adopt(ctx context.Context, result *Adoption) (reboot bool, err er
 	if result.Changed = append(result.Changed, changed...); err != nil {
 		return false, err
 	}
-	// A second boot before Ignition has finished would run Ignition again.
-	_, provisioning := kargs.Lookup(adopt.CommandLine(h.Top), "ignition.firstboot")
-	reboot = len(changed) > 0 && !provisioning && (renew || past.Rebooted != system.State.Deployment)
+	reboot = len(changed) > 0 && system.BootsAgain() && (renew || past.Rebooted != system.State.Deployment)
 	if len(changed) > 0 && !reboot {
 		h.Log.Warnf("what has already read these files sees the image's versions at the next boot")
 	}

@@ -16,9 +16,9 @@ func (j *Job) Restore(paths []string) error {
 	if err != nil {
 		return err
 	}
-	asked, needed := map[string]bool{}, map[string]bool{}
+	needed := map[string]bool{}
 	for _, name := range paths {
-		for asked[name] = true; name != "/" && !needed[name]; name = path.Dir(name) {
+		for ; name != "/" && !needed[name]; name = path.Dir(name) {
 			needed[name] = true
 		}
 	}
@@ -37,8 +37,6 @@ func (j *Job) Restore(paths []string) error {
 	for _, m := range wanted {
 		if err := j.put(m.Entry, nil, true); err != nil {
 			failures = append(failures, fmt.Errorf("restore %s: %w", m.Path, err))
-		} else if asked[m.Path] {
-			j.Log.Infof("restored %s", m.Path)
 		}
 	}
 	return errors.Join(failures...)

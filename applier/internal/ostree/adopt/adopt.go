@@ -46,14 +46,19 @@ func readMark(top string) (m mark, err error) {
 // Previous returns the image that ran before the booted one, if it is still on the host.
 func Previous(top string) (Image, bool) {
 	m, _ := readMark(top)
-	dir, _, _ := strings.Cut(m.Previous, " ")
+	return checkoutWithID(top, m.Previous)
+}
+
+func checkoutWithID(top, id string) (Image, bool) {
+	dir, _, _ := strings.Cut(id, " ")
 	_, err := os.Stat(filepath.Join(top, dir, "usr"))
 	return Image(filepath.Join(top, dir)), dir != "" && err == nil
 }
 
 // Adopt takes each managed path over once for a deployment, so a later edit
 // stays, as drift; with again, it takes all over anew. It returns the paths in
-// /etc that it changed. Its mark comes last, so a run that is cut off is repeated.
+// /etc that it changed in more than their owner. Its mark comes last, so a run
+// that is cut off is repeated.
 func (s *System) Adopt(ctx context.Context, again bool) (changed []string, err error) {
 	last, err := readMark(s.top)
 	if err != nil {
@@ -90,9 +95,19 @@ func (s *System) Adopt(ctx context.Context, again bool) (changed []string, err e
 	if again {
 		due = append(due, s.dropped(last.Paths, now.Paths)...)
 	}
-	err = errors.Join(stateErr, s.Host.Restore(due))
 	touched := pathsOf(due)
-	changed = slices.DeleteFunc(pathsOf(due), layers.IsState)
+	for _, f := range due {
+		s.log.Infof("taking %q from the image", f.Path)
+		// A named owner may have other IDs on this host. No early reader minds that.
+		if !layers.IsState(f.Path) && (len(f.Changes) != 1 || f.Changes[0].Kind != drift.Owner) {
+			changed = append(changed, f.Path)
+		}
+	}
+	err = errors.Join(stateErr, s.Host.Restore(due))
+	if previous, found := checkoutWithID(s.top, last.Deployment); found && now.Deployment != last.Deployment {
+		carried, carryErr := s.carryForMCO(ctx, previous)
+		changed, err = append(changed, carried...), errors.Join(err, carryErr)
+	}
 	if again {
 		links, linkErr := s.cleanLinks(now.Paths)
 		touched, err = append(touched, links...), errors.Join(err, linkErr)

@@ -29,6 +29,8 @@ func UnderMCO(top string) bool {
 // claims is what the MCO owns. It degrades a node on which any of that changes.
 type claims struct {
 	paths, units, users map[string]bool
+	// written holds the paths that the MCO gives contents, and enabled the units that it enables.
+	written, enabled map[string]bool
 }
 
 type named struct{ Name string }
@@ -45,8 +47,9 @@ func readClaims(root tree.FS) (*claims, error) {
 				Storage struct{ Files, Directories, Links []struct{ Path string } }
 				Systemd struct {
 					Units []struct {
-						Name    string
-						Dropins []named
+						Name, Contents string
+						Enabled, Mask  bool
+						Dropins        []named
 					}
 				}
 				Passwd struct{ Users []named }
@@ -60,18 +63,21 @@ func readClaims(root tree.FS) (*claims, error) {
 		return nil, fmt.Errorf("cannot tell from %s which paths are the MCO's, so none is touched: %w", CurrentConfig, err)
 	}
 	config := current.Spec.Config
-	c := &claims{paths: map[string]bool{}, units: map[string]bool{}, users: map[string]bool{}}
+	c := &claims{paths: map[string]bool{}, units: map[string]bool{}, users: map[string]bool{}, written: map[string]bool{}, enabled: map[string]bool{}}
 	claim := func(name string) {
 		// The image's records have /var/usrlocal where a config has /usr/local.
 		if resolved, err := tree.ResolveParent(root, path.Join("/", name)); err == nil {
-			c.paths[resolved] = true
+			c.paths[resolved], c.written[resolved] = true, true
 		}
 	}
 	for _, node := range slices.Concat(config.Storage.Files, config.Storage.Directories, config.Storage.Links) {
 		claim(node.Path)
 	}
 	for _, unit := range config.Systemd.Units {
-		c.units[unit.Name] = true
+		c.units[unit.Name], c.enabled[unit.Name] = true, unit.Enabled
+		if unit.Contents != "" || unit.Mask {
+			claim(path.Join(units.Dir, unit.Name))
+		}
 		for _, dropIn := range unit.Dropins {
 			claim(path.Join(units.Dir, unit.Name+".d", dropIn.Name))
 		}

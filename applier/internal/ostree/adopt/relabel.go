@@ -16,6 +16,10 @@ import (
 // Relabel gives paths, and the directories above them, the SELinux labels that
 // the policy has for them. A new file has only its directory's.
 func (s *System) Relabel(ctx context.Context, paths []string) error {
+	return s.label(ctx, paths, s.mco)
+}
+
+func (s *System) label(ctx context.Context, paths []string, except *claims) error {
 	if _, err := os.Stat(filepath.Join(s.top, "sys/fs/selinux/enforce")); err != nil || len(paths) == 0 {
 		return nil //nolint:nilerr // SELinux is off
 	}
@@ -23,7 +27,7 @@ func (s *System) Relabel(ctx context.Context, paths []string) error {
 	for _, name := range paths {
 		for ; name != "/"; name = path.Dir(name) {
 			// This passes over a path that leads through a user's symlink, which restorecon would follow.
-			if _, there := s.View().Lstat(name); there && !s.mco.has(name) {
+			if _, there := s.View().Lstat(name); there && !except.has(name) {
 				files[filepath.Join(s.top, name)+"\x00"] = true
 			}
 		}

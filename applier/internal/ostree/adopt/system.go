@@ -7,15 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/applier/internal/beneath"
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
 	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
-	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
@@ -83,28 +79,4 @@ func Open(top string, log *notice.Log) (*System, error) {
 	}
 	host := &drift.Host{State: job, Etc: beneath.Dir(filepath.Join(top, "etc")), View: func() tree.FS { return root }}
 	return &System{Host: host, top: top, mco: mco, log: log}, nil
-}
-
-// CommandLine returns the running kernel's arguments.
-func CommandLine(top string) []string {
-	line, _ := os.ReadFile(filepath.Join(top, "proc/cmdline"))
-	return kargs.Split(string(line))
-}
-
-// bootedID returns the booted checkout's path and time of birth, since a path
-// comes into use again. The argument ostree= serves only for a transient /etc,
-// since it changes with the boot order and outlasts a soft reboot.
-func bootedID(top string) string {
-	etc, _ := os.Stat(filepath.Join(top, "etc"))
-	candidates, _ := fs.Glob(os.DirFS(top), "sysroot/ostree/deploy/*/deploy/*/etc")
-	for _, name := range candidates {
-		var st unix.Statx_t
-		if info, err := os.Stat(filepath.Join(top, name)); err == nil && os.SameFile(etc, info) &&
-			unix.Statx(unix.AT_FDCWD, filepath.Join(top, name), 0, unix.STATX_BTIME, &st) == nil {
-			return fmt.Sprintf("/%s %d.%09d", filepath.Dir(name), st.Btime.Sec, st.Btime.Nsec)
-		}
-	}
-	link, _ := kargs.Lookup(CommandLine(top), "ostree")
-	dir, _ := tree.Resolve(beneath.Dir(top), "/sysroot"+link)
-	return dir
 }

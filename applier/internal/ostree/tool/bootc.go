@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strconv"
 
 	"github.com/hostlayer/hostlayer/internal/exit"
@@ -66,7 +68,17 @@ func (b bootc) Unstage(ctx context.Context) error {
 	return b.run.do(ctx, "ostree", "admin", "undeploy", "0")
 }
 
-func (b bootc) Swap(ctx context.Context) error { return b.change(ctx, "rollback") }
+func (b bootc) Swap(ctx context.Context) error {
+	s, err := b.State(ctx)
+	if err != nil {
+		return err
+	}
+	// bootc refuses a plain commit or one with layered packages, which is what many hosts come from.
+	if other := (rpmOstree{b.run}); s.Rollback != nil && s.Rollback.Digest == "" && b.run.Has(other.Name()) {
+		return other.Swap(ctx)
+	}
+	return b.change(ctx, "rollback")
+}
 
 // change takes back the request for a reboot that bootc leaves for kured. The
 // result is not checked yet, and a maintenance window may be closed.
@@ -80,11 +92,31 @@ func (b bootc) change(ctx context.Context, args ...string) error {
 
 func (b bootc) Clean(ctx context.Context, drop *Deployment) error {
 	if drop != nil {
-		if err := b.run.do(ctx, "ostree", "admin", "undeploy", strconv.Itoa(drop.Index)); err != nil {
+		list, err := b.run.ask(ctx, "ostree", "admin", "status")
+		if err != nil {
+			return err
+		}
+		index := indexIn(string(list), drop)
+		if index < 0 {
+			return fmt.Errorf("`ostree admin status` does not list bootc's rollback deployment, %s.%d", drop.Checksum, drop.Serial)
+		}
+		if err := b.run.do(ctx, "ostree", "admin", "undeploy", strconv.Itoa(index)); err != nil {
 			return err
 		}
 	}
+	// An image's layers have refs of their own, which only bootc drops. It promises nothing about this command.
+	if err := b.run.do(ctx, "bootc", "internals", "cleanup"); err != nil {
+		b.run.Log.Warnf("unused images keep their layers until the next update: %v", err)
+	}
 	return b.run.do(ctx, "ostree", "admin", "cleanup")
+}
+
+// indexIn finds d in the output of `ostree admin status`, or returns -1. bootc
+// does not tell where the deployments of another stateroot stand.
+func indexIn(list string, d *Deployment) int {
+	return slices.IndexFunc(regexp.MustCompile(`(?m)^[* ] (\S+) ([0-9a-f]{64}\.\d+)`).FindAllStringSubmatch(list, -1), func(line []string) bool {
+		return line[2] == d.Checksum+"."+strconv.Itoa(d.Serial) && (d.Stateroot == "" || line[1] == d.Stateroot)
+	})
 }
 
 type bootcEntry struct {
@@ -117,16 +149,14 @@ func parseBootc(answer []byte) (*State, error) {
 		return nil, fmt.Errorf("its kind is %q, not BootcHost", host.Kind)
 	}
 	var failure error
-	index := 0
-	next := func(entry *bootcEntry) *Deployment {
+	convert := func(entry *bootcEntry) *Deployment {
 		if entry == nil {
 			return nil
 		}
 		d := &Deployment{
-			Index: index, Stateroot: entry.Ostree.Stateroot, Checksum: entry.Ostree.Checksum, Serial: entry.Ostree.DeploySerial,
+			Stateroot: entry.Ostree.Stateroot, Checksum: entry.Ostree.Checksum, Serial: entry.Ostree.DeploySerial,
 			Locked: entry.DownloadOnly, Pinned: entry.Pinned, incompatible: entry.Incompatible,
 		}
-		index++
 		if image := entry.Image; image != nil {
 			signature, err := parseSignature(image.Image.Signature)
 			d.Ref, d.Digest = Reference{image.Image.Transport, image.Image.Image, signature}, image.ImageDigest
@@ -135,12 +165,8 @@ func parseBootc(answer []byte) (*State, error) {
 		return d
 	}
 	status := host.Status
-	s := &State{Staged: next(status.Staged), RollbackQueued: status.RollbackQueued && status.Rollback != nil}
-	if s.RollbackQueued {
-		s.Rollback, s.Booted = next(status.Rollback), next(status.Booted)
-	} else {
-		s.Booted, s.Rollback = next(status.Booted), next(status.Rollback)
-	}
+	s := &State{Staged: convert(status.Staged), Booted: convert(status.Booted), Rollback: convert(status.Rollback)}
+	s.RollbackQueued = status.RollbackQueued && s.Rollback != nil
 	return s, failure
 }
 

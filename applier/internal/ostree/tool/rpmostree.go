@@ -121,7 +121,7 @@ func parseRPMOstree(answer []byte) (*State, error) {
 	var others []*Deployment
 	for i, entry := range status.Deployments {
 		d := &Deployment{
-			Index: i, Ref: Reference{Name: entry.Origin}, Digest: entry.Digest,
+			index: i, Ref: Reference{Name: entry.Origin}, Digest: entry.Digest,
 			Stateroot: entry.OSName, Checksum: entry.Checksum, Serial: entry.Serial, Locked: entry.Locked, Pinned: entry.Pinned,
 		}
 		if entry.Reference != "" {
@@ -141,7 +141,7 @@ func parseRPMOstree(answer []byte) (*State, error) {
 	}
 	for _, d := range others {
 		if s.Booted != nil && d.Stateroot == s.Booted.Stateroot {
-			s.Rollback, s.RollbackQueued = d, d.Index < s.Booted.Index
+			s.Rollback, s.RollbackQueued = d, d.index < s.Booted.index
 			break
 		}
 	}

@@ -149,8 +149,11 @@ func TestAnOlderBootcWithARemote(t *testing.T) {
 }
 
 func TestRPMOstreeWithADriverAndAQueuedRollback(t *testing.T) {
-	run, calls := scripted(t, map[string]string{"ostree": "", "rpm-ostree": `[ "$1" != status ] || echo '{"update-driver": {"driver-name": "Zincati"},
-		"deployments": [{"osname": "a", "staged": true}, {"osname": "a"}, {"osname": "a", "booted": true}, {"osname": "b"}]}'`})
+	run, calls := scripted(t, map[string]string{"ostree": "", "rpm-ostree": `case "$1" in
+		rollback) touch "$0.back";;
+		status) test -e "$0.back" || first='{"osname": "a", "staged": true}, {"osname": "a"},'
+			echo '{"update-driver": {"driver-name": "Zincati"}, "deployments": ['"$first"'{"osname": "a", "booted": true}, {"osname": "b"}]}';;
+		esac`})
 	found, s, err := Find(t.Context(), run)
 	testkit.Must(t, err)
 	testkit.Must(t, found.Stage(t.Context(), s, Reference{Transport: "registry", Name: "r.example/os@sha256:b"}))

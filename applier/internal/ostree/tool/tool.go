@@ -20,7 +20,7 @@ type Tool interface {
 	SetArguments(ctx context.Context, booted, staged []string) error
 	// Unstage drops s.Staged.
 	Unstage(context.Context) error
-	// Swap exchanges the booted and the rollback deployment in the boot order, so a second call undoes the first.
+	// Swap is the tool's rollback, which toggles. Stay takes a queued one back.
 	Swap(context.Context) error
 	// Clean removes what no deployment needs, and drop if it is not nil.
 	Clean(ctx context.Context, drop *Deployment) error
@@ -37,8 +37,8 @@ type State struct {
 
 // Deployment is a checkout of an image or of a plain ostree commit.
 type Deployment struct {
-	// Index is its place in the boot order, from 0, as `ostree admin` counts.
-	Index int
+	// index is its place in the boot order, which only rpm-ostree tells.
+	index int
 	// Ref has no Transport, and Digest is empty, for a plain commit.
 	Ref    Reference
 	Digest string
@@ -97,6 +97,9 @@ func Find(ctx context.Context, run Runner) (Tool, *State, error) {
 	return found, s, nil
 }
 
+// maxSwaps is more deployments than a boot partition holds.
+const maxSwaps = 16
+
 // Stay takes back all that would start in place of the booted deployment.
 func Stay(ctx context.Context, t Tool, s *State) error {
 	if s.Staged != nil {
@@ -104,8 +107,18 @@ func Stay(ctx context.Context, t Tool, s *State) error {
 			return err
 		}
 	}
-	if s.RollbackQueued {
-		return t.Swap(ctx)
+	// rpm-ostree puts each deployment behind the booted one first, such as a pinned one, before it returns to that.
+	for swaps := 0; s.RollbackQueued; swaps++ {
+		if swaps == maxSwaps {
+			return fmt.Errorf("%s does not put the booted deployment first again: see `%[1]s status` before any reboot", t.Name())
+		}
+		err := t.Swap(ctx)
+		if err == nil {
+			s, err = t.State(ctx)
+		}
+		if err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -37,6 +37,9 @@ type staging struct {
 
 func (h *Host) stage(ctx context.Context, s *state, src *source, seed *rootfs.SeedOptions) (*Result, error) {
 	d := &sysroot.Deployment{Number: s.nextNumber(), Image: src.Ref.String(), Digest: src.Digest.String(), IndexDigest: src.IndexDigest.String()}
+	for _, diffID := range src.Config.RootFS.DiffIDs {
+		d.DiffIDs = append(d.DiffIDs, diffID.String())
+	}
 	incoming := sweep{spare: src.layers}
 	if !src.request.DryRun {
 		err := h.collect(s.settings, incoming)

@@ -152,7 +152,7 @@ func (s *state) nextNumber() int {
 	for _, failure := range s.failures.List {
 		number = max(number, failure.Number)
 	}
-	return number + 1
+	return slices.Max(append(s.root.InUse(), number)) + 1
 }
 
 // reissue gives a deployment that has proved itself an entry of another

@@ -192,4 +192,15 @@ func TestNow(t *testing.T) {
 		m.wantRolledBack(bad.Image, h.runs.Image, "exec format error")
 		h.wantFiles()
 	})
+	m.step("a soft reboot whose health check cannot start leads to a trial boot", func(*testing.T) {
+		bad := h.build("9", args, rig.Config("70-health", "3.4.0", `
+			systemd:
+			  units: [{name: hostlayer-health.service, dropins: [{name: lost.conf, contents: "[Service]\nExecStart=\nExecStart=/missing\n"}]}]
+		`))
+		h.restartInto(bad, "soft-reboot")
+		if soft := m.expect("reboot: Restarting system"); strings.Contains(soft, "will not do") {
+			m.t.Errorf("the soft reboot was never made:\n%s", soft)
+		}
+		m.expect(bad.Digest)
+	})
 }

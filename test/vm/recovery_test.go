@@ -141,7 +141,7 @@ func TestNewKernel(t *testing.T) {
 	m := newMachine(t, f.disk(old))
 	wantKernel := func(image []byte, initramfs bool) {
 		m.t.Helper()
-		m.run(`entry=$(tail -c +5 /sys/firmware/efi/efivars/LoaderEntrySelected-* | tr -d '\000')
+		m.run(`entry=$(cat /sys/firmware/efi/efivars/LoaderEntrySelected-* | tail -c +5 | tr -d '\000')
 			sha256sum /boot$(sed -n 's/^linux //p' /boot/loader/entries/$entry)`, fmt.Sprintf("%x", sha256.Sum256(image)))
 		if got := strings.Contains(m.run("dmesg"), "Run /init as init process"); got != initramfs {
 			m.t.Errorf("the kernel ran an initramfs: %v, want %v", got, initramfs)

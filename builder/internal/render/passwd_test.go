@@ -155,3 +155,19 @@ func TestSysusersAgreesWithTheAccountFiles(t *testing.T) {
 		}
 	}
 }
+
+func TestSysusersKeepsAUserOutOfTheGroupThatHasItsID(t *testing.T) {
+	program, root := testkit.NeedProgram(t, "systemd-sysusers"), t.TempDir()
+	testkit.NeedRoot(t)
+	got := run(t, newBase(t), merge(config{spec.User{Name: "app", UID: new(1500)}}), render.Options{Applier: true})
+	testkit.Must(t, os.Mkdir(filepath.Join(root, "etc"), 0o755))
+	testkit.Must(t, os.WriteFile(filepath.Join(root, "etc/group"), []byte("ann:x:1500:\n"), 0o644))
+	command := exec.Command(program, "--root", root, "-")
+	command.Stdin = strings.NewReader(string(got.root[sysusers].data))
+	testkit.Must(t, command.Run())
+	passwd, err := os.ReadFile(filepath.Join(root, "etc/passwd"))
+	testkit.Must(t, err)
+	if fields := strings.Split(string(passwd), ":"); fields[0] != "app" || fields[3] == "1500" {
+		t.Errorf("systemd-sysusers makes %q", passwd)
+	}
+}

@@ -74,7 +74,7 @@ func (b bootc) Swap(ctx context.Context) error {
 		return err
 	}
 	// bootc refuses a plain commit or one with layered packages, which is what many hosts come from.
-	if other := (rpmOstree{b.run}); s.Rollback != nil && s.Rollback.Digest == "" && b.run.Has(other.Name()) {
+	if other := rpmOstree(b); s.Rollback != nil && s.Rollback.Digest == "" && b.run.Has(other.Name()) {
 		return other.Swap(ctx)
 	}
 	return b.change(ctx, "rollback")

@@ -7,11 +7,11 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"slices"
 	"syscall"
 
 	"github.com/hostlayer/hostlayer/applier/internal/deploy"
 	"github.com/hostlayer/hostlayer/applier/internal/health"
+	"github.com/hostlayer/hostlayer/applier/internal/overlay"
 	"github.com/hostlayer/hostlayer/applier/internal/rootfs"
 	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
 	"github.com/hostlayer/hostlayer/applier/internal/swap"
@@ -37,7 +37,7 @@ func (m *move) run(ctx context.Context) error {
 	if err := units.note(ctx, m.steps); err != nil {
 		return err
 	}
-	err := rootfs.Aside(root, from, to, m.Host.Log, func() (err error) {
+	stale, err := rootfs.Aside(root, from, to, m.Host.Log, func() (err error) {
 		m.swapper, err = swap.FromThisThread()
 		return err
 	})
@@ -61,6 +61,9 @@ func (m *move) run(ctx context.Context) error {
 	if err := m.show(to, old, next); err != nil {
 		// That is no fault of the image.
 		return m.goBack(ctx, units, fmt.Errorf("the live switch failed, and the image stays staged for the next boot: %w", err))
+	}
+	if stale() {
+		m.Host.Log.Warnf("/etc was written to during the switch, and that change stays behind in %s", overlay.Upper(root, from))
 	}
 	m.record(systemd.Switched, to, fmt.Sprintf("switched to deployment %d without a reboot", to.Number))
 	cause := units.forward(ctx, m.steps)
@@ -86,14 +89,15 @@ func (m *move) run(ctx context.Context) error {
 
 // show puts d's files in the place of the other deployment's. old and next are their roots on the bench.
 func (m *move) show(d *sysroot.Deployment, old, next string) error {
-	// /etc comes last, so that an edit there goes to the deployment on record for all but an instant.
-	for _, dir := range slices.Backward(m.dirs) {
-		if err := m.swapper.Replace(filepath.Join(old, dir), filepath.Join(next, dir)); err != nil {
+	// /etc comes first and the record next, so that an edit there has the least time to go astray.
+	for _, dir := range m.dirs {
+		err := m.swapper.Replace(filepath.Join(old, dir), filepath.Join(next, dir))
+		if err == nil && dir == "/etc" {
+			err = m.w.Run(d)
+		}
+		if err != nil {
 			return err
 		}
-	}
-	if err := m.w.Run(d); err != nil {
-		return err
 	}
 	return statefiles.SyncMounted(m.Host.Root, d, m.Top, m.Host.Log)
 }

@@ -21,15 +21,17 @@ const mergeTries = 5
 // Aside gives d its /etc from the running deployment's, and mounts d at its
 // Stage in a private copy of this mount namespace. use runs on a thread in that
 // namespace, which lasts for as long as use keeps it open. No other process sees a change.
-func Aside(root *sysroot.Root, running, d *sysroot.Deployment, log *notice.Log, use func() error) error {
+// stale reports whether the running /etc has been written to since.
+func Aside(root *sysroot.Root, running, d *sysroot.Deployment, log *notice.Log, use func() error) (stale func() bool, err error) {
 	for range mergeTries {
 		before := fingerprint(overlay.Upper(root, running))
+		stale = func() bool { return fingerprint(overlay.Upper(root, running)) != before }
 		if err := etc.Merge(root, d, log); err != nil {
-			return fmt.Errorf("carry /etc over to deployment %d: %w", d.Number, err)
+			return nil, fmt.Errorf("carry /etc over to deployment %d: %w", d.Number, err)
 		}
 		// One to roll back to keeps the /etc that it has.
-		if root.Healthy(d.Number) || fingerprint(overlay.Upper(root, running)) == before {
-			return inDirectory(root.DeploymentPath(d.Number), func() error {
+		if root.Healthy(d.Number) || !stale() {
+			return stale, inDirectory(root.DeploymentPath(d.Number), func() error {
 				return unseen(func() error {
 					m := &mounts{root: root, d: d, target: Stage(root, d)}
 					if err := m.mountAll(filepath.Base(overlay.Upper(root, d)), workDir); err != nil {
@@ -40,10 +42,10 @@ func Aside(root *sysroot.Root, running, d *sysroot.Deployment, log *notice.Log, 
 			})
 		}
 		if err := os.RemoveAll(overlay.Upper(root, d)); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	return errors.New("/etc keeps changing while it is carried over: stop what writes to it")
+	return nil, errors.New("/etc keeps changing while it is carried over: stop what writes to it")
 }
 
 // OnOwnThread runs do on a thread that may change its root and its mount namespace, and is then discarded.

@@ -64,7 +64,7 @@ func readDocument[T Summary | Record](readFile func(string) ([]byte, error), nam
 		Format int `json:"format"`
 	}
 	if err = json.Unmarshal(data, &head); err == nil {
-		if err := CheckFormat(head.Format); err != nil {
+		if err := checkFormat(head.Format); err != nil {
 			return err
 		}
 		err = json.Unmarshal(data, into)

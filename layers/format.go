@@ -73,8 +73,8 @@ func IsState(path string) bool {
 	})
 }
 
-// CheckFormat refuses a format version that this release cannot read.
-func CheckFormat(version int) error {
+// checkFormat refuses a format version that this release cannot read.
+func checkFormat(version int) error {
 	switch {
 	case version > FormatVersion:
 		return fmt.Errorf("the image has format %d, and this release reads formats up to %d: upgrade hostlayer first", version, FormatVersion)

@@ -57,7 +57,7 @@ func ReadNeeds(annotations map[string]string, layerCount int) (*Needs, error) {
 	if err != nil {
 		return nil, fmt.Errorf("annotation %s is %q, not a number: build the image again", AnnotationFormat, text)
 	}
-	if err := CheckFormat(version); err != nil {
+	if err := checkFormat(version); err != nil {
 		return nil, err
 	}
 	var needs Needs

@@ -9,7 +9,7 @@ const (
 	TypeDir      Type = "dir"
 	TypeSymlink  Type = "symlink"
 	TypeHardlink Type = "hardlink"
-	// TypeAbsent is a whiteout: the layer removes what the base has at the path.
+	// TypeAbsent is a path that must not exist.
 	TypeAbsent Type = "absent"
 )
 

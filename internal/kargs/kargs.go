@@ -23,8 +23,8 @@ func Split(line string) []string {
 // Join is the inverse of Split.
 func Join(args []string) string { return strings.Join(args, " ") }
 
-// Cut returns an argument's key and value, without quotes.
-func Cut(arg string) (key, value string) {
+// cut returns an argument's key and value, without quotes.
+func cut(arg string) (key, value string) {
 	key, value, _ = strings.Cut(strings.ReplaceAll(arg, `"`, ""), "=")
 	return key, value
 }
@@ -32,7 +32,7 @@ func Cut(arg string) (key, value string) {
 // Lookup returns the value of the last argument that has the key.
 func Lookup(args []string, key string) (value string, found bool) {
 	for _, arg := range args {
-		if k, v := Cut(arg); k == key {
+		if k, v := cut(arg); k == key {
 			value, found = v, true
 		}
 	}
@@ -42,7 +42,7 @@ func Lookup(args []string, key string) (value string, found bool) {
 // Check refuses an argument that would not stay one argument in a boot entry,
 // or that would take the boot away from hostlayer.
 func Check(arg string) error {
-	key, _ := Cut(arg)
+	key, _ := cut(arg)
 	switch {
 	case strings.ContainsFunc(arg, unicode.IsControl):
 		return fmt.Errorf("kernel argument %q holds a control character: remove it", arg)
@@ -61,7 +61,7 @@ func Check(arg string) error {
 // CheckImage is Check for an argument from a config, which may not choose the
 // root filesystem either.
 func CheckImage(arg string) error {
-	if key, _ := Cut(arg); key == "root" {
+	if key, _ := cut(arg); key == "root" {
 		return fmt.Errorf("kernel argument %q belongs to one host, not to an image: remove it, and give it to `hostlayer-applier install --karg`", arg)
 	}
 	return Check(arg)

@@ -46,3 +46,11 @@ func (l *Log) Output() io.Writer {
 	}
 	return l.out
 }
+
+// Count returns a number with its noun, such as "1 layer" or "2 layers".
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}

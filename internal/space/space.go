@@ -108,8 +108,8 @@ func InodeBytes(dir string) int64 {
 	return 512
 }
 
-// Short returns what the filesystem lacks. An unknown one lacks nothing.
-func (f Filesystem) Short() layers.Usage {
+// shortfall returns what the filesystem lacks. An unknown one lacks nothing.
+func (f Filesystem) shortfall() layers.Usage {
 	var short layers.Usage
 	if f.FreeBytes != nil {
 		short.Bytes = max(0, f.Needed.Bytes+f.Reserve-*f.FreeBytes)
@@ -130,7 +130,7 @@ func (f Filesystem) String() string {
 	if f.FreeInodes != nil {
 		line += fmt.Sprintf(" and %d inodes", *f.FreeInodes)
 	}
-	short := f.Short()
+	short := f.shortfall()
 	if short.Bytes > 0 {
 		line += "; short by " + Format(short.Bytes)
 	}
@@ -155,7 +155,7 @@ func (p Plan) Unknown() []Filesystem {
 func (p Plan) Err() error {
 	var lines []string
 	for _, fs := range p {
-		if fs.Short() != (layers.Usage{}) {
+		if fs.shortfall() != (layers.Usage{}) {
 			lines = append(lines, "not enough space in "+fs.String())
 		}
 	}

@@ -23,11 +23,7 @@ var livePolicy = rig.DisruptionPolicy(`
 // softPipeline builds on a base whose systemd can do a soft reboot.
 func softPipeline(t *testing.T, more ...[]tarball.File) *rig.Pipeline {
 	t.Helper()
-	return rig.NewPipeline(t, append(more, tarball.WithParents([]tarball.File{
-		tarball.Regular("/usr/lib/systemd/system/soft-reboot.target", 0o644, []byte("[Unit]\n")),
-		tarball.Regular("/usr/lib/systemd/system/systemd-soft-reboot.service", 0o644, []byte("[Unit]\n")),
-		tarball.Regular("/opt/base", 0o644, nil),
-	}, nil))...).Light()
+	return rig.NewPipeline(t, append(more, tarball.WithParents(append(softRebootUnits(), plain("/opt/base", "")), nil))...).Light()
 }
 
 func appVersion(version string) string {

@@ -32,11 +32,6 @@ func softRebootUnits() []tarball.File {
 	}
 }
 
-func disruptionPolicy(body string) string {
-	return "apiVersion: operator.openshift.io/v1\nkind: MachineConfiguration\nmetadata: {name: cluster}\nspec:\n  nodeDisruptionPolicy:\n    " +
-		strings.ReplaceAll(body, "\n", "\n    ") + "\n"
-}
-
 func review(t *testing.T, args ...string) testkit.Result {
 	t.Helper()
 	return testkit.Run(t, rig.Builder(t), append(args, "--tls-verify=false")...)
@@ -133,7 +128,7 @@ func TestDiffAndInspectReadNoBaseLayer(t *testing.T) {
 func TestDiffNamesTheLightestAction(t *testing.T) {
 	t.Parallel()
 	p := rig.NewPipeline(t, softRebootUnits()).Light()
-	policy := disruptionPolicy("files:\n  - {path: /etc/chrony.conf, actions: [{type: Restart, restart: {serviceName: chronyd.service}}]}")
+	policy := rig.DisruptionPolicy("files:\n  - {path: /etc/chrony.conf, actions: [{type: Restart, restart: {serviceName: chronyd.service}}]}")
 	files := func(chrony, other string) string {
 		return rig.FileConfig("50-files", "/etc/chrony.conf", chrony, "/etc/other", other)
 	}
@@ -148,7 +143,7 @@ func TestDiffNamesTheLightestAction(t *testing.T) {
 	diff(rig.Folder(t, files("1", "1"))).Want(t, 3, "changes to policy\naction: none")
 	diff(rig.Folder(t, files("1", "1"), policy, rig.Config("60-key", "3.4.0", "passwd: {users: [{name: core, sshAuthorizedKeys: [ssh-ed25519 A]}]}"))).
 		Want(t, 3, "action: live", "added   core")
-	diff(rig.Folder(t, files("1", "1"), rig.FileConfig("60-own", "/lib/modules/6.1.0/initramfs.img", "own"), disruptionPolicy("files: [{path: /, actions: [{type: None}]}]"))).
+	diff(rig.Folder(t, files("1", "1"), rig.FileConfig("60-own", "/lib/modules/6.1.0/initramfs.img", "own"), rig.DisruptionPolicy("files: [{path: /, actions: [{type: None}]}]"))).
 		Want(t, 3, "action: reboot", "the initramfs changes")
 
 	withFile := func(name string) string {
@@ -212,7 +207,7 @@ func TestInspectSaysWhoSetAPath(t *testing.T) {
 func TestAWrongPolicyStopsInCI(t *testing.T) {
 	t.Parallel()
 	config := rig.FileConfig("50-a", "/etc/a", "a")
-	testkit.Run(t, rig.Builder(t), "lint", rig.Folder(t, disruptionPolicy(`files:
+	testkit.Run(t, rig.Builder(t), "lint", rig.Folder(t, rig.DisruptionPolicy(`files:
   - {path: etc/a, actions: [{type: None}]}
   - {path: /etc/b, actions: [{type: Bounce}]}
   - {path: /etc/b/, actions: [{type: Reboot}, {type: DaemonReload}]}
@@ -220,14 +215,14 @@ func TestAWrongPolicyStopsInCI(t *testing.T) {
   - {path: /etc/*.conf, actions: [{type: Restart, reload: {serviceName: a.service}}]}
 units:
   - {name: web, actions: [{type: Reload, reload: {serviceName: "a.service; reboot"}}]}`),
-		disruptionPolicy("sshkey: {actions: [{type: None}]}"),
+		rig.DisruptionPolicy("sshkey: {actions: [{type: None}]}"),
 		"kind: MachineConfiguration\nspec:\n  nodeDisruptionPolicies:\n    sshkey: {actions: [{type: Reboot}]}\n", config)).Want(t, 2,
 		"0000.yaml:7: error: spec.nodeDisruptionPolicy.files[0].path", `0000.yaml:8: error: spec.nodeDisruptionPolicy.files[1].actions[0].type: "Bounce"`,
 		"has a rule already", "Reboot must be a rule's only action", "0000.yaml:10: error", "is no pattern", "takes no reload", "names no service",
 		"0000.yaml:13: error: spec.nodeDisruptionPolicy.units[0].name", "units[0].actions[0].reload.serviceName",
 		"0001.yaml:5: error", "also a policy at", "0002.yaml:4: error: these actions would be lost")
 
-	misspelled := disruptionPolicy("sshkey: {actions: [{type: Restart, restart: {serviceName: cronyd.service}}]}")
+	misspelled := rig.DisruptionPolicy("sshkey: {actions: [{type: Restart, restart: {serviceName: cronyd.service}}]}")
 	rig.NewPipeline(t).Light().Try(rig.Folder(t, misspelled, config), "--dry-run", "--strict").Want(t, 0, "0000.yaml:5: notice", "cronyd.service")
 }
 

@@ -1,5 +1,5 @@
 // Package cli is the command line of hostlayer-applier. It parses and prints;
-// package deploy does the work.
+// packages deploy and ostree do the work.
 package cli
 
 import (
@@ -102,6 +102,11 @@ func (a *app) root(cmd *cobra.Command) (*sysroot.Root, error) {
 		return nil, exit.Errorf(exit.BadInput, "%w\nto install or change an offline host, name its root with --sysroot DIR", err)
 	}
 	return root, nil
+}
+
+// systemd is for a live host alone.
+func (a *app) systemd() *systemd.Manager {
+	return systemd.At(filepath.Join(a.machine.Top, systemd.PrivateSocket))
 }
 
 // run makes a command that does its work on a native host, and prints the result as text or JSON.

@@ -9,12 +9,13 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/hostlayer/hostlayer/internal/tarball"
 )
 
 const (
-	whiteoutPrefix = ".wh."
-	opaqueMarker   = ".wh..wh..opq"
-	xattrPrefix    = "SCHILY.xattr."
+	opaqueMarker = ".wh..wh..opq"
+	xattrPrefix  = "SCHILY.xattr."
 )
 
 // eachHeader numbers the stream's entries, and then reads it to its end, which
@@ -70,8 +71,8 @@ func entryOf(head *tar.Header) (entry, error) {
 	switch {
 	case file == opaqueMarker:
 		return entry{kind: kindOpaque, path: path.Clean(dir)}, nil
-	case strings.HasPrefix(file, whiteoutPrefix):
-		hidden := file[len(whiteoutPrefix):]
+	case strings.HasPrefix(file, tarball.WhiteoutPrefix):
+		hidden := file[len(tarball.WhiteoutPrefix):]
 		if hidden == "" || hidden == "." || hidden == ".." {
 			return entry{}, refuse("the whiteout %q names no file", name)
 		}

@@ -23,8 +23,8 @@ const (
 	RoleLabel  = "machineconfiguration.openshift.io/role"
 	// GeneratedAnnotation marks a config that hostlayer wrote, which is skipped as input.
 	GeneratedAnnotation = "io.hostlayer.generated"
-	// ControllerAnnotation marks a config that the MCO wrote.
-	ControllerAnnotation = "machineconfiguration.openshift.io/generated-by-controller-version"
+	// controllerAnnotation marks a config that the MCO wrote.
+	controllerAnnotation = "machineconfiguration.openshift.io/generated-by-controller-version"
 )
 
 // Options steer Load.

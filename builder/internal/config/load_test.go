@@ -185,7 +185,7 @@ func TestOrigin(t *testing.T) {
 }
 
 func TestSettings(t *testing.T) {
-	generated := strings.Replace(machineConfig("c", "worker", "osImageURL: release"), "metadata: {", "metadata: {annotations: {"+config.ControllerAnnotation+": v}, ", 1)
+	generated := strings.Replace(machineConfig("c", "worker", "osImageURL: release"), "metadata: {", "metadata: {annotations: {machineconfiguration.openshift.io/generated-by-controller-version: v}, ", 1)
 	s := mustLoad(t, machineConfig("a", "worker", "{kernelType: realtime, fips: true, osImageURL: mine, extensions: [x]}")+
 		machineConfig("b", "worker", "{kernelType: default, fips: false, osImageURL: '', extensions: [x]}")+generated, config.Options{}).Spec
 	if s.KernelType.Text != "realtime" || s.FIPS == nil || s.OSImageURL.Text != "mine" || len(s.Extensions) != 2 {

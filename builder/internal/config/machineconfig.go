@@ -140,7 +140,7 @@ func (c *machineConfig) checkSettings(at document.Cursor) {
 		at.At("kernelType").Errorf("%q is not a kernel type; write default, realtime or 64k-pages", c.spec.KernelType)
 		c.spec.KernelType = ""
 	}
-	if _, generated := c.Annotations[ControllerAnnotation]; generated {
+	if _, generated := c.Annotations[controllerAnnotation]; generated {
 		// These only repeat the release's images, so the MCO gives them no vote either.
 		if c.spec.OSImageURL != "" {
 			at.At("osImageURL").Notef("not used as the base, since the MCO generated this config")

@@ -70,7 +70,7 @@ func (o *objects) selectPool(pool string, problems *problem.List) (selected []*m
 // withoutRendered drops the MCO's merged configs, which `oc get` lists beside their sources.
 func withoutRendered(configs []*machineConfig) []*machineConfig {
 	isRendered := func(c *machineConfig) bool {
-		_, generated := c.Annotations[ControllerAnnotation]
+		_, generated := c.Annotations[controllerAnnotation]
 		return generated && c.Role == "" && strings.HasPrefix(c.Name, "rendered-")
 	}
 	sources := slices.DeleteFunc(slices.Clone(configs), isRendered)

@@ -4,9 +4,11 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/hostlayer/hostlayer/internal/units"
 )
 
-const unitDir = "/etc/systemd/system/"
+const unitDir = units.Dir + "/"
 
 // templatePaths are patterns of the files that the MCO writes by itself. They
 // vary with release and platform, so this is the common part.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/BurntSushi/toml"
 
+	"github.com/hostlayer/hostlayer/internal/accounts"
 	"github.com/hostlayer/hostlayer/internal/kernel"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -27,7 +28,7 @@ func (r *renderer) checkBootcLints(e *entry) {
 		}
 	case e.Path == "/usr/lib/ostree/prepare-root.conf":
 		r.problems.Warnf(e.at, "ostree boots by the copy of %s in the initramfs: change it in the base", e.Path)
-	case e.Path == "/etc/passwd" || e.Path == "/etc/group":
+	case e.Path == accounts.PasswdPath || e.Path == accounts.GroupPath:
 		r.problems.Warnf(e.at, "bootc wants a sysusers.d line for each account in %s, which hosts edit: use passwd, or a file in /etc/sysusers.d", e.Path)
 	}
 }

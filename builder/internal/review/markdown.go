@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/textdiff"
 )
 
@@ -46,7 +47,7 @@ func (d *Diff) Markdown() string {
 	}
 	if linesLeft+diffsLeft > 0 {
 		fmt.Fprintf(&out, "\n**Left out to fit a comment:** %s and %s. The text and JSON formats have them all.\n",
-			count(linesLeft, "line"), count(diffsLeft, "diff"))
+			notice.Count(linesLeft, "line"), notice.Count(diffsLeft, "diff"))
 	}
 	return out.String()
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/hostlayer/hostlayer/internal/disruption"
+	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/internal/textdiff"
 	"github.com/hostlayer/hostlayer/layers"
@@ -35,7 +36,7 @@ func (d *Diff) headline() string {
 		size int
 	}{{"path", len(d.Changes)}, {"unit", len(d.Units)}, {"user", len(d.Users)}, {"group", len(d.Groups)}} {
 		if list.size > 0 {
-			parts = append(parts, count(list.size, list.noun))
+			parts = append(parts, notice.Count(list.size, list.noun))
 		}
 	}
 	if d.KernelArguments != nil {
@@ -47,15 +48,8 @@ func (d *Diff) headline() string {
 	return "changes to " + strings.Join(parts, ", ")
 }
 
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
-}
-
 func (d Download) String() string {
-	return fmt.Sprintf("%s in %s", space.Format(d.Bytes), count(d.Layers, "layer"))
+	return fmt.Sprintf("%s in %s", space.Format(d.Bytes), notice.Count(d.Layers, "layer"))
 }
 
 // sections has what matters most first, since a comment may be cut short.

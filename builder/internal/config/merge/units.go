@@ -7,12 +7,8 @@ import (
 
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/spec"
+	"github.com/hostlayer/hostlayer/internal/units"
 	"github.com/hostlayer/hostlayer/layers"
-)
-
-const (
-	unitDir    = "/etc/systemd/system/"
-	maskTarget = "/dev/null"
 )
 
 // settleUnits returns the paths that the systemd section writes. Where storage
@@ -28,13 +24,13 @@ func (m *Merger) settleUnits(problems *problem.List) []spec.Node {
 		return won
 	}
 	for e := range m.units.all() {
-		u, path := &e.value, unitDir+e.key
+		u, path := &e.value, units.Dir+"/"+e.key
 		if util.IsFalse(u.Mask) {
 			m.unmask(path, u.mask.step)
 		}
 		switch {
 		case util.IsTrue(u.Mask):
-			if !claim(spec.Node{Path: path, Type: layers.TypeSymlink, Target: maskTarget}, overriding(u.mask, u.contents)) {
+			if !claim(spec.Node{Path: path, Type: layers.TypeSymlink, Target: units.MaskTarget}, overriding(u.mask, u.contents)) {
 				u.Mask, u.Contents = nil, nil
 			}
 		case util.NotEmpty(u.Contents):
@@ -57,7 +53,7 @@ func textFile(path, text string) spec.Node {
 
 // unmask drops a mask that storage.links made no later than step.
 func (m *Merger) unmask(path string, step int) {
-	if e := m.nodes.get(path); e != nil && e.step <= step && e.value.link != nil && *e.value.link.Target == maskTarget {
+	if e := m.nodes.get(path); e != nil && e.step <= step && e.value.link != nil && *e.value.link.Target == units.MaskTarget {
 		m.nodes.remove(path)
 	}
 }

@@ -2,17 +2,11 @@ package cli
 
 import (
 	"fmt"
-	"path/filepath"
 
 	"github.com/hostlayer/hostlayer/applier/internal/deploy"
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
 	"github.com/hostlayer/hostlayer/applier/internal/systemd"
 )
-
-// systemd is for a live host alone.
-func (a *app) systemd() *systemd.Manager {
-	return systemd.At(filepath.Join(a.machine.Top, systemd.PrivateSocket))
-}
 
 // record writes to a live host's journal. An offline host has none.
 func (a *app) record(host *anyHost, event systemd.Event) {

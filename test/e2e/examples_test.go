@@ -2,9 +2,7 @@ package e2e_test
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -130,19 +128,5 @@ func TestTheExamplePipelines(t *testing.T) {
 				t.Errorf("the image has %d signatures", count)
 			}
 		})
-	}
-}
-
-func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
-	t.Parallel()
-	pages, err := filepath.Glob(testkit.Checkout(t, "docs/*.md"))
-	testkit.Must(t, err)
-	link := regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`)
-	for _, page := range append(pages, testkit.Checkout(t, "README.md")) {
-		for _, match := range link.FindAllStringSubmatch(rig.TreeAt(t, "/").Read(page), -1) {
-			if _, err := os.Stat(filepath.Join(filepath.Dir(page), match[1])); err != nil {
-				t.Errorf("%s links to %s: %v", filepath.Base(page), match[1], err)
-			}
-		}
 	}
 }

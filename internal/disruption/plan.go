@@ -64,7 +64,8 @@ type planner struct {
 
 // Plan goes by the policy of the image that the host moves to.
 func (c *Changes) Plan() Plan {
-	if slices.Equal(c.before.Layers, c.after.Layers) {
+	// Two images whose layers are unknown are not the same image.
+	if len(c.after.Layers) > 0 && slices.Equal(c.before.Layers, c.after.Layers) {
 		return Plan{Action: None}
 	}
 	if !c.before.Described() || !c.after.Described() {

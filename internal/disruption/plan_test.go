@@ -135,6 +135,15 @@ func TestPlan(t *testing.T) {
 	}
 }
 
+func TestUnknownLayersTakeAReboot(t *testing.T) {
+	known, unknown := image("one"), image("two", func(img *disruption.Image) { img.Layers = nil })
+	for i, pair := range [][2]disruption.Image{{known, unknown}, {unknown, known}, {unknown, unknown}} {
+		if plan := disruption.Compare(pair[0], pair[1]).Plan(); plan.Action != disruption.Reboot {
+			t.Errorf("pair %d: %+v", i, plan)
+		}
+	}
+}
+
 func TestOnlyDefaultStepsAreOptional(t *testing.T) {
 	after := image("two", file("/etc/a", "1"), file("/etc/crio/policies/a", "1"), rule("/etc/a", "Drain", "Restart a.service"))
 	plan := disruption.Compare(image("one"), after).Plan()

@@ -3,6 +3,7 @@ package e2e_test
 import (
 	"os"
 	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/hostlayer/hostlayer/internal/tarball"
@@ -129,6 +130,16 @@ func TestNowRebootsWhereTheHostCannotSwap(t *testing.T) {
 	testkit.Run(t, "mount", "--bind", host.Sysroot+"/extension", usr).Want(t, 0)
 	wantReboot(second, "cannot swap /usr", "1")
 	testkit.Run(t, "umount", usr).Want(t, 0)
+
+	record := "hostlayer/deployments/1/deployment.json"
+	whole := host.Disk().Read(record)
+	host.Disk().Write(record, strings.Replace(whole, `"diffIDs"`, `"unknown"`, 1))
+	wantReboot(second, "cannot be compared", "1")
+	host.Disk().Write(record, whole)
+
+	host.Root.Write("/etc/app/only-1", "edited")
+	host.Pull("apply", first, "--now", "--force").Want(t, 0, "Action: reboot", "has drifted")
+	host.Run("verify", "--restore").Want(t, 0)
 
 	host.Pull("apply", second, "--now").Want(t, 0, "Action: live")
 	host.Run("rollback").Want(t, 0)

@@ -4,13 +4,13 @@ package live
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/applier/internal/drift"
 	"github.com/hostlayer/hostlayer/applier/internal/overlay"
 	"github.com/hostlayer/hostlayer/applier/internal/swap"
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
@@ -56,7 +56,8 @@ func (j *Job) Run(ctx context.Context, digest string) (outcome *Outcome, err err
 	err = j.Host.Switch(ctx, digest, func(w *deploy.Switch) error {
 		changes, err := j.compare(w)
 		if err != nil {
-			return err
+			outcome = Rebooting("the two images cannot be compared: " + err.Error())
+			return nil
 		}
 		plan := changes.Plan()
 		dirs := j.dirs(changes)
@@ -85,13 +86,19 @@ func light(action disruption.Action) bool {
 
 func (j *Job) compare(w *deploy.Switch) (*disruption.Changes, error) {
 	side := func(d *sysroot.Deployment) (disruption.Image, error) {
+		if len(d.DiffIDs) == 0 {
+			return disruption.Image{}, fmt.Errorf("deployment %d does not record its image's layers", d.Number)
+		}
 		image := overlay.Image(j.Host.Root, d)
 		contents, err := layers.ReadContents(func(name string) ([]byte, error) { return tree.Read(image, name) })
 		return disruption.Image{Contents: contents, Layers: d.DiffIDs}, err
 	}
-	before, errBefore := side(w.From)
-	after, errAfter := side(w.To)
-	if err := errors.Join(errBefore, errAfter); err != nil {
+	before, err := side(w.From)
+	if err != nil {
+		return nil, err
+	}
+	after, err := side(w.To)
+	if err != nil {
 		return nil, err
 	}
 	return disruption.Compare(before, after), nil
@@ -117,6 +124,9 @@ func (j *Job) adapt(plan *disruption.Plan, w *deploy.Switch, dirs []string) {
 	// Two overlays must not share an upper directory.
 	case slices.Contains(j.Host.Root.InUse(), w.To.Number):
 		reboot(fmt.Sprintf("deployment %d is still mounted from before a live switch", w.To.Number))
+	// Only --force gets here. The plan has no steps for the local edits that it undoes.
+	case light(plan.Action) && j.drifted(w.From):
+		reboot("the host has drifted, and services may run on the edited files")
 	case light(plan.Action) && j.Top != "":
 		for _, dir := range dirs {
 			node, _ := overlay.Image(j.Host.Root, w.To).Lstat(dir)
@@ -125,6 +135,11 @@ func (j *Job) adapt(plan *disruption.Plan, w *deploy.Switch, dirs []string) {
 			}
 		}
 	}
+}
+
+func (j *Job) drifted(d *sysroot.Deployment) bool {
+	findings, err := drift.Check(j.Host.Root, d)
+	return err != nil || len(findings) > 0
 }
 
 // Restarter ends a running system.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -86,9 +87,48 @@ func TestOstreeUpdateAndRollback(t *testing.T) {
 		if !slices.Contains(h.calls, tool.dropRollback) || h.Status().Rollback != nil {
 			t.Errorf("the rollback deployment remains after %q", h.calls)
 		}
-		three := pipeline.Build(appConfig("3"))
-		h.Run("upgrade", "--tls-verify=false", "--kured", pipeline.To).Want(t, 0, "reboot-requested", three.Digest)
-		h.Root.Stat("/run/reboot-required")
+	})
+}
+
+func TestOstreeFollowsATag(t *testing.T) {
+	onBothTools(t, func(t *testing.T, tool ostreeTool, pipeline *rig.Pipeline, h *ostreeHost, one rig.Image) {
+		upgrade := func(want string, reboot, kured bool, flags ...string) {
+			t.Helper()
+			h.Run(append([]string{"upgrade", "--tls-verify=false"}, flags...)...).Want(t, 0, want)
+			_, err := os.Lstat(h.Root.Path(sentinel))
+			if asked := h.systemd.rebootAsked(); asked != reboot || (err == nil) != kured {
+				t.Fatalf("after upgrade %q, a reboot is asked of systemd: %v, and of kured: %v", flags, asked, err == nil)
+			}
+		}
+		// The applier's chroot has no time zone.
+		opens := time.Now().UTC().Add(5 * time.Hour)
+		closed := "--window=" + opens.Format("15:04") + opens.Add(time.Hour).Format("-15:04")
+		h.Root.Write("/etc/hostlayer/upgrade.json", `{"now": true, "image": "`+pipeline.To+`"}`)
+		upgrade("current: ", false, false)
+		h.Apply(one, "--now").Want(t, 0, "nothing to do")
+
+		two := pipeline.Build(appConfig("2"))
+		upgrade("available: ", false, false, "--dry-run")
+		h.WantChanges()
+		upgrade("reboot-requested: ", false, true, "--kured")
+		upgrade("waits for the window", false, false, "--kured", closed)
+		upgrade("waits for the window", false, false, closed)
+		upgrade("restarting: ", true, false)
+		h.WantChanges(tool.stage + two.Image)
+
+		// The shutdown does not finish the deployment.
+		h.Start(0)
+		upgrade("skipped: "+two.Digest+" failed", false, false)
+		upgrade("skipped: ", false, false, "--kured", "--now=false")
+		upgrade("staged: ", false, false, "--now=false")
+		upgrade("restarting: ", true, false)
+		h.Reboot()
+		h.Run("health").Want(t, 0, two.Digest)
+		upgrade("current: ", false, false)
+		h.Run("status", "--metrics", "/tmp/h.prom").Want(t, 0)
+		if text := h.Root.Read("/tmp/h.prom"); !strings.Contains(text, `role="booted",image="`+pipeline.To+`",digest="`+two.Digest) {
+			t.Errorf("the metrics are\n%s", text)
+		}
 	})
 }
 

@@ -47,22 +47,18 @@ func (m *mover) apply(ctx context.Context, opts deploy.ApplyOptions, now bool) (
 	if err != nil || !now || result.DryRun {
 		return &applied{Result: result}, err
 	}
-	way, err := m.move(ctx, result.Digest)
+	way, err := m.move(ctx, &result.Deployment)
 	if way != nil && !way.Switched {
 		m.restart = way
 	}
 	return &applied{result, way}, err
 }
 
-// move switches live if it can. It returns nil where the host runs digest already.
-func (m *mover) move(ctx context.Context, digest string) (*live.Outcome, error) {
+// move switches live if it can. It returns nil where the host runs target already.
+func (m *mover) move(ctx context.Context, target *deploy.Deployment) (*live.Outcome, error) {
 	host := m.host.Native
 	if host == nil {
-		status, err := m.host.Status()
-		if err != nil || status.Staged == nil {
-			return nil, err
-		}
-		return live.Rebooting("bootc and rpm-ostree hosts change images at a boot"), nil
+		return m.moveOstree(target)
 	}
 	job := live.Job{Host: host, Top: m.machine.Top, LeaveDrain: m.leaveDrain, Record: func(event systemd.Event) { m.record(m.host, event) }}
 	if host.Root.Live {
@@ -82,12 +78,25 @@ func (m *mover) move(ctx context.Context, digest string) (*live.Outcome, error) 
 			return nil, err
 		}
 	}
-	way, err := job.Run(ctx, digest)
+	way, err := job.Run(ctx, target.Digest)
 	if way != nil && (way.Switched || err != nil) {
 		// Nothing is left for kured to do.
 		err = errors.Join(err, upgrade.Withdraw(host.Root))
 	}
 	return way, err
+}
+
+func (m *mover) moveOstree(target *deploy.Deployment) (*live.Outcome, error) {
+	status, err := m.host.Status()
+	switch {
+	case err != nil:
+		return nil, err
+	case status.Staged.Holds(target):
+		return live.Rebooting("bootc and rpm-ostree hosts change images at a boot"), nil
+	case status.Staged == nil && status.Booted.Holds(target):
+		return nil, nil
+	}
+	return nil, fmt.Errorf("another command has replaced %s as the next to boot: apply it again", target.Digest)
 }
 
 // thenRestart starts the reboot last, since the shutdown may end this process at once.

@@ -52,7 +52,7 @@ runs this command every 15 minutes.`,
 			m = mover{app: a, host: host, leaveDrain: settings.Kured}
 			job := upgrade.Job{
 				Settings: settings, Request: request, Root: host.Root, Log: host.Log,
-				Status: host.Status, Apply: m.stage, Switch: m.move, Clock: time.Now, StagingAsksKured: host.Native == nil,
+				Status: host.Status, Apply: m.stage, Switch: m.move, Clock: time.Now,
 			}
 			result, err := job.Run(cmd.Context())
 			if err == nil && result.Outcome == upgrade.Restarting {

@@ -42,6 +42,11 @@ type Deployment struct {
 	Cause string `json:"cause,omitempty"`
 }
 
+// Holds reports whether d, which may be nil, has other's image. Ostree's tools may know one by its index alone.
+func (d *Deployment) Holds(other *Deployment) bool {
+	return d != nil && (d.Digest == other.Digest || d.Digest == other.IndexDigest)
+}
+
 // Status is what `status` shows.
 type Status struct {
 	State    State       `json:"state"`

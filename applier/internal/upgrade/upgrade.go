@@ -31,11 +31,9 @@ type Job struct {
 	Log     *notice.Log
 	Status  func() (*deploy.Status, error)
 	Apply   func(context.Context, deploy.ApplyOptions) (*deploy.Result, error)
-	// Switch goes live to a staged digest if it can, and else says what that takes.
-	Switch func(ctx context.Context, digest string) (*live.Outcome, error)
+	// Switch goes live to a staged image if it can, and else says what that takes.
+	Switch func(context.Context, *deploy.Deployment) (*live.Outcome, error)
 	Clock  func() time.Time
-	// StagingAsksKured is true of bootc, which makes the sentinel by itself.
-	StagingAsksKured bool
 }
 
 // Outcome is what came of a look at the tag.
@@ -68,6 +66,8 @@ type Result struct {
 	Digest string `json:"digest"`
 	// Way is set once a way to the update was worked out.
 	Way *live.Outcome `json:"way,omitempty"`
+
+	target *deploy.Deployment
 }
 
 func (r *Result) is(outcome Outcome, format string, args ...any) *Result {
@@ -90,9 +90,6 @@ func (j *Job) Run(ctx context.Context) (*Result, error) {
 			return nil, context.Cause(ctx)
 		}
 	}
-	if j.StagingAsksKured && j.Settings.Kured && !plan.window.contains(j.Clock()) {
-		j.Request.DryRun = true
-	}
 	result, err := j.stage(ctx)
 	switch {
 	case j.Request.DryRun:
@@ -109,7 +106,7 @@ func (j *Job) Run(ctx context.Context) (*Result, error) {
 		return result, Withdraw(j.Root)
 	}
 	if j.Settings.Now {
-		if result.Way, err = j.Switch(ctx, result.Digest); err != nil {
+		if result.Way, err = j.Switch(ctx, result.target); err != nil {
 			return nil, err
 		}
 		switch {
@@ -145,11 +142,15 @@ func (j *Job) stage(ctx context.Context) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	result.Digest = found.Digest
+	result.Digest, result.target = found.Digest, &found.Deployment
 	if reason := overruled(status, result); reason != "" {
 		return result.is(Skipped, "%s", reason), nil
 	}
-	current := status.Booted.Digest == found.Digest
+	current := status.Booted.Holds(result.target)
+	// Apply takes an image again that ostree lost at shutdown. With a reboot after each try, that would be a loop.
+	if found.Outcome == deploy.Staged && status.Failed.Holds(result.target) && (j.Settings.Now || j.Settings.Kured) {
+		return result.is(Skipped, "%s failed on this host: %s; apply it to try again", found.Digest, status.Failed.Cause), nil
+	}
 	// Applying the booted image calls off what the tag named before, and answers a failure.
 	if !j.Request.DryRun && (found.Outcome != deploy.Unchanged || current && status.Failed != nil) {
 		opts.DryRun, opts.ExpectDigest = false, digest.Digest(found.Digest)

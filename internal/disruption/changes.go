@@ -157,12 +157,10 @@ func (c *Changes) compareUnits() {
 	}
 }
 
-var unitDirs = []string{units.Dir, "/usr/lib/systemd/system", "/lib/systemd/system", "/usr/local/lib/systemd/system"}
-
 // unitOf returns the unit that a path defines, amends or enables, and the unit
 // directory that holds the path. Either may be empty.
 func (c *Changes) unitOf(name string) (unit, dir string) {
-	for _, dir := range unitDirs {
+	for _, dir := range units.Dirs() {
 		inside, ok := strings.CutPrefix(name, dir+"/")
 		if !ok {
 			continue

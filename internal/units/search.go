@@ -16,6 +16,7 @@ const (
 	// MaskTarget is the text of a mask's link.
 	MaskTarget = "/dev/null"
 
+	localDir  = "/usr/local/lib/systemd/system"
 	vendorDir = "/usr/lib/systemd/system"
 	splitDir  = "/lib/systemd/system"
 )
@@ -23,8 +24,11 @@ const (
 // searchPath is systemd's, first match first, without what lasts one boot only.
 var searchPath = []string{
 	"/etc/systemd/system.control", Dir, "/etc/systemd/system.attached",
-	"/usr/local/lib/systemd/system", splitDir, vendorDir,
+	localDir, splitDir, vendorDir,
 }
+
+// Dirs returns the directories in which packages and people put units.
+func Dirs() []string { return []string{Dir, localDir, vendorDir, splitDir} }
 
 // Tree answers many questions about one tree. Find, Masked and Enable follow
 // changes to it, as long as the unit directories are not turned into symlinks.

@@ -7,10 +7,9 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/beneath"
 	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/internal/units"
 	"github.com/hostlayer/hostlayer/layers"
 )
-
-var unitDirs = []string{"/etc/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"}
 
 // Changes holds the names under which an update touched units: a unit's, a
 // template's, or that of a shared drop-in directory (a-.service, service).
@@ -87,7 +86,7 @@ func (c Changes) add(file unitFile) {
 
 func unitFiles(image tree.FS) map[string]unitFile {
 	files, seen := map[string]unitFile{}, map[string]bool{}
-	for _, dir := range unitDirs {
+	for _, dir := range units.Dirs() {
 		top, _, ok := tree.Stat(image, dir)
 		if !ok || seen[top] {
 			continue

@@ -65,7 +65,8 @@ type restorer struct {
 	renumbered logins.Renumbered
 }
 
-func inEtc(name string) string { return path.Join("/", strings.TrimPrefix(name, "/etc")) }
+// InEtc turns a path below /etc into one in the directory that EtcDir returns.
+func InEtc(name string) string { return path.Join("/", strings.TrimPrefix(name, "/etc")) }
 
 func (r *restorer) restore(name string) error {
 	want, wanted := r.State.Image.Lstat(name)
@@ -85,13 +86,13 @@ func (r *restorer) replace(name string, want tree.Node) error {
 			return err
 		}
 		if have.Type == layers.TypeDir || want.Type == "" {
-			if err := r.Etc.RemoveAll(inEtc(name)); err != nil || want.Type == "" {
+			if err := r.Etc.RemoveAll(InEtc(name)); err != nil || want.Type == "" {
 				return err
 			}
 		}
 	}
 	r.ready[name] = want.Type == layers.TypeDir
-	return r.Etc.Copy(inEtc(name), r.renumbered.Apply(name, want), r.State.Image, name)
+	return r.Etc.Copy(InEtc(name), r.renumbered.Apply(name, want), r.State.Image, name)
 }
 
 func (r *restorer) makeDir(dir string) error {
@@ -101,7 +102,7 @@ func (r *restorer) makeDir(dir string) error {
 	if err := r.makeDir(path.Dir(dir)); err != nil {
 		return err
 	}
-	if node, _ := r.Etc.Lstat(inEtc(dir)); node.Type == layers.TypeDir {
+	if node, _ := r.Etc.Lstat(InEtc(dir)); node.Type == layers.TypeDir {
 		r.ready[dir] = true
 		return nil
 	}

@@ -8,8 +8,8 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strings"
 
+	"github.com/hostlayer/hostlayer/applier/internal/drift"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -53,7 +53,7 @@ func (j Job) place(name string, file seedFile) error {
 	if err := j.makeDir(path.Dir(name)); err != nil {
 		return err
 	}
-	if err := j.Places.Etc.Put(inEtc(name), owned(layers.TypeFile, file.mode), bytes.NewReader(file.data)); err != nil {
+	if err := j.Places.Etc.Put(drift.InEtc(name), owned(layers.TypeFile, file.mode), bytes.NewReader(file.data)); err != nil {
 		return err
 	}
 	// Systemd read the old name when it started.
@@ -68,7 +68,7 @@ func (j Job) place(name string, file seedFile) error {
 // makeDir copies a directory that the host already shows, since Etc may be the
 // upper half of an overlay.
 func (j Job) makeDir(dir string) error {
-	if node, _ := j.Places.Etc.Lstat(inEtc(dir)); dir == "/etc" || node.Type == layers.TypeDir {
+	if node, _ := j.Places.Etc.Lstat(drift.InEtc(dir)); dir == "/etc" || node.Type == layers.TypeDir {
 		return nil
 	}
 	if err := j.makeDir(path.Dir(dir)); err != nil {
@@ -83,10 +83,8 @@ func (j Job) makeDir(dir string) error {
 	case !shown:
 		node = owned(layers.TypeDir, 0o755)
 	}
-	return j.Places.Etc.Put(inEtc(dir), node, nil)
+	return j.Places.Etc.Put(drift.InEtc(dir), node, nil)
 }
-
-func inEtc(name string) string { return path.Join("/", strings.TrimPrefix(name, "/etc")) }
 
 func owned(kind layers.Type, mode uint32) tree.Node {
 	return tree.Node{Type: kind, Mode: mode, UID: os.Geteuid(), GID: os.Getegid()}

@@ -12,6 +12,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/beneath"
 	"github.com/hostlayer/hostlayer/applier/internal/deploy"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
+	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
 	"github.com/hostlayer/hostlayer/internal/kernel"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/internal/tarball"
@@ -23,7 +24,6 @@ const (
 	repository = "/sysroot/ostree/repo"
 	// layerRefs has a file for each layer that the tools have imported.
 	layerRefs = repository + "/refs/heads/ostree/container/blob"
-	block     = 4096
 	// A checkout is hard links, but for its directories and symlinks: about one entry in this many.
 	entriesPerInode = 4
 	// bootSlack is what ostree wants in /boot beyond the files.
@@ -44,7 +44,7 @@ func (h *Host) plan(s *state, img *deploy.Candidate, minFree *int64) (*deploy.Pl
 		plan.Layers++
 		unpacked := img.Unpacked[img.Config.RootFS.DiffIDs[i]]
 		own := unpacked.Entries/entriesPerInode + 1
-		onRoot = onRoot.Plus(layers.Usage{Bytes: own * block, Inodes: own})
+		onRoot = onRoot.Plus(layers.Usage{Bytes: own * sysroot.Block, Inodes: own})
 		if _, err := os.Lstat(h.path(layerRefs + "/" + ref)); err != nil {
 			plan.Missing++
 			plan.Download += layer.Size
@@ -52,7 +52,7 @@ func (h *Host) plan(s *state, img *deploy.Candidate, minFree *int64) (*deploy.Pl
 		}
 	}
 	onRoot.Bytes += onRoot.Inodes * space.InodeBytes(h.Root.Dir)
-	onVar := layers.Usage{Bytes: 4 * block, Inodes: 4}
+	onVar := layers.Usage{Bytes: 4 * sysroot.Block, Inodes: 4}
 	if plan.Estimated {
 		h.Log.Warnf("%s does not declare its sizes, so the space check goes by an estimate", img.Ref)
 	} else {

@@ -3,7 +3,6 @@ package firstboot
 import (
 	"cmp"
 	"errors"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -11,7 +10,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/deploy"
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
 	"github.com/hostlayer/hostlayer/applier/internal/overlay"
-	"github.com/hostlayer/hostlayer/internal/kargs"
+	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -70,8 +69,8 @@ func (n Native) Places() (Places, error) {
 	}
 	places.Files = overlay.Host(root, d)
 	if root.Live {
-		line, err := os.ReadFile(filepath.Join(top, "proc/cmdline"))
-		places.KernelArguments, places.Etc = kargs.Split(string(line)), beneath.Dir(filepath.Join(top, "etc"))
+		args, err := sysroot.CommandLine(top)
+		places.KernelArguments, places.Etc = args, beneath.Dir(filepath.Join(top, "etc"))
 		// A /var of its own covers the one on the physical root.
 		places.Var = filepath.Join(top, "var")
 		return places, err

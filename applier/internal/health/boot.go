@@ -113,11 +113,10 @@ func (b Boot) recordRollback() {
 func (b Boot) prepare(booted *sysroot.Deployment) (Check, error) {
 	root, check := b.Host.Root, b.Check
 	check.Running, check.Programs, check.Log = booted.Digest, filepath.Join(b.Top, ProgramDir), b.Host.Log
-	line, err := os.ReadFile(filepath.Join(b.Top, "proc/cmdline"))
+	args, err := sysroot.CommandLine(b.Top)
 	if err != nil {
 		return check, err
 	}
-	args := kargs.Split(string(line))
 	check.ReadDeadline(args)
 	if check.Wanted, err = wanted(root, args); err != nil {
 		return check, err

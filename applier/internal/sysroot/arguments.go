@@ -2,8 +2,12 @@ package sysroot
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
+
+	"github.com/hostlayer/hostlayer/internal/kargs"
 )
 
 // Kernel arguments of a host's own that init reads from its Settings.
@@ -13,6 +17,12 @@ const (
 	// GrowArgument, if "yes", has each boot extend the root to the end of its disk.
 	GrowArgument = "hostlayer.grow"
 )
+
+// CommandLine returns the arguments of the kernel that runs the root at top.
+func CommandLine(top string) ([]string, error) {
+	line, err := os.ReadFile(filepath.Join(top, "proc/cmdline"))
+	return kargs.Split(string(line)), err
+}
 
 // The names are those that need no escape, in udev's links or in a unit.
 var bootDevice = regexp.MustCompile(`^(?:(PARTUUID|UUID|LABEL|PARTLABEL)=([\w.:+-]+)|/dev/[\w.:+/-]+)$`)

@@ -49,11 +49,11 @@ func initPath(number string) string { return path.Join("/hostlayer/deployments",
 // tests. It fails on a machine that hostlayer-init did not boot, and only reads.
 func Running(top string) (*Root, error) {
 	root := &Root{Dir: filepath.Join(top, "sysroot"), Boot: filepath.Join(top, "boot"), Run: filepath.Join(top, "run"), Live: true}
-	line, err := os.ReadFile(filepath.Join(top, "proc/cmdline"))
+	args, err := CommandLine(top)
 	if err != nil {
 		return nil, fmt.Errorf("cannot tell how this machine was booted: %w", err)
 	}
-	first, _ := kargs.Lookup(kargs.Split(string(line)), "init")
+	first, _ := kargs.Lookup(args, "init")
 	if ours, _ := path.Match(initPath("*"), first); !ours {
 		return nil, errors.New("this machine was not booted by hostlayer-init: its kernel command line names no deployment")
 	}

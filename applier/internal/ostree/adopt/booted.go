@@ -12,14 +12,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/applier/internal/beneath"
+	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
 	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
-// CommandLine returns the running kernel's arguments.
+// CommandLine returns the running kernel's arguments, or none where they cannot be read.
 func CommandLine(top string) []string {
-	line, _ := os.ReadFile(filepath.Join(top, "proc/cmdline"))
-	return kargs.Split(string(line))
+	args, _ := sysroot.CommandLine(top)
+	return args
 }
 
 // Checkouts returns the directory of each deployment that has an /etc, as the host sees it.

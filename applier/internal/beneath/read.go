@@ -174,9 +174,9 @@ func (d Dir) SameFile(a, b string) bool {
 	return st[0].Dev == st[1].Dev && st[0].Ino == st[1].Ino
 }
 
-// Open streams a regular file of a Dir, or of a tree that can tell where the
+// stream opens a regular file of a Dir, or of a tree that can tell where the
 // file is kept. From other trees it reads the file whole.
-func Open(fsys tree.FS, name string) (io.ReadCloser, error) {
+func stream(fsys tree.FS, name string) (io.ReadCloser, error) {
 	switch fsys := fsys.(type) {
 	case Dir:
 		return fsys.open(name)
@@ -196,7 +196,7 @@ var sumBuffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
 
 // Sum returns the SHA-256 of a regular file, as the image's records spell it.
 func Sum(fsys tree.FS, name string) (string, error) {
-	file, err := Open(fsys, name)
+	file, err := stream(fsys, name)
 	if err != nil {
 		return "", err
 	}

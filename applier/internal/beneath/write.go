@@ -39,7 +39,7 @@ func (d Dir) Copy(name string, node tree.Node, from tree.FS, source string) erro
 	if node.Type != layers.TypeFile {
 		return d.Put(name, node, nil)
 	}
-	contents, err := Open(from, source)
+	contents, err := stream(from, source)
 	if err != nil {
 		return err
 	}

@@ -40,11 +40,11 @@ hostlayer-seed.service and hostlayer-firstboot.service run this at boot.`,
 		Args: cobra.NoArgs,
 		RunE: runAny(a, func(cmd *cobra.Command, host *anyHost, _ []string) (*firstboot.Result, error) {
 			request.MinFree = minFree.Bytes
-			stager := firstboot.Stager{Locator: firstboot.Native{Host: host.Native, Top: a.machine.Top}, Apply: (&mover{app: a, host: host}).stage, Request: request}
+			stager := firstboot.Stager{Kind: firstboot.Native{Host: host.Native, Top: a.machine.Top}, Apply: (&mover{app: a, host: host}).stage, Request: request}
 			if host.Ostree != nil {
-				stager.Locator = host.Ostree
+				stager.Kind = host.Ostree
 			}
-			places, err := stager.Places()
+			places, err := stager.Kind.Places()
 			if err != nil {
 				return nil, err
 			}

@@ -11,17 +11,18 @@ import (
 
 // Stager is the Host for any kind of host that can apply an image.
 type Stager struct {
-	Locator
+	// Kind is what each kind of host tells in its own way.
+	Kind interface {
+		Position() (Position, error)
+		Places() (Places, error)
+	}
 	Apply func(context.Context, deploy.ApplyOptions) (*deploy.Result, error)
 	// Request says how to pull. Its Ref is not used.
 	Request deploy.Request
 }
 
-// Locator is what each kind of host tells in its own way.
-type Locator interface {
-	Position() (Position, error)
-	Places() (Places, error)
-}
+// Position implements Host.
+func (s Stager) Position() (Position, error) { return s.Kind.Position() }
 
 // Resolve implements Host. It refuses a digest that has failed to boot.
 func (s Stager) Resolve(ctx context.Context, ref registry.Ref) (string, error) {

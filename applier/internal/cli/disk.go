@@ -5,6 +5,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/deploy"
 	"github.com/hostlayer/hostlayer/applier/internal/disk"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/space"
 )
@@ -23,7 +24,7 @@ func (f *diskFlags) addTo(cmd *cobra.Command) {
 	flags.BoolVar(&f.wipe, "wipe", false, "destroy the data that --disk holds")
 }
 
-func (f *diskFlags) install(cmd *cobra.Command, host *deploy.Host, opts deploy.InstallOptions) (*deploy.Result, error) {
+func (f *diskFlags) install(cmd *cobra.Command, host *deploy.Host, opts deploy.InstallOptions) (*driver.Result, error) {
 	given := cmd.Flags().Changed
 	switch {
 	case given("disk") && (given("sysroot") || given("boot")):

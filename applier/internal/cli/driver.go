@@ -1,31 +1,21 @@
 package cli
 
 import (
-	"context"
 	"io"
 
 	"github.com/spf13/cobra"
 
 	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree"
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/notice"
 )
 
-// driver is what every kind of host can do, with the same results and exit codes.
-type driver interface {
-	Apply(context.Context, deploy.ApplyOptions) (*deploy.Result, error)
-	Status() (*deploy.Status, error)
-	Verify() (*deploy.Verification, error)
-	Restore(context.Context) (*deploy.Verification, error)
-	Rollback(context.Context) (*deploy.RollbackResult, error)
-	GC(ctx context.Context, dropRollback bool) (*deploy.Collected, error)
-}
-
 // anyHost is a host of any kind.
 type anyHost struct {
-	driver
+	driver.Driver
 	// Root gives Run, Boot and Live. Its other paths are those of a native host.
 	Root *sysroot.Root
 	Log  *notice.Log
@@ -41,13 +31,13 @@ func (a *app) detect(cmd *cobra.Command) (*anyHost, error) {
 		if given("boot") {
 			return nil, exit.Errorf(exit.BadInput, "ostree keeps this host's boot entries in /boot: leave out --boot")
 		}
-		return &anyHost{driver: host, Root: host.Root, Log: host.Log, Ostree: host}, nil
+		return &anyHost{Driver: host, Root: host.Root, Log: host.Log, Ostree: host}, nil
 	}
 	host, err := a.host(cmd)
 	if err == nil && given("sysroot") && ostree.IsSysroot(host.Root.Dir) {
 		err = exit.Errorf(exit.BadInput, "%s is an ostree host, and bootc and rpm-ostree change only the one that they run on: run the command there, without --sysroot", host.Root.Dir)
 	}
-	return &anyHost{driver: host, Root: host.Root, Log: host.Log, Native: host}, err
+	return &anyHost{Driver: host, Root: host.Root, Log: host.Log, Native: host}, err
 }
 
 // runAny is run for a command that works on every kind of host.

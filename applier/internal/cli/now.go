@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hostlayer/hostlayer/applier/internal/deploy"
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/health"
 	"github.com/hostlayer/hostlayer/applier/internal/live"
 	"github.com/hostlayer/hostlayer/applier/internal/systemd"
@@ -28,21 +28,21 @@ type mover struct {
 
 // applied is the result of `apply`.
 type applied struct {
-	*deploy.Result
+	*driver.Result
 	// Way is set by --now, unless the host runs the image already.
 	Way *live.Outcome `json:"way,omitempty"`
 }
 
-func (m *mover) stage(ctx context.Context, opts deploy.ApplyOptions) (*deploy.Result, error) {
+func (m *mover) stage(ctx context.Context, opts driver.ApplyOptions) (*driver.Result, error) {
 	result, err := m.host.Apply(ctx, opts)
 	m.recordStaged(m.host, result)
-	if err == nil && !result.DryRun && result.Outcome == deploy.Unstaged {
+	if err == nil && !result.DryRun && result.Outcome == driver.Unstaged {
 		err = upgrade.Withdraw(m.host.Root)
 	}
 	return result, err
 }
 
-func (m *mover) apply(ctx context.Context, opts deploy.ApplyOptions, now bool) (*applied, error) {
+func (m *mover) apply(ctx context.Context, opts driver.ApplyOptions, now bool) (*applied, error) {
 	result, err := m.stage(ctx, opts)
 	if err != nil || !now || result.DryRun {
 		return &applied{Result: result}, err
@@ -55,7 +55,7 @@ func (m *mover) apply(ctx context.Context, opts deploy.ApplyOptions, now bool) (
 }
 
 // move switches live if it can. It returns nil where the host runs target already.
-func (m *mover) move(ctx context.Context, target *deploy.Deployment) (*live.Outcome, error) {
+func (m *mover) move(ctx context.Context, target *driver.Deployment) (*live.Outcome, error) {
 	host := m.host.Native
 	if host == nil {
 		return m.moveOstree(target)
@@ -86,7 +86,7 @@ func (m *mover) move(ctx context.Context, target *deploy.Deployment) (*live.Outc
 	return way, err
 }
 
-func (m *mover) moveOstree(target *deploy.Deployment) (*live.Outcome, error) {
+func (m *mover) moveOstree(target *driver.Deployment) (*live.Outcome, error) {
 	status, err := m.host.Status()
 	switch {
 	case err != nil:
@@ -123,7 +123,7 @@ func (m *mover) thenRestart(run func(*cobra.Command, []string) error) func(*cobr
 }
 
 func printApplied(out io.Writer, result *applied) {
-	if result.Way == nil || result.Outcome != deploy.Unchanged {
+	if result.Way == nil || result.Outcome != driver.Unchanged {
 		printResult(out, result.Result)
 	}
 	printWay(out, result.Way)

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/registry"
@@ -33,8 +34,8 @@ func (f *imageFlags) addTo(cmd *cobra.Command) {
 	flags.BoolVar(&f.dryRun, "dry-run", false, "check and print the plan; pull no layer and write nothing")
 }
 
-func (f *imageFlags) request(ref string) (deploy.Request, error) {
-	request := deploy.Request{Registry: f.registry, ExpectDigest: digest.Digest(f.digest), MinFree: f.minFree.Bytes, DryRun: f.dryRun}
+func (f *imageFlags) request(ref string) (driver.Request, error) {
+	request := driver.Request{Registry: f.registry, ExpectDigest: digest.Digest(f.digest), MinFree: f.minFree.Bytes, DryRun: f.dryRun}
 	if f.digest != "" && request.ExpectDigest.Validate() != nil {
 		return request, exit.Errorf(exit.BadInput, "--expect-digest %q is not a digest: write sha256: and 64 hex digits", f.digest)
 	}
@@ -63,7 +64,7 @@ Its root grows to the end of the disk when it boots.
   hostlayer-applier --sysroot /mnt install registry.example.com/os/worker:latest \
       --karg root=LABEL=root --karg console=ttyS0`,
 		Args: one("the image"),
-		RunE: run(a, func(cmd *cobra.Command, host *deploy.Host, args []string) (_ *deploy.Result, err error) {
+		RunE: run(a, func(cmd *cobra.Command, host *deploy.Host, args []string) (_ *driver.Result, err error) {
 			if opts.Request, err = image.request(args[0]); err != nil {
 				return nil, err
 			}
@@ -82,7 +83,7 @@ Its root grows to the end of the disk when it boots.
 
 func (a *app) apply() *cobra.Command {
 	var image imageFlags
-	var opts deploy.ApplyOptions
+	var opts driver.ApplyOptions
 	var now bool
 	var m mover
 	cmd := &cobra.Command{
@@ -120,7 +121,7 @@ removes it.
 	return cmd
 }
 
-func printResult(out io.Writer, result *deploy.Result) {
+func printResult(out io.Writer, result *driver.Result) {
 	if plan := result.Plan; plan != nil {
 		fmt.Fprintf(out, "Layers: %d of %d to pull, %s\n", plan.Missing, plan.Layers, space.Format(plan.Download))
 		for _, fs := range plan.Space {
@@ -134,19 +135,19 @@ func printResult(out io.Writer, result *deploy.Result) {
 		return done
 	}
 	switch result.Outcome {
-	case deploy.Staged:
+	case driver.Staged:
 		fmt.Fprintf(out, "%s for the next boot: %s\n", did("Staged", "Would stage"), describe(&result.Deployment))
-	case deploy.Unstaged:
+	case driver.Unstaged:
 		fmt.Fprintf(out, "%s the pending deployment; the next boot stays on %s\n", did("Unstaged", "Would unstage"), describe(&result.Deployment))
-	case deploy.Unchanged:
+	case driver.Unchanged:
 		printUnchanged(out, &result.Deployment)
 	}
 }
 
-func printUnchanged(out io.Writer, next *deploy.Deployment) {
+func printUnchanged(out io.Writer, next *driver.Deployment) {
 	fmt.Fprintf(out, "There is nothing to do: the next boot already starts %s\n", describe(next))
 }
 
-func describe(d *deploy.Deployment) string {
+func describe(d *driver.Deployment) string {
 	return fmt.Sprintf("deployment %d, %s (%s)", d.Number, d.Image, d.Digest)
 }

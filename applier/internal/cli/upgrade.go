@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/overlay"
 	"github.com/hostlayer/hostlayer/applier/internal/upgrade"
 	"github.com/hostlayer/hostlayer/internal/space"
@@ -19,7 +19,7 @@ import (
 )
 
 func (a *app) upgrade() *cobra.Command {
-	var request deploy.Request
+	var request driver.Request
 	var minFree space.Size
 	var given upgrade.Settings
 	var m mover

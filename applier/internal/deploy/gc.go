@@ -4,23 +4,14 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
-	"github.com/hostlayer/hostlayer/layers"
 )
-
-// Collected is what a garbage collection removed.
-type Collected struct {
-	Deployments []int `json:"deployments"`
-	Layers      int   `json:"layers"`
-	Kernels     int   `json:"kernels"`
-	// Freed counts the root filesystem and the boot partition together.
-	Freed layers.Usage `json:"freed"`
-}
 
 // GC removes all but the booted, the staged and the rollback deployment, and on
 // request the last of these too. It works on a full disk.
-func (h *Host) GC(ctx context.Context, dropRollback bool) (*Collected, error) {
-	var result *Collected
+func (h *Host) GC(ctx context.Context, dropRollback bool) (*driver.Collected, error) {
+	var result *driver.Collected
 	err := h.change(ctx, func(s *state) error {
 		if dropRollback {
 			if err := s.checkDropRollback(); err != nil {
@@ -33,7 +24,7 @@ func (h *Host) GC(ctx context.Context, dropRollback bool) (*Collected, error) {
 			return err
 		}
 		onRoot, onBoot := s.weigh(g)
-		result = &Collected{append([]int{}, g.deployments...), len(g.layers), len(g.kernels), onRoot.Plus(onBoot)}
+		result = &driver.Collected{Deployments: append([]int{}, g.deployments...), Layers: len(g.layers), Kernels: len(g.kernels), Freed: onRoot.Plus(onBoot)}
 		if err := h.collect(s.settings, plan); err != nil {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/hostlayer/hostlayer/applier/internal/boot"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/overlay"
 	"github.com/hostlayer/hostlayer/applier/internal/store"
 	"github.com/hostlayer/hostlayer/internal/kernel"
@@ -88,5 +89,5 @@ func layerOf(files []tarball.File) (store.Layer, error) {
 		}()
 		return errors.Join(use(tar), tar.Close())
 	}
-	return store.Layer{DiffID: sum.Digest(), Needs: needs, Limit: declaredLimit(needs), Read: read}, err
+	return store.Layer{DiffID: sum.Digest(), Needs: needs, Limit: driver.DeclaredLimit(needs), Read: read}, err
 }

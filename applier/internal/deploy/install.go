@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/hostlayer/hostlayer/applier/internal/boot"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/rootfs"
 	"github.com/hostlayer/hostlayer/applier/internal/store"
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
@@ -18,14 +19,14 @@ import (
 
 // InstallOptions are the choices for a new host.
 type InstallOptions struct {
-	Request
+	driver.Request
 	Settings sysroot.Settings
 	Seed     rootfs.SeedOptions
 }
 
 // Install makes the first deployment of an offline host. A host exists from its
 // first boot entry on; until then, an install starts over with the layers it has.
-func (h *Host) Install(ctx context.Context, opts InstallOptions) (*Result, error) {
+func (h *Host) Install(ctx context.Context, opts InstallOptions) (*driver.Result, error) {
 	if _, err := boot.CommandLine(opts.Settings, &sysroot.Deployment{}); err != nil {
 		return nil, exit.With(exit.BadInput, err)
 	}
@@ -42,7 +43,7 @@ func (h *Host) Install(ctx context.Context, opts InstallOptions) (*Result, error
 	if err != nil {
 		return nil, err
 	}
-	defer src.close()
+	defer src.Close()
 	if opts.DryRun {
 		return h.install(ctx, s, src, opts)
 	}
@@ -64,7 +65,7 @@ func (h *Host) Install(ctx context.Context, opts InstallOptions) (*Result, error
 	return h.install(ctx, s, src, opts)
 }
 
-func (h *Host) makeHome(s *state, src *source) error {
+func (h *Host) makeHome(s *state, src *driver.Candidate) error {
 	if _, err := h.plan(s, src, true); err != nil {
 		return err
 	}
@@ -77,7 +78,7 @@ func (h *Host) makeHome(s *state, src *source) error {
 	return os.MkdirAll(h.Root.Path(), 0o700)
 }
 
-func (h *Host) install(ctx context.Context, s *state, src *source, opts InstallOptions) (*Result, error) {
+func (h *Host) install(ctx context.Context, s *state, src *driver.Candidate, opts InstallOptions) (*driver.Result, error) {
 	if len(s.entries) == 0 {
 		return h.stage(ctx, s, src, &opts.Seed)
 	}
@@ -85,7 +86,7 @@ func (h *Host) install(ctx context.Context, s *state, src *source, opts InstallO
 	if s.staged == nil || s.staged.Digest != src.Digest.String() {
 		return nil, h.taken()
 	}
-	return &Result{Outcome: Unchanged, DryRun: opts.DryRun, Deployment: *s.staged.describe()}, nil
+	return &driver.Result{Outcome: driver.Unchanged, DryRun: opts.DryRun, Deployment: *s.staged.describe()}, nil
 }
 
 // loadNew reads a sysroot that is empty, or holds an install that has never booted.

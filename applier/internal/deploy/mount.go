@@ -5,17 +5,18 @@ import (
 	"errors"
 	"os"
 
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/rootfs"
 	"github.com/hostlayer/hostlayer/internal/exit"
 )
 
 // Mount does for an offline host what a boot would: it activates at target the
 // deployment that the loader would start, which then counts as healthy.
-func (h *Host) Mount(ctx context.Context, target string) (*Deployment, error) {
+func (h *Host) Mount(ctx context.Context, target string) (*driver.Deployment, error) {
 	if h.Root.Live {
 		return nil, exit.With(exit.BadInput, errors.New("mount stands in for the boot of an offline host: give --sysroot, or reboot this one"))
 	}
-	var result *Deployment
+	var result *driver.Deployment
 	err := h.change(ctx, func(s *state) error {
 		next := s.next()
 		result = next.describe()

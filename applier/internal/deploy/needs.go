@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/etc"
 	"github.com/hostlayer/hostlayer/applier/internal/overlay"
 	"github.com/hostlayer/hostlayer/applier/internal/rootfs"
@@ -30,9 +31,9 @@ const (
 func blocks(count int64) layers.Usage { return layers.Usage{Bytes: count * block, Inodes: count} }
 
 // rootNeeds returns the most that staging src and its first activation take of the root filesystem.
-func (h *Host) rootNeeds(s *state, src *source, installing bool) (layers.Usage, error) {
-	wanted, image := src.layers, s.partialImage(src)
-	if src.needs == nil || src.needs.Init == 0 {
+func (h *Host) rootNeeds(s *state, src *driver.Candidate, installing bool) (layers.Usage, error) {
+	wanted, image := src.Layers, s.partialImage(src)
+	if src.Needs == nil || src.Needs.Init == 0 {
 		// If the programs are missing, staging says so once it is sure to need them.
 		if local, err := h.localLayer(image); err == nil {
 			wanted = append(slices.Clone(wanted), local)
@@ -50,21 +51,21 @@ func (h *Host) rootNeeds(s *state, src *source, installing bool) (layers.Usage, 
 	if installing {
 		total = total.Plus(blocks(installInodes))
 	}
-	if installing && src.needs != nil {
-		total = total.Plus(src.needs.Seed)
+	if installing && src.Needs != nil {
+		total = total.Plus(src.Needs.Seed)
 	}
 	total.Bytes += total.Inodes * space.InodeBytes(h.Root.Dir)
 	return total, nil
 }
 
 // deploymentNeeds counts a deployment's directory, with the /etc that it gets at its first activation.
-func (s *state) deploymentNeeds(src *source, image *overlay.Stack, layerCount int) (layers.Usage, error) {
+func (s *state) deploymentNeeds(src *driver.Candidate, image *overlay.Stack, layerCount int) (layers.Usage, error) {
 	need, err := rootfs.ActivationNeeds(s.root)
 	if err != nil {
 		return need, fmt.Errorf("measure the local changes in /etc: %w", err)
 	}
 	// Accounts come from the base and from the last layer.
-	if last := len(src.layers) - 1; s.booted != nil && last >= 0 && (!s.booted.has(src.layers[0]) || !s.booted.has(src.layers[last])) {
+	if last := len(src.Layers) - 1; s.booted != nil && last >= 0 && (!s.booted.has(src.Layers[0]) || !s.booted.has(src.Layers[last])) {
 		need = need.Plus(etc.AccountNeeds(s.root, s.booted.Deployment))
 	}
 	for _, dir := range slices.Concat(rootfs.APIDirs(), []string{"/sysroot", "/boot", "/tmp"}, layers.StateRoots()) {
@@ -91,9 +92,9 @@ func (s *state) surveyState(d *sysroot.Deployment) (statefiles.Survey, error) {
 
 // stateNeeds counts the declared state files but those that are in place from a
 // layer that stays, and the copies that are saved of changed ones.
-func (s *state) stateNeeds(src *source) (need layers.Usage) {
-	if src.needs != nil {
-		need = src.needs.StateFiles
+func (s *state) stateNeeds(src *driver.Candidate) (need layers.Usage) {
+	if src.Needs != nil {
+		need = src.Needs.StateFiles
 	}
 	paths := need.Inodes
 	if s.booted != nil && statefiles.HasLedger(s.root) {
@@ -128,7 +129,7 @@ func (st *staging) checkActivation(context.Context) (err error) {
 			return fmt.Errorf("read the host's accounts: %w", err)
 		}
 	}
-	if copies.Inodes == 0 && st.src.needs != nil && st.src.needs.StateFiles.Inodes == 0 {
+	if copies.Inodes == 0 && st.src.Needs != nil && st.src.Needs.StateFiles.Inodes == 0 {
 		return nil
 	}
 	survey, err := st.s.surveyState(st.d)
@@ -144,7 +145,7 @@ func (st *staging) checkActivation(context.Context) (err error) {
 
 // checkRoom is a space check after the pull.
 func (st *staging) checkRoom(need space.Need) error {
-	if err := space.Measure([]space.Need{need}, st.src.request.MinFree).Err(); err != nil {
+	if err := space.Measure([]space.Need{need}, st.src.Request.MinFree).Err(); err != nil {
 		// The layers that were just pulled are about to go in any case.
 		counted, _ := st.s.garbage(sweep{})
 		return st.s.advise(err, counted)

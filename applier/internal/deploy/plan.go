@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/applier/internal/boot"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/overlay"
 	"github.com/hostlayer/hostlayer/applier/internal/store"
 	"github.com/hostlayer/hostlayer/internal/space"
@@ -17,11 +18,11 @@ import (
 const foreignKernel = 128 << 20
 
 // plan works out what staging src takes, and refuses it if there is no room. It writes nothing.
-func (h *Host) plan(s *state, src *source, installing bool) (*Plan, error) {
-	plan := &Plan{Layers: len(src.layers), Estimated: src.needs == nil}
-	for _, layer := range h.store().Missing(src.layers) {
+func (h *Host) plan(s *state, src *driver.Candidate, installing bool) (*driver.Plan, error) {
+	plan := &driver.Plan{Layers: len(src.Layers), Estimated: src.Needs == nil}
+	for _, layer := range h.store().Missing(src.Layers) {
 		plan.Missing++
-		plan.Download += src.stored[layer.DiffID]
+		plan.Download += src.Stored[layer.DiffID]
 	}
 	onRoot, err := h.rootNeeds(s, src, installing)
 	if err != nil {
@@ -31,10 +32,10 @@ func (h *Host) plan(s *state, src *source, installing bool) (*Plan, error) {
 	if !s.settings.NoBootloader {
 		onBoot = s.partition.Needs(s.newKernelSize(src), runtime.GOARCH)
 	}
-	plan.Space = space.Measure([]space.Need{{Dir: h.Root.Dir, Usage: onRoot}, {Dir: s.partition.Dir, Usage: onBoot}}, src.request.MinFree)
+	plan.Space = space.Measure([]space.Need{{Dir: h.Root.Dir, Usage: onRoot}, {Dir: s.partition.Dir, Usage: onBoot}}, src.Request.MinFree)
 
 	// A real run has collected its garbage by now, and a dry one counts it as gone.
-	g, err := s.garbage(sweep{spare: src.layers})
+	g, err := s.garbage(sweep{spare: src.Layers})
 	if err != nil {
 		return nil, err
 	}
@@ -53,10 +54,10 @@ func (h *Host) plan(s *state, src *source, installing bool) (*Plan, error) {
 
 // newKernelSize returns the bytes of the image's kernel and initramfs, or 0 if
 // the boot partition seems to have them. Staging checks again with the real files.
-func (s *state) newKernelSize(src *source) int64 {
+func (s *state) newKernelSize(src *driver.Candidate) int64 {
 	var size int64
-	if n := src.needs; n == nil {
-		for _, layer := range src.layers {
+	if n := src.Needs; n == nil {
+		for _, layer := range src.Layers {
 			size = min(size+layer.Needs.Bytes/4, foreignKernel)
 		}
 	} else if size = n.Kernel.Size + n.Initramfs.Size; n.Kernel.SHA256 != "" && (n.Initramfs.SHA256 != "" || n.Initramfs.Size == 0) {
@@ -65,16 +66,16 @@ func (s *state) newKernelSize(src *source) int64 {
 		}
 		return size
 	}
-	if files, ok := findKernel(s.partialImage(src)); ok && s.sharedKernel(files) != "" && (src.needs == nil || files.Size() == size) {
+	if files, ok := findKernel(s.partialImage(src)); ok && s.sharedKernel(files) != "" && (src.Needs == nil || files.Size() == size) {
 		return 0
 	}
 	return size
 }
 
 // partialImage shows those layers of src that are on the host already.
-func (s *state) partialImage(src *source) *overlay.Stack {
-	dirs := make([]string, len(src.layers))
-	for i, layer := range src.layers {
+func (s *state) partialImage(src *driver.Candidate) *overlay.Stack {
+	dirs := make([]string, len(src.Layers))
+	for i, layer := range src.Layers {
 		dirs[i] = s.root.Path(store.Locate(layer.DiffID).Dir)
 	}
 	return overlay.View(dirs...)

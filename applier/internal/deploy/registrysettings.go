@@ -1,11 +1,13 @@
 package deploy
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"os"
 	"path/filepath"
 
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/overlay"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
@@ -14,13 +16,14 @@ import (
 // registryDirs hold a host's signature policy, logins, mirrors and certificates.
 var registryDirs = []string{"/etc/containers", "/etc/docker/certs.d", "/etc/hostlayer", "/etc/ostree"}
 
-// registrySettings returns a root under which the host's own registry settings
-// are found. An offline host's are inside its layers, and its policy must hold
-// there too, so links to them are gathered in a temporary folder.
+func (h *Host) open(ctx context.Context, s *state, request driver.Request) (*driver.Candidate, error) {
+	return driver.Open(ctx, request, driver.Site{Live: h.Root.Live, NeedsKernel: !s.settings.NoBootloader, Settings: s.registrySettings, Log: h.Log})
+}
+
+// registrySettings returns a root under which an offline host's registry settings
+// are found. They are inside its layers, and its policy must hold there too,
+// so links to them are gathered in a temporary folder.
 func (s *state) registrySettings() (root string, remove func(), err error) {
-	if s.root.Live {
-		return "/", func() {}, nil
-	}
 	current := s.booted
 	if current == nil {
 		current = s.staged

@@ -15,6 +15,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/boot"
 	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/store"
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
 	"github.com/hostlayer/hostlayer/internal/exit"
@@ -80,16 +81,16 @@ func draft(t *testing.T, name string, extra ...tarball.File) smallbase.Image {
 }
 
 // publish writes img to a layout whose folder is called name.
-func publish(t *testing.T, name string, img smallbase.Image) deploy.Request {
+func publish(t *testing.T, name string, img smallbase.Image) driver.Request {
 	t.Helper()
 	written, err := img.Write(filepath.Join(t.TempDir(), name))
 	testkit.Must(t, err)
 	ref, err := registry.Parse(written)
 	testkit.Must(t, err)
-	return deploy.Request{Ref: ref}
+	return driver.Request{Ref: ref}
 }
 
-func image(t *testing.T, name string, extra ...tarball.File) deploy.Request {
+func image(t *testing.T, name string, extra ...tarball.File) driver.Request {
 	t.Helper()
 	return publish(t, name, draft(t, name, extra...))
 }
@@ -130,45 +131,45 @@ func newHost(t *testing.T, options string) *host {
 }
 
 // running returns a host that has booted each image in turn.
-func running(t *testing.T, images ...deploy.Request) *host {
+func running(t *testing.T, images ...driver.Request) *host {
 	t.Helper()
 	h := newHost(t, "size=32m")
 	testkit.Must(t, h.install(images[0]))
 	h.boot()
 	for _, next := range images[1:] {
-		h.apply(next, deploy.Staged)
+		h.apply(next, driver.Staged)
 		h.boot()
 	}
 	return h
 }
 
-func (h *host) install(request deploy.Request) error {
+func (h *host) install(request driver.Request) error {
 	_, err := h.Install(h.t.Context(), deploy.InstallOptions{Request: request})
 	return err
 }
 
-func (h *host) try(request deploy.Request, force bool) error {
-	_, err := h.Apply(h.t.Context(), deploy.ApplyOptions{Request: request, Force: force})
+func (h *host) try(request driver.Request, force bool) error {
+	_, err := h.Apply(h.t.Context(), driver.ApplyOptions{Request: request, Force: force})
 	return err
 }
 
-func (h *host) apply(request deploy.Request, want deploy.Outcome) *deploy.Result {
+func (h *host) apply(request driver.Request, want driver.Outcome) *driver.Result {
 	h.t.Helper()
-	result, err := h.Apply(h.t.Context(), deploy.ApplyOptions{Request: request})
+	result, err := h.Apply(h.t.Context(), driver.ApplyOptions{Request: request})
 	if testkit.Must(h.t, err); result.Outcome != want {
 		h.t.Fatalf("applying %s: %s, want %s", request.Ref, result.Outcome, want)
 	}
 	return result
 }
 
-func (h *host) rollback() *deploy.RollbackResult {
+func (h *host) rollback() *driver.RollbackResult {
 	h.t.Helper()
 	result, err := h.Rollback(h.t.Context())
 	testkit.Must(h.t, err)
 	return result
 }
 
-func (h *host) gc(rollback bool) *deploy.Collected {
+func (h *host) gc(rollback bool) *driver.Collected {
 	h.t.Helper()
 	result, err := h.GC(h.t.Context(), rollback)
 	testkit.Must(h.t, err)
@@ -204,12 +205,12 @@ func (h *host) edit(name, contents string) {
 }
 
 // want compares the status, written as "State/Reason booted staged rollback failed".
-func (h *host) want(want string) *deploy.Status {
+func (h *host) want(want string) *driver.Status {
 	h.t.Helper()
 	status, err := h.Status()
 	testkit.Must(h.t, err)
 	got := strings.TrimSuffix(fmt.Sprintf("%s/%s", status.State, status.Reason), "/")
-	for _, d := range []*deploy.Deployment{status.Booted, status.Staged, status.Rollback, status.Failed} {
+	for _, d := range []*driver.Deployment{status.Booted, status.Staged, status.Rollback, status.Failed} {
 		if d == nil {
 			got += " -"
 		} else {

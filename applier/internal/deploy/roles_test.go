@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/applier/internal/boot"
-	"github.com/hostlayer/hostlayer/applier/internal/deploy"
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 )
@@ -22,18 +22,18 @@ import (
 func TestStageReplaceAndUnstage(t *testing.T) {
 	a, b, c := image(t, "a"), image(t, "b"), image(t, "c", text(vmlinuz, "new kernel"))
 	h := running(t, a)
-	h.unchanged(func() { h.apply(a, deploy.Unchanged) })
-	h.apply(c, deploy.Staged)
-	h.unchanged(func() { h.apply(c, deploy.Unchanged) })
+	h.unchanged(func() { h.apply(a, driver.Unchanged) })
+	h.apply(c, driver.Staged)
+	h.unchanged(func() { h.apply(c, driver.Unchanged) })
 	if next := h.entries()[0]; next.Left != boot.Tries || h.count(kernelDirs) != 2 {
 		t.Errorf("the update has the entry %+v, and there are %d kernels", next, h.count(kernelDirs))
 	}
-	h.apply(b, deploy.Staged)
+	h.apply(b, driver.Staged)
 	h.want("Working/Staged a b - -")
 	if h.count(deploymentDirs) != 2 || h.count(kernelDirs) != 1 || len(h.entries()) != 2 {
 		t.Error("the replaced deployment is still there")
 	}
-	h.apply(a, deploy.Unstaged)
+	h.apply(a, driver.Unstaged)
 	h.want("Done a - - -")
 	if h.boot() != "a" || h.count(deploymentDirs) != 1 {
 		t.Error("the unstaged deployment is still there")
@@ -46,10 +46,10 @@ func TestRollbackNeverToggles(t *testing.T) {
 	wantError(t, err, exit.Failure, "none to roll back to")
 
 	h.edit("/etc/early", "both have this")
-	h.apply(image(t, "b"), deploy.Staged)
+	h.apply(image(t, "b"), driver.Staged)
 	h.boot()
 	h.edit("/etc/late", "only b has this")
-	h.apply(image(t, "c"), deploy.Staged)
+	h.apply(image(t, "c"), driver.Staged)
 	if left := h.rollback().LeftBehind; !slices.Equal(left, []string{"/etc/late"}) {
 		t.Errorf("left behind: %q", left)
 	}
@@ -65,12 +65,12 @@ func TestRollbackCanBeCalledOff(t *testing.T) {
 	b := image(t, "b")
 	h := running(t, image(t, "a"), b)
 	h.rollback()
-	h.apply(b, deploy.Unstaged)
+	h.apply(b, driver.Unstaged)
 	h.want("Done b - a -")
 
 	// An update that replaces the rollback falls back to what was running.
 	h.rollback()
-	h.apply(image(t, "c"), deploy.Staged)
+	h.apply(image(t, "c"), driver.Staged)
 	h.failBoot()
 	h.boot()
 	h.want("Degraded/RolledBack b - a c")
@@ -79,7 +79,7 @@ func TestRollbackCanBeCalledOff(t *testing.T) {
 func TestFailedDigestIsRefusedUntilForced(t *testing.T) {
 	a, bad := image(t, "a"), image(t, "bad")
 	h := running(t, a)
-	testkit.Must(t, h.Root.SetFailure(h.apply(bad, deploy.Staged).Number, "web.service failed"))
+	testkit.Must(t, h.Root.SetFailure(h.apply(bad, driver.Staged).Number, "web.service failed"))
 	h.failBoot()
 	h.boot()
 	for range 2 {
@@ -93,21 +93,21 @@ func TestFailedDigestIsRefusedUntilForced(t *testing.T) {
 	if h.count(deploymentDirs) != 1 {
 		t.Error("the failed deployment outlasts gc")
 	}
-	h.apply(a, deploy.Unchanged)
+	h.apply(a, driver.Unchanged)
 	h.want("Done a - - -")
 	wantError(t, h.try(bad, false), exit.Failure, "--force")
 
 	testkit.Must(t, h.try(bad, true))
 	h.boot()
 	h.want("Done bad - a -")
-	h.apply(a, deploy.Staged)
+	h.apply(a, driver.Staged)
 	h.boot()
-	h.apply(bad, deploy.Staged)
+	h.apply(bad, driver.Staged)
 }
 
 func TestLastTryIsNoFailure(t *testing.T) {
 	h := running(t, image(t, "a"))
-	number := h.apply(image(t, "b"), deploy.Staged).Number
+	number := h.apply(image(t, "b"), driver.Staged).Number
 	h.boot()
 	testkit.Must(t, os.Remove(h.Root.DeploymentPath(number, "healthy")))
 	h.failBoot()
@@ -128,8 +128,8 @@ func TestForceFileWorksOnce(t *testing.T) {
 	force()
 	dry := a
 	dry.DryRun = true
-	h.unchanged(func() { h.apply(dry, deploy.Staged) })
-	h.apply(a, deploy.Staged)
+	h.unchanged(func() { h.apply(dry, driver.Staged) })
+	h.apply(a, driver.Staged)
 	wantError(t, h.try(b, false), exit.Drift)
 	if h.boot() != "a" {
 		t.Error("the forced deployment keeps the edit")
@@ -145,10 +145,10 @@ func TestForceFileWorksOnce(t *testing.T) {
 func TestManyUpdatesLeaveThreeDeployments(t *testing.T) {
 	h := running(t, image(t, "a"))
 	for i := range 12 {
-		h.apply(image(t, fmt.Sprint(i), text(vmlinuz, fmt.Sprint(i))), deploy.Staged)
+		h.apply(image(t, fmt.Sprint(i), text(vmlinuz, fmt.Sprint(i))), driver.Staged)
 		h.boot()
 	}
-	h.apply(image(t, "last"), deploy.Staged)
+	h.apply(image(t, "last"), driver.Staged)
 	// The base, the applier, and each deployment's own.
 	if got := [4]int{h.count(deploymentDirs), len(h.entries()), h.count(kernelDirs), h.count(layerDirs)}; got != [4]int{3, 3, 3, 2 + 2 + 2 + 1} {
 		t.Errorf("deployments, entries, kernels and layers number %v", got)

@@ -4,22 +4,14 @@ import (
 	"context"
 	"errors"
 
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/etc"
 )
 
-// RollbackResult is what a rollback staged.
-type RollbackResult struct {
-	// Outcome is Staged, or Unchanged where the rollback was staged already.
-	Outcome Outcome `json:"outcome"`
-	Deployment
-	// LeftBehind lists the paths in /etc whose local changes the older deployment does not have.
-	LeftBehind []string `json:"leftBehind"`
-}
-
 // Rollback stages the newest other deployment that booted healthy, in place of
 // any update. Repeating it changes nothing. It works on a full disk.
-func (h *Host) Rollback(ctx context.Context) (*RollbackResult, error) {
-	var result *RollbackResult
+func (h *Host) Rollback(ctx context.Context) (*driver.RollbackResult, error) {
+	var result *driver.RollbackResult
 	err := h.change(ctx, func(s *state) error {
 		if s.rollback == nil || s.booted == nil {
 			if s.staged != nil && s.booted != nil {
@@ -27,9 +19,9 @@ func (h *Host) Rollback(ctx context.Context) (*RollbackResult, error) {
 			}
 			return errors.New("no other deployment has booted healthy, so there is none to roll back to: apply the image that you want")
 		}
-		result = &RollbackResult{Outcome: Unchanged, Deployment: *s.rollback.describe(), LeftBehind: h.leftBehind(s)}
+		result = &driver.RollbackResult{Outcome: driver.Unchanged, Deployment: *s.rollback.describe(), LeftBehind: h.leftBehind(s)}
 		if s.staged != s.rollback {
-			result.Outcome = Staged
+			result.Outcome = driver.Staged
 			if err := h.clearDefault(s); err != nil {
 				return err
 			}

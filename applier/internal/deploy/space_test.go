@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 	"github.com/hostlayer/hostlayer/layers"
@@ -37,7 +38,7 @@ func (h *host) fill() {
 
 func TestPlanCoversWhatIsUsed(t *testing.T) {
 	h := newHost(t, "size=32m")
-	check := func(stage func() (*deploy.Result, error)) {
+	check := func(stage func() (*driver.Result, error)) {
 		t.Helper()
 		before := h.used()
 		result, err := stage()
@@ -47,12 +48,12 @@ func TestPlanCoversWhatIsUsed(t *testing.T) {
 			t.Errorf("%+v is in use, and the plan was %+v", h.used(), planned)
 		}
 	}
-	check(func() (*deploy.Result, error) {
+	check(func() (*driver.Result, error) {
 		return h.Install(t.Context(), deploy.InstallOptions{Request: image(t, "a", zeros("/usr/z", 3*mib))})
 	})
 	h.edit("/etc/local", strings.Repeat("x", 2*mib))
-	check(func() (*deploy.Result, error) {
-		return h.Apply(t.Context(), deploy.ApplyOptions{Request: image(t, "b", zeros(vmlinuz, 2*mib))})
+	check(func() (*driver.Result, error) {
+		return h.Apply(t.Context(), driver.ApplyOptions{Request: image(t, "b", zeros(vmlinuz, 2*mib))})
 	})
 }
 
@@ -61,10 +62,10 @@ func TestDryRunHasTheSamePlan(t *testing.T) {
 	h := running(t, image(t, "a", zeros("/usr/a", 14*mib)), image(t, "b"), image(t, "c"))
 	request := image(t, "d", zeros("/usr/d", 20*mib))
 	request.DryRun = true
-	var dry *deploy.Result
-	h.unchanged(func() { dry = h.apply(request, deploy.Staged) })
+	var dry *driver.Result
+	h.unchanged(func() { dry = h.apply(request, driver.Staged) })
 	request.DryRun = false
-	staged := h.apply(request, deploy.Staged)
+	staged := h.apply(request, driver.Staged)
 	if gap := *dry.Plan.Space[0].FreeBytes - *staged.Plan.Space[0].FreeBytes; max(gap, -gap) > 32<<10 {
 		t.Errorf("the dry run is off by %d free bytes", gap)
 	}
@@ -83,7 +84,7 @@ func TestRefusalSaysWhatWouldHelp(t *testing.T) {
 	request.MinFree = new(int64(16 * mib))
 	wantError(t, h.try(request, false), exit.NoSpace, "reserve of 16 MiB")
 	request.MinFree = nil
-	h.apply(request, deploy.Staged)
+	h.apply(request, driver.Staged)
 }
 
 func TestDiskFillsDuringThePull(t *testing.T) {
@@ -116,9 +117,9 @@ func TestFullDiskCanBeRecovered(t *testing.T) {
 	h := newHost(t, "size=16m,nr_inodes=1000")
 	testkit.Must(t, h.install(image(t, "a")))
 	h.boot()
-	h.apply(image(t, "b"), deploy.Staged)
+	h.apply(image(t, "b"), driver.Staged)
 	h.boot()
-	h.apply(image(t, "bad"), deploy.Staged)
+	h.apply(image(t, "bad"), driver.Staged)
 	h.failBoot()
 
 	h.fill()

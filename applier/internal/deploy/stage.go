@@ -8,6 +8,7 @@ import (
 	"runtime"
 
 	"github.com/hostlayer/hostlayer/applier/internal/boot"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/overlay"
 	"github.com/hostlayer/hostlayer/applier/internal/rootfs"
 	"github.com/hostlayer/hostlayer/applier/internal/store"
@@ -26,7 +27,7 @@ const efiVariables = "/sys/firmware/efi/efivars"
 type staging struct {
 	*Host
 	s   *state
-	src *source
+	src *driver.Candidate
 	d   *sysroot.Deployment
 	// seed is set for the first deployment of a host.
 	seed   *rootfs.SeedOptions
@@ -35,13 +36,13 @@ type staging struct {
 	contents *layers.Contents
 }
 
-func (h *Host) stage(ctx context.Context, s *state, src *source, seed *rootfs.SeedOptions) (*Result, error) {
+func (h *Host) stage(ctx context.Context, s *state, src *driver.Candidate, seed *rootfs.SeedOptions) (*driver.Result, error) {
 	d := &sysroot.Deployment{Number: s.nextNumber(), Image: src.Ref.String(), Digest: src.Digest.String(), IndexDigest: src.IndexDigest.String()}
 	for _, diffID := range src.Config.RootFS.DiffIDs {
 		d.DiffIDs = append(d.DiffIDs, diffID.String())
 	}
-	incoming := sweep{spare: src.layers}
-	if !src.request.DryRun {
+	incoming := sweep{spare: src.Layers}
+	if !src.Request.DryRun {
 		err := h.collect(s.settings, incoming)
 		if err == nil {
 			s, err = h.read(s.settings)
@@ -50,7 +51,7 @@ func (h *Host) stage(ctx context.Context, s *state, src *source, seed *rootfs.Se
 			return nil, fmt.Errorf("collect garbage: %w", err)
 		}
 	}
-	if src.needs == nil {
+	if src.Needs == nil {
 		h.Log.Warnf("%s does not declare its sizes as `hostlayer build` does, so the space it needs is an estimate", src.Ref)
 	}
 	plan, err := h.plan(s, src, seed != nil)
@@ -60,7 +61,7 @@ func (h *Host) stage(ctx context.Context, s *state, src *source, seed *rootfs.Se
 	for _, fs := range plan.Space.Unknown() {
 		h.Log.Warnf("%s", fs)
 	}
-	result := &Result{Outcome: Staged, DryRun: src.request.DryRun, Deployment: *(&slot{Deployment: d}).describe(), Plan: plan}
+	result := &driver.Result{Outcome: driver.Staged, DryRun: src.Request.DryRun, Deployment: *(&slot{Deployment: d}).describe(), Plan: plan}
 	if result.DryRun {
 		return result, nil
 	}
@@ -96,7 +97,7 @@ func (st *staging) begin(context.Context) error {
 	return st.Root.WriteSettings(st.s.settings)
 }
 
-func (st *staging) pull(ctx context.Context) error { return st.add(ctx, st.src.layers...) }
+func (st *staging) pull(ctx context.Context) error { return st.add(ctx, st.src.Layers...) }
 
 func (st *staging) add(ctx context.Context, wanted ...store.Layer) error {
 	for _, layer := range wanted {
@@ -116,13 +117,13 @@ func (st *staging) inspect(ctx context.Context) error {
 	problem = errors.Join(problem, checkBootable(image))
 	var found bool
 	if st.kernel, found = findKernel(image); !found && !st.s.settings.NoBootloader {
-		problem = errors.Join(problem, errors.New(noKernel))
+		problem = errors.Join(problem, driver.ErrNoKernel)
 	}
 	if err := image.Err(); err != nil {
 		return err
 	}
 	if problem != nil {
-		return st.src.refuse("%w", problem)
+		return st.src.Refuse("%w", problem)
 	}
 	if hasProgram(image, layers.InitPath) && hasProgram(image, layers.ApplierPath) {
 		return nil
@@ -146,7 +147,7 @@ func (st *staging) chooseKernel(context.Context) (err error) {
 	partition := st.s.partition
 	if st.Root.Live && st.s.booted != nil {
 		if err := partition.CheckSuccessor(st.s.booted.Kernel, st.kernel); err != nil {
-			return st.src.refuse("%w", err)
+			return st.src.Refuse("%w", err)
 		}
 	}
 	if st.d.Kernel, err = st.kernel.Name(); err != nil || partition.HasKernel(st.d.Kernel) {

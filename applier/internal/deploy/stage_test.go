@@ -14,6 +14,7 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/registry"
@@ -59,14 +60,14 @@ func TestInstallLeavesAnotherSystemAlone(t *testing.T) {
 
 func TestUnusableImagesAreNotStaged(t *testing.T) {
 	h := running(t, image(t, "a"))
-	spoil := func(change func(*smallbase.Image)) deploy.Request {
+	spoil := func(change func(*smallbase.Image)) driver.Request {
 		img := draft(t, "b")
 		change(&img)
 		return publish(t, "b", img)
 	}
 	unexpected := image(t, "b")
 	unexpected.ExpectDigest = digest.FromString("another")
-	for phrase, request := range map[string]deploy.Request{
+	for phrase, request := range map[string]driver.Request{
 		"architecture":    spoil(func(img *smallbase.Image) { img.Architecture = "mips" }),
 		"format 2":        spoil(func(img *smallbase.Image) { img.Annotations[layers.AnnotationFormat] = "2" }),
 		"--expect-digest": unexpected,
@@ -91,7 +92,7 @@ func TestHostWithoutBootLoader(t *testing.T) {
 	_, err := h.Install(t.Context(), deploy.InstallOptions{Request: image(t, "a", noKernel), Settings: sysroot.Settings{NoBootloader: true}})
 	testkit.Must(t, err)
 	h.boot()
-	h.apply(image(t, "b", noKernel), deploy.Staged)
+	h.apply(image(t, "b", noKernel), driver.Staged)
 	h.boot()
 	h.rollback()
 	if h.boot() != "a" || h.count("boot/*") != 0 {
@@ -113,7 +114,7 @@ func TestBootedImagesPolicyHolds(t *testing.T) {
 	h.unchanged(func() { wantError(t, h.try(image(t, "b"), true), exit.Refused) })
 }
 
-func push(t *testing.T, server string, img smallbase.Image) deploy.Request {
+func push(t *testing.T, server string, img smallbase.Image) driver.Request {
 	t.Helper()
 	local := publish(t, "image", img).Ref
 	send := func(method, path, blob string) {
@@ -139,7 +140,7 @@ func push(t *testing.T, server string, img smallbase.Image) deploy.Request {
 	send(http.MethodPut, "manifests/latest", opened.Digest.Encoded())
 	ref, err := registry.Parse(server + "/os:latest")
 	testkit.Must(t, err)
-	return deploy.Request{Ref: ref, Registry: registry.Options{Insecure: true, Attempts: 1}}
+	return driver.Request{Ref: ref, Registry: registry.Options{Insecure: true, Attempts: 1}}
 }
 
 func TestOnlyMissingLayersArePulled(t *testing.T) {
@@ -174,6 +175,6 @@ func TestOnlyMissingLayersArePulled(t *testing.T) {
 	wantError(t, h.try(request, false), exit.Failure)
 	wantFetched(1)
 	broken.Clear()
-	h.apply(request, deploy.Staged)
+	h.apply(request, driver.Staged)
 	wantFetched(2)
 }

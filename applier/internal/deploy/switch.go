@@ -8,17 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
-)
-
-// ErrFailedBefore is why an image is refused that the host has fallen back from.
-var ErrFailedBefore = errors.New("failed to boot on this host before")
-
-// The reasons that a live switch gives a State.
-const (
-	ReasonSwitching Reason = "Switching"
-	// ReasonInterrupted means that a live switch was cut off, so the running system may be a mixture.
-	ReasonInterrupted Reason = "Interrupted"
 )
 
 // Switch is the bookkeeping of a move to the staged deployment without a boot.
@@ -98,12 +89,12 @@ func (h *Host) switching() (begun, running bool) {
 }
 
 // raiseSwitch reports whether a switch is under way, during which drift means nothing.
-func (h *Host) raiseSwitch(status *Status) bool {
+func (h *Host) raiseSwitch(status *driver.Status) bool {
 	begun, running := h.switching()
 	if running {
-		status.Raise(Working, ReasonSwitching, "a live switch is under way")
+		status.Raise(driver.Working, driver.ReasonSwitching, "a live switch is under way")
 	} else if begun {
-		status.Raise(Degraded, ReasonInterrupted, "a live switch did not finish, so services may run on the files of either image; reboot")
+		status.Raise(driver.Degraded, driver.ReasonInterrupted, "a live switch did not finish, so services may run on the files of either image; reboot")
 	}
 	return running
 }

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/kargs"
@@ -36,7 +37,7 @@ type Options struct {
 }
 
 // Install makes a bootable disk. It uses host for its log and its programs.
-func Install(ctx context.Context, host deploy.Host, opts Options, install deploy.InstallOptions) (*deploy.Result, error) {
+func Install(ctx context.Context, host deploy.Host, opts Options, install deploy.InstallOptions) (*driver.Result, error) {
 	if err := checkSettings(install.Settings); err != nil {
 		return nil, err
 	}
@@ -88,7 +89,7 @@ func Install(ctx context.Context, host deploy.Host, opts Options, install deploy
 }
 
 // foresee is the space check: of the disk, the scratch folder and a file's filesystem.
-func foresee(ctx context.Context, host deploy.Host, install deploy.InstallOptions, to *target, plan *layout) (*deploy.Result, error) {
+func foresee(ctx context.Context, host deploy.Host, install deploy.InstallOptions, to *target, plan *layout) (*driver.Result, error) {
 	if !install.DryRun {
 		// The real run repeats every notice.
 		host.Log, install.DryRun = nil, true

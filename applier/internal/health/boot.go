@@ -14,6 +14,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/boot"
 	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/overlay"
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
 	"github.com/hostlayer/hostlayer/applier/internal/systemd"
@@ -41,7 +42,7 @@ type Boot struct {
 
 // Run checks the booted deployment, and blesses it or records the cause. It
 // reboots only where the loader will then start another deployment.
-func (b Boot) Run(ctx context.Context) (*deploy.Deployment, error) {
+func (b Boot) Run(ctx context.Context) (*driver.Deployment, error) {
 	ended := b.Host.Root.RunPath(sysroot.HealthEndedFile)
 	_ = os.Remove(ended)
 	booted, err := b.Host.Root.Booted()
@@ -56,7 +57,7 @@ func (b Boot) Run(ctx context.Context) (*deploy.Deployment, error) {
 	if err := errors.Join(os.MkdirAll(filepath.Dir(ended), 0o700), os.WriteFile(ended, nil, 0o600)); err != nil {
 		b.Host.Log.Warnf("%v", err)
 	}
-	return &deploy.Deployment{Number: booted.Number, Image: booted.Image, Digest: booted.Digest}, err
+	return &driver.Deployment{Number: booted.Number, Image: booted.Image, Digest: booted.Digest}, err
 }
 
 func (b Boot) judge(ctx context.Context, booted *sysroot.Deployment) error {

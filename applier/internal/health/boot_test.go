@@ -11,6 +11,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/boot"
 	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/health"
 	"github.com/hostlayer/hostlayer/applier/internal/rootfs"
 	"github.com/hostlayer/hostlayer/applier/internal/store"
@@ -39,13 +40,13 @@ type machine struct {
 	reboots     int
 }
 
-func image(t *testing.T, unit string) deploy.Request {
+func image(t *testing.T, unit string) driver.Request {
 	t.Helper()
 	written, err := smallbase.Write(t.TempDir(), smallbase.Files(), []tarball.File{tarball.Regular("/usr/lib/systemd/system/app.service", 0o644, []byte(unit))})
 	testkit.Must(t, err)
 	ref, err := registry.Parse(written)
 	testkit.Must(t, err)
-	return deploy.Request{Ref: ref}
+	return driver.Request{Ref: ref}
 }
 
 func installed(t *testing.T) *machine {
@@ -64,11 +65,11 @@ func installed(t *testing.T) *machine {
 }
 
 // onTrial returns a host that was healthy, and has an update staged.
-func onTrial(t *testing.T) (*machine, deploy.Request) {
+func onTrial(t *testing.T) (*machine, driver.Request) {
 	t.Helper()
 	m, update := installed(t), image(t, "second")
 	wantCause(t, m.boot(nil), "")
-	_, err := m.Apply(t.Context(), deploy.ApplyOptions{Request: update})
+	_, err := m.Apply(t.Context(), driver.ApplyOptions{Request: update})
 	testkit.Must(t, err)
 	return m, update
 }
@@ -108,7 +109,7 @@ func (m *machine) check(state units) error {
 	return err
 }
 
-func (m *machine) want(booted, reboots int, reason deploy.Reason) *deploy.Status {
+func (m *machine) want(booted, reboots int, reason driver.Reason) *driver.Status {
 	m.t.Helper()
 	status, err := m.Status()
 	if testkit.Must(m.t, err); status.Booted.Number != booted || m.reboots != reboots || status.Reason != reason {
@@ -129,7 +130,7 @@ func TestAHealthyUpdateIsKeptForGood(t *testing.T) {
 		t.Fatalf("the update is not blessed: %+v", entry)
 	}
 	wantCause(t, m.boot(appFailed), "the host stays up")
-	m.want(2, 0, deploy.ReasonUnhealthy)
+	m.want(2, 0, driver.ReasonUnhealthy)
 	wantCause(t, m.check(nil), "")
 	m.want(2, 0, "")
 }
@@ -138,13 +139,13 @@ func TestAFailedUpdateIsRolledBackAndRefused(t *testing.T) {
 	m, update := onTrial(t)
 	wantCause(t, m.boot(appFailed), "app.service")
 	wantCause(t, m.boot(nil), "")
-	failed := m.want(1, 1, deploy.ReasonRolledBack).Failed
+	failed := m.want(1, 1, driver.ReasonRolledBack).Failed
 	if last := m.events[len(m.events)-1]; last.Kind != systemd.RolledBack || last.Digest != failed.Digest || !strings.Contains(failed.Cause, "app.service") {
 		t.Errorf("the status has %+v, and the journal %+v", failed, last)
 	}
-	_, err := m.Apply(t.Context(), deploy.ApplyOptions{Request: update})
+	_, err := m.Apply(t.Context(), driver.ApplyOptions{Request: update})
 	wantCause(t, err, "--force")
-	_, err = m.Apply(t.Context(), deploy.ApplyOptions{Request: update, Force: true})
+	_, err = m.Apply(t.Context(), driver.ApplyOptions{Request: update, Force: true})
 	wantCause(t, err, "")
 	wantCause(t, m.boot(nil), "")
 	m.want(3, 1, "")
@@ -155,20 +156,20 @@ func TestAHungBootFallsBackAtTheGivenDeadline(t *testing.T) {
 	m.arguments = "hostlayer.health-deadline=1"
 	wantCause(t, m.boot(hung), "not healthy within 1s")
 	wantCause(t, m.boot(nil), "")
-	m.want(1, 1, deploy.ReasonRolledBack)
+	m.want(1, 1, driver.ReasonRolledBack)
 }
 
 func TestAHostWithNoFallbackStaysUp(t *testing.T) {
 	m := installed(t)
 	m.arguments = "hostlayer.health-deadline=1"
 	wantCause(t, m.boot(hung), "the host stays up")
-	m.want(1, 0, deploy.ReasonUnhealthy)
+	m.want(1, 0, driver.ReasonUnhealthy)
 
 	// This boot is counted, but the other deployment was never healthy.
-	_, err := m.Apply(t.Context(), deploy.ApplyOptions{Request: image(t, "second")})
+	_, err := m.Apply(t.Context(), driver.ApplyOptions{Request: image(t, "second")})
 	testkit.Must(t, err)
 	wantCause(t, m.boot(hung), "the host stays up")
-	m.want(2, 0, deploy.ReasonUnhealthy)
+	m.want(2, 0, driver.ReasonUnhealthy)
 }
 
 func TestALoaderThatIgnoresTheMarkCausesNoLoop(t *testing.T) {
@@ -176,7 +177,7 @@ func TestALoaderThatIgnoresTheMarkCausesNoLoop(t *testing.T) {
 	wantCause(t, m.boot(appFailed), "app.service")
 	m.start(m.entries()[1])
 	wantCause(t, m.check(appFailed), "the host stays up")
-	m.want(2, 1, deploy.ReasonUnhealthy)
+	m.want(2, 1, driver.ReasonUnhealthy)
 }
 
 func TestWithoutTheBootPartitionTheLoadersCountDecides(t *testing.T) {

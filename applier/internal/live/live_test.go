@@ -12,6 +12,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/live"
 	"github.com/hostlayer/hostlayer/applier/internal/store"
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
@@ -31,7 +32,7 @@ func TestMain(m *testing.M) {
 }
 
 // image has its version in /etc/app, for which the policy has steps such as "Restart a.service".
-func image(t *testing.T, version string, steps ...string) deploy.Request {
+func image(t *testing.T, version string, steps ...string) driver.Request {
 	t.Helper()
 	rule := layers.Rule{Name: "/etc/app"}
 	for _, step := range steps {
@@ -51,7 +52,7 @@ func image(t *testing.T, version string, steps ...string) deploy.Request {
 	testkit.Must(t, errors.Join(errRecord, errSummary, err))
 	ref, err := registry.Parse(written)
 	testkit.Must(t, err)
-	return deploy.Request{Ref: ref}
+	return driver.Request{Ref: ref}
 }
 
 // services stands in for systemd. It notes each job with the version that the job would read.
@@ -114,7 +115,7 @@ func TestStepsAndTheWayBack(t *testing.T) {
 			testkit.Must(t, err)
 			_, err = host.Mount(t.Context(), manager.top)
 			testkit.Must(t, err)
-			staged, err := host.Apply(t.Context(), deploy.ApplyOptions{Request: image(t, "new", c.steps...)})
+			staged, err := host.Apply(t.Context(), driver.ApplyOptions{Request: image(t, "new", c.steps...)})
 			testkit.Must(t, err)
 
 			job := live.Job{Host: host, Top: manager.top, Services: manager, Record: func(systemd.Event) {},

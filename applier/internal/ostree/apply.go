@@ -4,14 +4,14 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/hostlayer/hostlayer/applier/internal/deploy"
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
 	"github.com/hostlayer/hostlayer/internal/exit"
 )
 
 // Apply has the tool stage an image for the next boot.
-func (h *Host) Apply(ctx context.Context, opts deploy.ApplyOptions) (*deploy.Result, error) {
+func (h *Host) Apply(ctx context.Context, opts driver.ApplyOptions) (*driver.Result, error) {
 	// The force file is then the MCO's too.
 	if err := h.refuseUnderMCO("apply"); err != nil {
 		return nil, err
@@ -37,7 +37,7 @@ func (h *Host) Apply(ctx context.Context, opts deploy.ApplyOptions) (*deploy.Res
 	return h.apply(ctx, opts)
 }
 
-func (h *Host) apply(ctx context.Context, opts deploy.ApplyOptions) (*deploy.Result, error) {
+func (h *Host) apply(ctx context.Context, opts driver.ApplyOptions) (*driver.Result, error) {
 	if opts.NoBootloader {
 		return nil, exit.Errorf(exit.BadInput, "ostree writes this host's boot entries: leave out --no-bootloader")
 	}
@@ -46,32 +46,32 @@ func (h *Host) apply(ctx context.Context, opts deploy.ApplyOptions) (*deploy.Res
 	}
 	s, err := h.load(ctx)
 	if err == nil && !opts.Force {
-		err = deploy.RefuseDrift(h.findDrift())
+		err = driver.RefuseDrift(h.findDrift())
 	}
 	if err != nil {
 		return nil, err
 	}
-	img, err := deploy.OpenCandidate(ctx, opts.Request, h.Log)
+	img, err := driver.Open(ctx, opts.Request, driver.Site{Live: true, NeedsKernel: true, Log: h.Log})
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = img.Close() }()
+	defer img.Close()
 	if !bootable(img.Config.Config.Labels) {
 		return nil, exit.Errorf(exit.BadInput, "cannot deploy %s: it has no label containers.bootc or ostree.bootable, so %s would refuse it: build it on a bootc base", img.Ref, s.tool.Name())
 	}
 	wanted := s.learn(img)
-	result := &deploy.Result{Outcome: deploy.Staged, DryRun: opts.DryRun, Deployment: *wanted.describe()}
+	result := &driver.Result{Outcome: driver.Staged, DryRun: opts.DryRun, Deployment: *wanted.describe()}
 	pending := s.Pending()
 	switch {
 	case s.holds(s.Booted, wanted.Digest):
 		return h.stay(ctx, s, result, opts.Force)
 	case wanted.Refused && !opts.Force && !s.holds(s.Staged, wanted.Digest):
-		return nil, fmt.Errorf("%s %w: %s\napply a mended image, or try it again with --force", wanted.Digest, deploy.ErrFailedBefore, wanted.Cause)
+		return nil, fmt.Errorf("%s %w: %s\napply a mended image, or try it again with --force", wanted.Digest, driver.ErrFailedBefore, wanted.Cause)
 	// A queued rollback brings its old /etc along, where a forced apply wants the image's.
 	// Someone else's staging may have dropped the enforcement of signatures.
 	case s.holds(pending, wanted.Digest) && (pending == s.Staged && pending.Ref.Signature == s.signature() || pending != s.Staged && !opts.Force):
 		if s.Update == nil || !s.Update.Begun {
-			result.Outcome = deploy.Unchanged
+			result.Outcome = driver.Unchanged
 		}
 		if opts.DryRun || pending != s.Staged {
 			return result, nil
@@ -97,7 +97,7 @@ func bootable(labels map[string]string) bool {
 }
 
 // learn enters a candidate in the history, which is not saved yet.
-func (s *state) learn(img *deploy.Candidate) *image {
+func (s *state) learn(img *driver.Candidate) *image {
 	wanted := s.find(img.Digest.String())
 	if wanted == nil {
 		wanted = s.find(img.IndexDigest.String())
@@ -116,12 +116,12 @@ func (s *state) learn(img *deploy.Candidate) *image {
 }
 
 // stay keeps the host on its booted image. That also answers a failed update.
-func (h *Host) stay(ctx context.Context, s *state, result *deploy.Result, renew bool) (*deploy.Result, error) {
+func (h *Host) stay(ctx context.Context, s *state, result *driver.Result, renew bool) (*driver.Result, error) {
 	switch changes := s.Pending() != nil || renew != h.renewing(s); {
 	case !changes:
-		result.Outcome = deploy.Unchanged
+		result.Outcome = driver.Unchanged
 	case !renew:
-		result.Outcome = deploy.Unstaged
+		result.Outcome = driver.Unstaged
 	}
 	if result.DryRun {
 		return result, nil

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
 	"github.com/hostlayer/hostlayer/applier/internal/saved"
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
@@ -126,15 +126,15 @@ func (p *history) nextNumber() (number int) {
 	return number + 1
 }
 
-func (p *history) describe(d *tool.Deployment) *deploy.Deployment {
+func (p *history) describe(d *tool.Deployment) *driver.Deployment {
 	if d == nil {
 		return nil
 	}
 	return p.imageOf(d).describe()
 }
 
-func (i *image) describe() *deploy.Deployment {
-	return &deploy.Deployment{Number: i.Number, Image: i.Name, Digest: i.Digest, IndexDigest: i.IndexDigest}
+func (i *image) describe() *driver.Deployment {
+	return &driver.Deployment{Number: i.Number, Image: i.Name, Digest: i.Digest, IndexDigest: i.IndexDigest}
 }
 
 // holds reports whether d is a deployment of the image with that digest.

@@ -11,8 +11,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/hostlayer/hostlayer/applier/internal/deploy"
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
@@ -55,7 +55,7 @@ func (h *Host) path(name string) string { return filepath.Join(h.Top, name) }
 func (h *Host) lock(ctx context.Context) (unlock func(), err error) {
 	dir := filepath.Join(h.Root.Run, runDir)
 	if err = os.MkdirAll(dir, 0o700); err == nil {
-		unlock, err = deploy.Lock(ctx, dir, h.Log)
+		unlock, err = driver.Lock(ctx, dir, h.Log)
 	}
 	return unlock, asRoot(err)
 }
@@ -129,13 +129,13 @@ func (h *Host) findDrift() ([]drift.Finding, error) {
 }
 
 // Verify checks the host for drift. It writes nothing and runs no program.
-func (h *Host) Verify() (*deploy.Verification, error) {
+func (h *Host) Verify() (*driver.Verification, error) {
 	findings, err := h.findDrift()
-	return &deploy.Verification{Findings: append([]drift.Finding{}, findings...), Restored: []drift.Finding{}}, err
+	return &driver.Verification{Findings: append([]drift.Finding{}, findings...), Restored: []drift.Finding{}}, err
 }
 
 // Restore puts the image's version back wherever the host has drifted, and checks again.
-func (h *Host) Restore(ctx context.Context) (*deploy.Verification, error) {
+func (h *Host) Restore(ctx context.Context) (*driver.Verification, error) {
 	unlock, err := h.lock(ctx)
 	if err != nil {
 		return nil, err
@@ -145,5 +145,5 @@ func (h *Host) Restore(ctx context.Context) (*deploy.Verification, error) {
 	if err != nil {
 		return nil, err
 	}
-	return deploy.Repair(h.Verify, func(findings []drift.Finding) error { return system.Restore(ctx, findings) })
+	return driver.Repair(h.Verify, func(findings []drift.Finding) error { return system.Restore(ctx, findings) })
 }

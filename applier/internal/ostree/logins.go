@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/hostlayer/hostlayer/applier/internal/beneath"
-	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 )
 
 const (
@@ -20,7 +20,7 @@ const (
 )
 
 // lendLogins shows the tool the logins that our own checks used, since it has no flag for them.
-func (h *Host) lendLogins(request deploy.Request) (takeBack func(), err error) {
+func (h *Host) lendLogins(request driver.Request) (takeBack func(), err error) {
 	top := beneath.Dir(h.Top)
 	takeBack = func() {
 		if top.SameFile(toolLogins, lentLogins) {

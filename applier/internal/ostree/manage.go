@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/applier/internal/beneath"
-	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -17,11 +17,11 @@ import (
 )
 
 // Rollback queues the rollback deployment in place of any update. Unlike the tools' own, it never toggles.
-func (h *Host) Rollback(ctx context.Context) (*deploy.RollbackResult, error) {
+func (h *Host) Rollback(ctx context.Context) (*driver.RollbackResult, error) {
 	if err := h.refuseUnderMCO("rollback"); err != nil {
 		return nil, err
 	}
-	var result *deploy.RollbackResult
+	var result *driver.RollbackResult
 	err := h.change(ctx, func(s *state) error {
 		if s.Rollback == nil {
 			return errors.New("the host has no other deployment, so there is none to roll back to: apply the image that you want, or the booted one to drop a staged update")
@@ -30,9 +30,9 @@ func (h *Host) Rollback(ctx context.Context) (*deploy.RollbackResult, error) {
 		if target.Refused {
 			return fmt.Errorf("the only other deployment, %s, failed to boot: %s\napply the image that you want", target.Digest, target.Cause)
 		}
-		result = &deploy.RollbackResult{Outcome: deploy.Staged, Deployment: *target.describe(), LeftBehind: h.leftBehind(s.Rollback)}
+		result = &driver.RollbackResult{Outcome: driver.Staged, Deployment: *target.describe(), LeftBehind: h.leftBehind(s.Rollback)}
 		if s.Pending() == s.Rollback && s.Staged == nil {
-			result.Outcome = deploy.Unchanged
+			result.Outcome = driver.Unchanged
 			return nil
 		}
 		if err := s.queueRollback(ctx); err != nil {
@@ -83,11 +83,11 @@ func (h *Host) leftBehind(older *tool.Deployment) []string {
 }
 
 // GC has the tool remove what no deployment needs, and on request the rollback deployment.
-func (h *Host) GC(ctx context.Context, dropRollback bool) (*deploy.Collected, error) {
+func (h *Host) GC(ctx context.Context, dropRollback bool) (*driver.Collected, error) {
 	if err := h.refuseUnderMCO("gc"); err != nil {
 		return nil, err
 	}
-	result := &deploy.Collected{Deployments: []int{}}
+	result := &driver.Collected{Deployments: []int{}}
 	err := h.change(ctx, func(s *state) error {
 		var drop *tool.Deployment
 		if dropRollback && s.Rollback != nil {

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/applier/internal/beneath"
-	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
 	"github.com/hostlayer/hostlayer/internal/kernel"
@@ -32,8 +32,8 @@ const (
 
 // plan works out what staging img takes, and refuses it if there is no room. The
 // tools count only compressed bytes, and learn of a full /boot at shutdown.
-func (h *Host) plan(s *state, img *deploy.Candidate, minFree *int64) (*deploy.Plan, error) {
-	plan := &deploy.Plan{Estimated: img.Needs == nil}
+func (h *Host) plan(s *state, img *driver.Candidate, minFree *int64) (*driver.Plan, error) {
+	plan := &driver.Plan{Estimated: img.Needs == nil}
 	onRoot, counted := h.etcUsage(), map[string]bool{}
 	for i, layer := range img.Manifest.Layers {
 		ref := strings.Replace(layer.Digest.String(), ":", "_3A_", 1)
@@ -42,7 +42,7 @@ func (h *Host) plan(s *state, img *deploy.Candidate, minFree *int64) (*deploy.Pl
 		}
 		counted[ref] = true
 		plan.Layers++
-		unpacked := img.Unpacked[img.Config.RootFS.DiffIDs[i]]
+		unpacked := img.Unpacked(img.Config.RootFS.DiffIDs[i])
 		own := unpacked.Entries/entriesPerInode + 1
 		onRoot = onRoot.Plus(layers.Usage{Bytes: own * sysroot.Block, Inodes: own})
 		if _, err := os.Lstat(h.path(layerRefs + "/" + ref)); err != nil {

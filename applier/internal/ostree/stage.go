@@ -8,14 +8,14 @@ import (
 	"slices"
 
 	"github.com/hostlayer/hostlayer/applier/internal/beneath"
-	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-func (h *Host) stage(ctx context.Context, s *state, img *deploy.Candidate, wanted *image, request deploy.Request) error {
+func (h *Host) stage(ctx context.Context, s *state, img *driver.Candidate, wanted *image, request driver.Request) error {
 	ref, err := tool.ReferenceTo(img.Image, s.signature())
 	if err != nil {
 		return err

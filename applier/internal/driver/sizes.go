@@ -1,4 +1,4 @@
-package deploy
+package driver
 
 import (
 	"slices"
@@ -13,7 +13,8 @@ func plausible(sizes ...int64) bool {
 	return !slices.ContainsFunc(sizes, func(size int64) bool { return size < 0 || size > 1<<44 })
 }
 
-func declaredLimit(declared layers.LayerNeeds) store.Limit {
+// DeclaredLimit bounds what a layer of declared size may unpack to.
+func DeclaredLimit(declared layers.LayerNeeds) store.Limit {
 	return store.Limit{Bytes: 2*max(declared.Tar, declared.Bytes) + 1<<20, Entries: 2*declared.Entries + 100}
 }
 

@@ -56,7 +56,7 @@ func (j *Job) Run(ctx context.Context, digest string) (outcome *Outcome, err err
 	err = j.Host.Switch(ctx, digest, func(w *deploy.Switch) error {
 		changes, err := j.compare(w)
 		if err != nil {
-			outcome = Rebooting("the two images cannot be compared: " + err.Error())
+			outcome = Rebooting(fmt.Sprintf("the two images cannot be compared: %v", err))
 			return nil
 		}
 		plan := changes.Plan()

@@ -26,9 +26,9 @@ func artifact(t *testing.T, arch, format string) string {
 	return found[0]
 }
 
-func run(t *testing.T, program string, args ...string) testkit.Result {
+func run(t *testing.T, program string, args ...string) {
 	t.Helper()
-	return testkit.Run(t, testkit.NeedProgram(t, program), args...).Want(t, 0)
+	testkit.Run(t, testkit.NeedProgram(t, program), args...).Want(t, 0)
 }
 
 // installers put a package into an empty folder, and return the prefix there.

@@ -15,7 +15,7 @@ GOBUILD := $(GO) build -tags $(TAGS) \
 	-ldflags '-s -w -funcalign=16 -buildid= -X github.com/hostlayer/hostlayer/internal/command.Version=$(VERSION:v%=%)'
 GOTEST  := HOSTLAYER_BIN=$(CURDIR)/bin HOSTLAYER_TEST_CACHE=$(CURDIR)/.cache $(GO) test -count=1
 
-.PHONY: build demo demo-vm test-vm test-vm-core test vet lint debian-base fuzz test-real test-faults test-faults-sample test-corpus bench parts install dist test-dist clean
+.PHONY: build demo demo-vm test-vm test-vm-core test-vm-now test vet lint debian-base fuzz test-real test-faults test-faults-sample test-corpus bench parts install dist test-dist clean
 
 build:
 	$(GOBUILD) -o bin/ ./cmd/...
@@ -76,6 +76,9 @@ test-vm: build debian-base
 
 test-vm-core: build debian-base
 	$(GOTEST) -tags $(TAGS),vm -timeout 30m -v -run '^TestCore' ./test/vm
+
+test-vm-now: build debian-base
+	$(GOTEST) -tags $(TAGS),vm -timeout 30m -v -run '^TestNow' ./test/vm
 
 demo-vm:
 	@examples/vm/needs.sh

@@ -77,8 +77,9 @@ test-vm: build debian-base
 test-vm-core: build debian-base
 	$(GOTEST) -tags $(TAGS),vm -timeout 30m -v -run '^TestCore' ./test/vm
 
+# The failed soft reboots are left to test-vm, so that CI's boots fit in 15 minutes.
 test-vm-now: build debian-base
-	$(GOTEST) -tags $(TAGS),vm -timeout 30m -v -run '^TestNow' ./test/vm
+	$(GOTEST) -tags $(TAGS),vm -timeout 30m -v -run '^TestNow' -skip 'TestNow/^a_soft_reboot_' ./test/vm
 
 demo-vm:
 	@examples/vm/needs.sh

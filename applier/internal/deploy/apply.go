@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/hostlayer/hostlayer/applier/internal/drift"
 	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/internal/exit"
 )
@@ -17,20 +16,10 @@ func (h *Host) Apply(ctx context.Context, opts driver.ApplyOptions) (*driver.Res
 		if err != nil {
 			return nil, err
 		}
-		opts.Force = opts.Force || drift.ForcePresent(h.Root)
 		return h.apply(ctx, s, opts)
 	}
 	var result *driver.Result
-	err := h.change(ctx, func(s *state) error {
-		// First, so that the file never outlives the run it was meant for.
-		forced, err := drift.ConsumeForce(h.Root)
-		if err != nil {
-			return err
-		}
-		if forced {
-			h.Log.Infof("found and removed the force file, which lets this one apply through")
-		}
-		opts.Force = opts.Force || forced
+	err := h.change(ctx, func(s *state) (err error) {
 		result, err = h.apply(ctx, s, opts)
 		return err
 	})
@@ -38,6 +27,9 @@ func (h *Host) Apply(ctx context.Context, opts driver.ApplyOptions) (*driver.Res
 }
 
 func (h *Host) apply(ctx context.Context, s *state, opts driver.ApplyOptions) (*driver.Result, error) {
+	if err := opts.TakeForceFile(h.Root, h.Log); err != nil {
+		return nil, err
+	}
 	if opts.NoBootloader && !s.settings.NoBootloader {
 		return nil, exit.Errorf(exit.BadInput, "this host has a boot loader, which would never start an image that is staged without it: leave out --no-bootloader")
 	}

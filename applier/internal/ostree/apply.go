@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/hostlayer/hostlayer/applier/internal/drift"
 	"github.com/hostlayer/hostlayer/applier/internal/driver"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
 	"github.com/hostlayer/hostlayer/internal/exit"
@@ -16,28 +15,16 @@ func (h *Host) Apply(ctx context.Context, opts driver.ApplyOptions) (*driver.Res
 	if err := h.refuseUnderMCO("apply"); err != nil {
 		return nil, err
 	}
-	if opts.DryRun {
-		opts.Force = opts.Force || drift.ForcePresent(h.Root)
-		return h.apply(ctx, opts)
+	if !opts.DryRun {
+		unlock, err := h.lock(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer unlock()
 	}
-	unlock, err := h.lock(ctx)
-	if err != nil {
+	if err := opts.TakeForceFile(h.Root, h.Log); err != nil {
 		return nil, err
 	}
-	defer unlock()
-	// First, so that the file never outlives the run it was meant for.
-	forced, err := drift.ConsumeForce(h.Root)
-	if err != nil {
-		return nil, err
-	}
-	if forced {
-		h.Log.Infof("found and removed the force file, which lets this one apply through")
-	}
-	opts.Force = opts.Force || forced
-	return h.apply(ctx, opts)
-}
-
-func (h *Host) apply(ctx context.Context, opts driver.ApplyOptions) (*driver.Result, error) {
 	if opts.NoBootloader {
 		return nil, exit.Errorf(exit.BadInput, "ostree writes this host's boot entries: leave out --no-bootloader")
 	}

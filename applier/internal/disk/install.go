@@ -11,13 +11,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/applier/internal/deploy"
 	"github.com/hostlayer/hostlayer/applier/internal/driver"
+	"github.com/hostlayer/hostlayer/applier/internal/rootfs"
 	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/kargs"
@@ -133,10 +133,7 @@ func checkSettings(settings sysroot.Settings) error {
 }
 
 // isRealRoot is false in a user namespace too, where layers get xattrs that a boot would ignore.
-func isRealRoot() bool {
-	ids, err := os.ReadFile("/proc/self/uid_map")
-	return os.Geteuid() == 0 && (err != nil || slices.Equal(strings.Fields(string(ids)), []string{"0", "0", "4294967295"}))
-}
+func isRealRoot() bool { return os.Geteuid() == 0 && !rootfs.InUserNamespace() }
 
 // scratchParent passes over an overlay, as a container or a live system has, since that cannot hold layers.
 func scratchParent() string {

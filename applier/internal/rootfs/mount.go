@@ -36,7 +36,7 @@ func (m *mounts) mountAll(upper, work string) error {
 	// Without these three, files in the upper directory would not be whole,
 	// and the overlay package could not read it.
 	options := "redirect_dir=nofollow,metacopy=off,index=off,"
-	if inUserNamespace() {
+	if InUserNamespace() {
 		options += "userxattr,"
 	}
 	if err := m.mount("hostlayer", "/", "overlay", unix.MS_RDONLY, options+"lowerdir="+rootLowers); err != nil {
@@ -132,8 +132,8 @@ func explain(err error) error {
 	return err
 }
 
-// inUserNamespace reports whether trusted.* xattrs are out of our reach.
-func inUserNamespace() bool {
+// InUserNamespace reports whether trusted.* xattrs are out of our reach.
+func InUserNamespace() bool {
 	ids, err := os.ReadFile("/proc/self/uid_map")
 	return err == nil && !slices.Equal(strings.Fields(string(ids)), []string{"0", "0", "4294967295"})
 }

@@ -4,7 +4,7 @@ package applier
 
 import (
 	"github.com/hostlayer/hostlayer/applier/internal/cli"
-	"github.com/hostlayer/hostlayer/applier/internal/store"
+	"github.com/hostlayer/hostlayer/applier/internal/native/store"
 	"github.com/hostlayer/hostlayer/internal/command"
 )
 

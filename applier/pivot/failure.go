@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hostlayer/hostlayer/applier/internal/boot"
-	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/exit"
 )
 
@@ -51,7 +51,7 @@ func (h *host) fallsBack(cause error) bool {
 	}
 	var other bool
 	if err = h.mountBoot(bootDir); err == nil {
-		other, err = giveWay(h.root, boot.Partition{Dir: bootDir}, h.number)
+		other, err = giveWay(h.root, bootloader.Partition{Dir: bootDir}, h.number)
 		_ = unix.Unmount(bootDir, 0)
 	}
 	if err != nil {
@@ -62,12 +62,12 @@ func (h *host) fallsBack(cause error) bool {
 }
 
 // giveWay marks the entries of deployment n bad, if the loader has another deployment to start.
-func giveWay(root *sysroot.Root, partition boot.Partition, n int) (other bool, err error) {
+func giveWay(root *sysroot.Root, partition bootloader.Partition, n int) (other bool, err error) {
 	entries, err := partition.Entries()
 	if err == nil && len(entries) == 0 {
 		err = errors.New("the boot partition has no entries")
 	}
-	other = slices.ContainsFunc(entries, func(e boot.Entry) bool {
+	other = slices.ContainsFunc(entries, func(e bootloader.Entry) bool {
 		return e.Deployment != n && !e.Bad() && exists(root.DeploymentPath(e.Deployment, sysroot.InitFile))
 	})
 	for _, entry := range entries {
@@ -99,5 +99,5 @@ func countReboot(root *sysroot.Root, n int) bool {
 	}
 	// The length takes no block.
 	_ = file.Truncate(info.Size() + 1)
-	return info.Size() < boot.Tries
+	return info.Size() < bootloader.Tries
 }

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/hostlayer/hostlayer/applier/internal/boot"
-	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 )
 
@@ -38,7 +38,7 @@ func TestGiveWay(t *testing.T) {
 		for _, entry := range c.before {
 			testkit.Must(t, os.WriteFile(dir+"hostlayer-"+entry+".conf", nil, 0o600))
 		}
-		other, err := giveWay(root, boot.Partition{Dir: root.Boot}, 2)
+		other, err := giveWay(root, bootloader.Partition{Dir: root.Boot}, 2)
 		testkit.Must(t, err)
 		if other != c.other || slices.ContainsFunc(c.after, func(entry string) bool { return !exists(dir + "hostlayer-" + entry + ".conf") }) {
 			left, _ := os.ReadDir(dir)
@@ -49,8 +49,8 @@ func TestGiveWay(t *testing.T) {
 
 func TestRebootsEnd(t *testing.T) {
 	root := twoDeployments(t)
-	for try := 1; try <= boot.Tries+2; try++ {
-		if got := countReboot(root, 2); got != (try <= boot.Tries) {
+	for try := 1; try <= bootloader.Tries+2; try++ {
+		if got := countReboot(root, 2); got != (try <= bootloader.Tries) {
 			t.Errorf("failure %d: reboot is %v", try, got)
 		}
 	}

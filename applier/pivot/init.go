@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hostlayer/hostlayer/applier/internal/disk/grow"
-	"github.com/hostlayer/hostlayer/applier/internal/overlay"
-	"github.com/hostlayer/hostlayer/applier/internal/rootfs"
-	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/native/install/grow"
+	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
+	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/notice"
@@ -74,7 +74,7 @@ func (h *host) run() (err error) {
 		return err
 	}
 	h.log.Infof("booting deployment %d, %s", d.Number, d.Digest)
-	systemd, err := findSystemd(overlay.Image(h.root, d))
+	systemd, err := findSystemd(layerfs.Image(h.root, d))
 	if err != nil {
 		return err
 	}
@@ -82,11 +82,11 @@ func (h *host) run() (err error) {
 		// The kernel may yet load it by itself, and the mount says if not.
 		h.log.Warnf("%v: add the module to the initramfs", err)
 	}
-	target := rootfs.Stage(h.root, d)
-	if err := rootfs.Activate(h.root, d, target, h.log); err != nil {
+	target := activate.Stage(h.root, d)
+	if err := activate.Activate(h.root, d, target, h.log); err != nil {
 		return err
 	}
-	if err := h.handOverMounts(overlay.Host(h.root, d), target); err != nil {
+	if err := h.handOverMounts(layerfs.Host(h.root, d), target); err != nil {
 		return err
 	}
 	if err := switchRoot(target); err != nil {

@@ -3,7 +3,7 @@ package pivot
 import (
 	"testing"
 
-	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 )
 
 func TestDeploymentOf(t *testing.T) {

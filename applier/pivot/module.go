@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hostlayer/hostlayer/applier/internal/overlay"
+	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
@@ -34,7 +34,7 @@ func (h *host) loadFilesystem(name string, more ...string) error {
 		if err != nil {
 			continue
 		}
-		image := overlay.Image(h.root, d)
+		image := layerfs.Image(h.root, d)
 		modules, _, _ := tree.Stat(image, "/lib/modules/"+release)
 		modprobe, _, _ := tree.Stat(image, "/sbin/modprobe")
 		for _, from := range holding(h.root.LayerDirs(d), modules+"/modules.dep") {

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hostlayer/hostlayer/applier/internal/overlay"
+	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -48,7 +48,7 @@ func (h *host) handOverMounts(view tree.FS, target string) error {
 		return err
 	}
 	kept := []string{"/etc"}
-	for _, dir := range overlay.StateDirs(view) {
+	for _, dir := range layerfs.StateDirs(view) {
 		if !systemdMounts(view, dir) {
 			kept = append(kept, dir)
 			continue

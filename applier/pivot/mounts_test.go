@@ -5,7 +5,7 @@ import (
 	"path"
 	"testing"
 
-	"github.com/hostlayer/hostlayer/applier/internal/overlay"
+	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 )
 
@@ -32,7 +32,7 @@ LABEL=e /root/below xfs defaults`), 0o644))
 		"/var": true, "/d": true, "/tmp": true, "/home": true, "/auto": true,
 		"/mask": false, "/disabled": false, "/srv": false, "/mnt": false, "/root": false,
 	} {
-		if got := systemdMounts(overlay.View(dir), point); got != want {
+		if got := systemdMounts(layerfs.View(dir), point); got != want {
 			t.Errorf("%s: got %v, want %v", point, got, want)
 		}
 	}

@@ -7,9 +7,9 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/hostlayer/hostlayer/applier/internal/overlay"
-	"github.com/hostlayer/hostlayer/applier/internal/rootfs"
-	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
+	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -54,7 +54,7 @@ func (h *host) mountNextRoot() (err error) {
 		return err
 	}
 	h.log.Infof("soft reboot into deployment %d, %s", d.Number, d.Digest)
-	image := overlay.Image(h.root, d)
+	image := layerfs.Image(h.root, d)
 	systemd, err := findSystemd(image)
 	if err != nil {
 		return err
@@ -64,7 +64,7 @@ func (h *host) mountNextRoot() (err error) {
 	if _, _, inUsr := tree.Stat(image, "/usr/lib/os-release"); !inEtc && !inUsr {
 		return errors.New("the image has no os-release")
 	}
-	if err := rootfs.Activate(h.root, d, nextRootDir, h.log); err != nil {
+	if err := activate.Activate(h.root, d, nextRootDir, h.log); err != nil {
 		return err
 	}
 	if err := tryProgram(nextRootDir, systemd, "--version"); err != nil {
@@ -75,7 +75,7 @@ func (h *host) mountNextRoot() (err error) {
 	for _, name := range append(units, runtimeUnits+"/boot.mount") {
 		_ = os.Remove(name)
 	}
-	return errors.Join(h.handOverMounts(overlay.Host(h.root, d), nextRootDir), h.root.ForgetUserspace(), h.root.Expect(d))
+	return errors.Join(h.handOverMounts(layerfs.Host(h.root, d), nextRootDir), h.root.ForgetUserspace(), h.root.Expect(d))
 }
 
 // tryProgram finds a systemd that cannot start, which after a soft reboot would leave the host frozen.

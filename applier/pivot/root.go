@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hostlayer/hostlayer/applier/internal/rootfs"
+	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
 )
 
 // keptFlags pairs what statfs reports with what a remount must repeat.
@@ -68,7 +68,7 @@ func preparePhysicalRoot() error {
 
 // switchRoot makes target the root. The physical root stays mounted at its /sysroot.
 func switchRoot(target string) error {
-	for _, dir := range rootfs.APIDirs() {
+	for _, dir := range activate.APIDirs() {
 		if err := unix.Mount(dir, target+dir, "", unix.MS_MOVE, ""); err != nil {
 			return fmt.Errorf("move %s into the deployment: %w", dir, err)
 		}

@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/hostlayer/hostlayer/applier/internal/deploy"
-	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/native"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/applier/internal/systemd"
 	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/exit"
@@ -76,12 +76,12 @@ Exit codes: 0 done or nothing to do, 1 failure, 2 bad input or usage, 3 drift,
 }
 
 // host returns the host that the flags name. It writes nothing.
-func (a *app) host(cmd *cobra.Command) (*deploy.Host, error) {
+func (a *app) host(cmd *cobra.Command) (*native.Host, error) {
 	root, err := a.root(cmd)
 	if err == nil && a.boot != "" {
 		root.Boot, err = filepath.Abs(a.boot)
 	}
-	return &deploy.Host{Root: root, Log: notice.New(cmd.ErrOrStderr()), Programs: a.machine.Programs}, err
+	return &native.Host{Root: root, Log: notice.New(cmd.ErrOrStderr()), Programs: a.machine.Programs}, err
 }
 
 func (a *app) root(cmd *cobra.Command) (*sysroot.Root, error) {
@@ -110,7 +110,7 @@ func (a *app) systemd() *systemd.Manager {
 }
 
 // run makes a command that does its work on a native host, and prints the result as text or JSON.
-func run[T any](a *app, work func(*cobra.Command, *deploy.Host, []string) (T, error), text func(io.Writer, T)) func(*cobra.Command, []string) error {
+func run[T any](a *app, work func(*cobra.Command, *native.Host, []string) (T, error), text func(io.Writer, T)) func(*cobra.Command, []string) error {
 	return runOn(a, a.host, work, text)
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/hostlayer/hostlayer/applier/internal/cli"
-	"github.com/hostlayer/hostlayer/applier/internal/store"
+	"github.com/hostlayer/hostlayer/applier/internal/native/store"
 	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/hostfiles"
 	"github.com/hostlayer/hostlayer/internal/smallbase"

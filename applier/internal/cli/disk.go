@@ -3,9 +3,9 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/hostlayer/hostlayer/applier/internal/deploy"
-	"github.com/hostlayer/hostlayer/applier/internal/disk"
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
+	"github.com/hostlayer/hostlayer/applier/internal/native"
+	"github.com/hostlayer/hostlayer/applier/internal/native/install"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/space"
 )
@@ -24,13 +24,13 @@ func (f *diskFlags) addTo(cmd *cobra.Command) {
 	flags.BoolVar(&f.wipe, "wipe", false, "destroy the data that --disk holds")
 }
 
-func (f *diskFlags) install(cmd *cobra.Command, host *deploy.Host, opts deploy.InstallOptions) (*driver.Result, error) {
+func (f *diskFlags) install(cmd *cobra.Command, host *native.Host, opts native.InstallOptions) (*backend.Result, error) {
 	given := cmd.Flags().Changed
 	switch {
 	case given("disk") && (given("sysroot") || given("boot")):
 		return nil, exit.Errorf(exit.BadInput, "--disk makes its own root and boot partition: leave out --sysroot and --boot")
 	case given("disk"):
-		return disk.Install(cmd.Context(), *host, disk.Options{Path: f.path, Size: f.size.Bytes, Wipe: f.wipe}, opts)
+		return install.Install(cmd.Context(), *host, install.Options{Path: f.path, Size: f.size.Bytes, Wipe: f.wipe}, opts)
 	case given("size") || given("wipe"):
 		return nil, exit.Errorf(exit.BadInput, "--size and --wipe belong to --disk: name a disk, or leave them out")
 	}

@@ -5,22 +5,22 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hostlayer/hostlayer/applier/internal/deploy"
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
+	"github.com/hostlayer/hostlayer/applier/internal/native"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree"
-	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/notice"
 )
 
 // anyHost is a host of any kind.
 type anyHost struct {
-	driver.Driver
+	backend.Driver
 	// Root gives Run, Boot and Live. Its other paths are those of a native host.
 	Root *sysroot.Root
 	Log  *notice.Log
 	// One of these is set. Ostree stands for bootc and rpm-ostree, and is always live.
-	Native *deploy.Host
+	Native *native.Host
 	Ostree *ostree.Host
 }
 

@@ -9,13 +9,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/firstboot"
 	"github.com/hostlayer/hostlayer/internal/space"
 )
 
 func (a *app) firstboot() *cobra.Command {
-	var request driver.Request
+	var request backend.Request
 	var minFree space.Size
 	var seedOnly bool
 	var timeout time.Duration

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/health"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree"
 	"github.com/hostlayer/hostlayer/applier/internal/systemd"
@@ -32,7 +32,7 @@ hostlayer.health-deadline=SECONDS replaces the deadline of 300 seconds.`,
 		Example: `  journalctl -b -u hostlayer-health
   hostlayer-applier health`,
 		Args: cobra.NoArgs,
-		RunE: runAny(a, func(cmd *cobra.Command, host *anyHost, _ []string) (*driver.Deployment, error) {
+		RunE: runAny(a, func(cmd *cobra.Command, host *anyHost, _ []string) (*backend.Deployment, error) {
 			if !host.Root.Live {
 				return nil, exit.Errorf(exit.BadInput, "health checks a running host: leave out --sysroot; an offline host counts as healthy once it is mounted")
 			}
@@ -47,6 +47,6 @@ hostlayer.health-deadline=SECONDS replaces the deadline of 300 seconds.`,
 				return ostree.Boot{Host: host.Ostree, Check: check, Record: record, Reboot: reboot}.Run(cmd.Context())
 			}
 			return health.Boot{Host: host.Native, Top: a.machine.Top, Check: check, Record: record, Reboot: reboot}.Run(cmd.Context())
-		}, func(out io.Writer, d *driver.Deployment) { fmt.Fprintf(out, "Healthy: %s\n", describe(d)) }),
+		}, func(out io.Writer, d *backend.Deployment) { fmt.Fprintf(out, "Healthy: %s\n", describe(d)) }),
 	}
 }

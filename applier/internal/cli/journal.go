@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/systemd"
 )
 
@@ -18,8 +18,8 @@ func (a *app) record(host *anyHost, event systemd.Event) {
 	}
 }
 
-func (a *app) recordStaged(host *anyHost, result *driver.Result) {
-	if result != nil && result.Outcome == driver.Staged && !result.DryRun {
+func (a *app) recordStaged(host *anyHost, result *backend.Result) {
+	if result != nil && result.Outcome == backend.Staged && !result.DryRun {
 		a.record(host, systemd.Event{
 			Kind: systemd.Staged, Message: "staged " + describe(&result.Deployment),
 			Deployment: result.Number, Image: result.Image, Digest: result.Digest,

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hostlayer/hostlayer/applier/internal/deploy"
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
+	"github.com/hostlayer/hostlayer/applier/internal/native"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/internal/space"
 )
 
@@ -20,14 +20,14 @@ update. It returns to /etc as it left it; /var and /home stay as they are. A sec
 rollback before the reboot changes nothing. To call one off, apply the booted image.`,
 		Example: "  hostlayer-applier rollback && systemctl reboot",
 		Args:    cobra.NoArgs,
-		RunE: runAny(a, func(cmd *cobra.Command, host *anyHost, _ []string) (*driver.RollbackResult, error) {
+		RunE: runAny(a, func(cmd *cobra.Command, host *anyHost, _ []string) (*backend.RollbackResult, error) {
 			return host.Rollback(cmd.Context())
 		}, printRollback),
 	}
 }
 
-func printRollback(out io.Writer, result *driver.RollbackResult) {
-	if result.Outcome == driver.Unchanged {
+func printRollback(out io.Writer, result *backend.RollbackResult) {
+	if result.Outcome == backend.Unchanged {
 		printUnchanged(out, &result.Deployment)
 	} else {
 		fmt.Fprintf(out, "The next boot rolls back to %s\n", describe(&result.Deployment))
@@ -50,7 +50,7 @@ rollback deployments do not need. It works on a full disk. Each apply does the s
 		Example: `  hostlayer-applier gc
   hostlayer-applier gc --rollback`,
 		Args: cobra.NoArgs,
-		RunE: runAny(a, func(cmd *cobra.Command, host *anyHost, _ []string) (*driver.Collected, error) {
+		RunE: runAny(a, func(cmd *cobra.Command, host *anyHost, _ []string) (*backend.Collected, error) {
 			return host.GC(cmd.Context(), dropRollback)
 		}, printCollected),
 	}
@@ -58,7 +58,7 @@ rollback deployments do not need. It works on a full disk. Each apply does the s
 	return cmd
 }
 
-func printCollected(out io.Writer, removed *driver.Collected) {
+func printCollected(out io.Writer, removed *backend.Collected) {
 	if len(removed.Deployments)+removed.Layers+removed.Kernels == 0 {
 		fmt.Fprintln(out, "There is nothing to remove.")
 		return
@@ -77,8 +77,8 @@ its state files. It then counts as booted and healthy. This needs --sysroot, and
 		Example: `  hostlayer-applier --sysroot /srv/host mount /mnt
   umount -R /mnt`,
 		Args: one("an empty directory"),
-		RunE: run(a, func(cmd *cobra.Command, host *deploy.Host, args []string) (*driver.Deployment, error) {
+		RunE: run(a, func(cmd *cobra.Command, host *native.Host, args []string) (*backend.Deployment, error) {
 			return host.Mount(cmd.Context(), args[0])
-		}, func(out io.Writer, d *driver.Deployment) { fmt.Fprintf(out, "Mounted %s\n", describe(d)) }),
+		}, func(out io.Writer, d *backend.Deployment) { fmt.Fprintf(out, "Mounted %s\n", describe(d)) }),
 	}
 }

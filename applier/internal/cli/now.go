@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/health"
-	"github.com/hostlayer/hostlayer/applier/internal/live"
+	"github.com/hostlayer/hostlayer/applier/internal/native/live"
 	"github.com/hostlayer/hostlayer/applier/internal/systemd"
 	"github.com/hostlayer/hostlayer/applier/internal/upgrade"
 	"github.com/hostlayer/hostlayer/internal/textdiff"
@@ -28,21 +28,21 @@ type mover struct {
 
 // applied is the result of `apply`.
 type applied struct {
-	*driver.Result
+	*backend.Result
 	// Way is set by --now, unless the host runs the image already.
 	Way *live.Outcome `json:"way,omitempty"`
 }
 
-func (m *mover) stage(ctx context.Context, opts driver.ApplyOptions) (*driver.Result, error) {
+func (m *mover) stage(ctx context.Context, opts backend.ApplyOptions) (*backend.Result, error) {
 	result, err := m.host.Apply(ctx, opts)
 	m.recordStaged(m.host, result)
-	if err == nil && !result.DryRun && result.Outcome == driver.Unstaged {
+	if err == nil && !result.DryRun && result.Outcome == backend.Unstaged {
 		err = upgrade.Withdraw(m.host.Root)
 	}
 	return result, err
 }
 
-func (m *mover) apply(ctx context.Context, opts driver.ApplyOptions, now bool) (*applied, error) {
+func (m *mover) apply(ctx context.Context, opts backend.ApplyOptions, now bool) (*applied, error) {
 	result, err := m.stage(ctx, opts)
 	if err != nil || !now || result.DryRun {
 		return &applied{Result: result}, err
@@ -55,7 +55,7 @@ func (m *mover) apply(ctx context.Context, opts driver.ApplyOptions, now bool) (
 }
 
 // move switches live if it can. It returns nil where the host runs target already.
-func (m *mover) move(ctx context.Context, target *driver.Deployment) (*live.Outcome, error) {
+func (m *mover) move(ctx context.Context, target *backend.Deployment) (*live.Outcome, error) {
 	host := m.host.Native
 	if host == nil {
 		return m.moveOstree(target)
@@ -86,7 +86,7 @@ func (m *mover) move(ctx context.Context, target *driver.Deployment) (*live.Outc
 	return way, err
 }
 
-func (m *mover) moveOstree(target *driver.Deployment) (*live.Outcome, error) {
+func (m *mover) moveOstree(target *backend.Deployment) (*live.Outcome, error) {
 	status, err := m.host.Status()
 	switch {
 	case err != nil:
@@ -123,7 +123,7 @@ func (m *mover) thenRestart(run func(*cobra.Command, []string) error) func(*cobr
 }
 
 func printApplied(out io.Writer, result *applied) {
-	if result.Way == nil || result.Outcome != driver.Unchanged {
+	if result.Way == nil || result.Outcome != backend.Unchanged {
 		printResult(out, result.Result)
 	}
 	printWay(out, result.Way)

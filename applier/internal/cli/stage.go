@@ -7,8 +7,8 @@ import (
 	"github.com/opencontainers/go-digest"
 	"github.com/spf13/cobra"
 
-	"github.com/hostlayer/hostlayer/applier/internal/deploy"
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
+	"github.com/hostlayer/hostlayer/applier/internal/native"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/registry"
@@ -34,8 +34,8 @@ func (f *imageFlags) addTo(cmd *cobra.Command) {
 	flags.BoolVar(&f.dryRun, "dry-run", false, "check and print the plan; pull no layer and write nothing")
 }
 
-func (f *imageFlags) request(ref string) (driver.Request, error) {
-	request := driver.Request{Registry: f.registry, ExpectDigest: digest.Digest(f.digest), MinFree: f.minFree.Bytes, DryRun: f.dryRun}
+func (f *imageFlags) request(ref string) (backend.Request, error) {
+	request := backend.Request{Registry: f.registry, ExpectDigest: digest.Digest(f.digest), MinFree: f.minFree.Bytes, DryRun: f.dryRun}
 	if f.digest != "" && request.ExpectDigest.Validate() != nil {
 		return request, exit.Errorf(exit.BadInput, "--expect-digest %q is not a digest: write sha256: and 64 hex digits", f.digest)
 	}
@@ -46,7 +46,7 @@ func (f *imageFlags) request(ref string) (driver.Request, error) {
 
 func (a *app) install() *cobra.Command {
 	var image imageFlags
-	var opts deploy.InstallOptions
+	var opts native.InstallOptions
 	var kernelArguments []string
 	var disk diskFlags
 	cmd := &cobra.Command{
@@ -64,7 +64,7 @@ Its root grows to the end of the disk when it boots.
   hostlayer-applier --sysroot /mnt install registry.example.com/os/worker:latest \
       --karg root=LABEL=root --karg console=ttyS0`,
 		Args: one("the image"),
-		RunE: run(a, func(cmd *cobra.Command, host *deploy.Host, args []string) (_ *driver.Result, err error) {
+		RunE: run(a, func(cmd *cobra.Command, host *native.Host, args []string) (_ *backend.Result, err error) {
 			if opts.Request, err = image.request(args[0]); err != nil {
 				return nil, err
 			}
@@ -83,7 +83,7 @@ Its root grows to the end of the disk when it boots.
 
 func (a *app) apply() *cobra.Command {
 	var image imageFlags
-	var opts driver.ApplyOptions
+	var opts backend.ApplyOptions
 	var now bool
 	var m mover
 	cmd := &cobra.Command{
@@ -121,7 +121,7 @@ removes it.
 	return cmd
 }
 
-func printResult(out io.Writer, result *driver.Result) {
+func printResult(out io.Writer, result *backend.Result) {
 	if plan := result.Plan; plan != nil {
 		fmt.Fprintf(out, "Layers: %d of %d to pull, %s\n", plan.Missing, plan.Layers, space.Format(plan.Download))
 		for _, fs := range plan.Space {
@@ -135,19 +135,19 @@ func printResult(out io.Writer, result *driver.Result) {
 		return done
 	}
 	switch result.Outcome {
-	case driver.Staged:
+	case backend.Staged:
 		fmt.Fprintf(out, "%s for the next boot: %s\n", did("Staged", "Would stage"), describe(&result.Deployment))
-	case driver.Unstaged:
+	case backend.Unstaged:
 		fmt.Fprintf(out, "%s the pending deployment; the next boot stays on %s\n", did("Unstaged", "Would unstage"), describe(&result.Deployment))
-	case driver.Unchanged:
+	case backend.Unchanged:
 		printUnchanged(out, &result.Deployment)
 	}
 }
 
-func printUnchanged(out io.Writer, next *driver.Deployment) {
+func printUnchanged(out io.Writer, next *backend.Deployment) {
 	fmt.Fprintf(out, "There is nothing to do: the next boot already starts %s\n", describe(next))
 }
 
-func describe(d *driver.Deployment) string {
+func describe(d *backend.Deployment) string {
 	return fmt.Sprintf("deployment %d, %s (%s)", d.Number, d.Image, d.Digest)
 }

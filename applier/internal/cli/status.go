@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/metrics"
 )
 
@@ -24,7 +24,7 @@ state. Status changes nothing, and does not wait for a running apply.`,
   hostlayer-applier status --json | jq -r .booted.digest
   hostlayer-applier status --metrics /var/lib/node_exporter/hostlayer.prom`,
 		Args: cobra.NoArgs,
-		RunE: runAny(a, func(_ *cobra.Command, host *anyHost, _ []string) (*driver.Status, error) {
+		RunE: runAny(a, func(_ *cobra.Command, host *anyHost, _ []string) (*backend.Status, error) {
 			status, err := host.Status()
 			if err == nil && metricsFile != "" {
 				err = metrics.Write(metricsFile, status, time.Now())
@@ -36,13 +36,13 @@ state. Status changes nothing, and does not wait for a running apply.`,
 	return cmd
 }
 
-func printStatus(out io.Writer, status *driver.Status) {
+func printStatus(out io.Writer, status *backend.Status) {
 	if status.Reason == "" {
 		fmt.Fprintf(out, "State:    %s\n", status.State)
 	} else {
 		fmt.Fprintf(out, "State:    %s (%s)\n          %s\n", status.State, status.Reason, status.Message)
 	}
-	role := func(label string, d *driver.Deployment) {
+	role := func(label string, d *backend.Deployment) {
 		if d == nil {
 			fmt.Fprintf(out, "%-9s none\n", label)
 			return

@@ -11,15 +11,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
-	"github.com/hostlayer/hostlayer/applier/internal/overlay"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/upgrade"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
 func (a *app) upgrade() *cobra.Command {
-	var request driver.Request
+	var request backend.Request
 	var minFree space.Size
 	var given upgrade.Settings
 	var m mover
@@ -91,7 +91,7 @@ func (a *app) upgradeSettings(host *anyHost) (settings upgrade.Settings, err err
 		if booted == nil {
 			return settings, nil
 		}
-		data, err = tree.Read(overlay.Host(host.Root, booted), upgrade.SettingsFile)
+		data, err = tree.Read(layerfs.Host(host.Root, booted), upgrade.SettingsFile)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return settings, nil

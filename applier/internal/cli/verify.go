@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/textdiff"
@@ -26,9 +26,9 @@ image's version is put back at once, and the local one is kept under
   hostlayer-applier verify --restore`,
 		Args: cobra.NoArgs,
 	}
-	var result *driver.Verification
+	var result *backend.Verification
 	news := true
-	check := func(cmd *cobra.Command, host *anyHost, _ []string) (_ *driver.Verification, err error) {
+	check := func(cmd *cobra.Command, host *anyHost, _ []string) (_ *backend.Verification, err error) {
 		if restore {
 			result, err = host.Restore(cmd.Context())
 		} else {
@@ -47,7 +47,7 @@ image's version is put back at once, and the local one is kept under
 		}
 		return result, err
 	}
-	report := runAny(a, check, func(out io.Writer, result *driver.Verification) {
+	report := runAny(a, check, func(out io.Writer, result *backend.Verification) {
 		if news {
 			printVerification(out, result)
 		}
@@ -63,7 +63,7 @@ image's version is put back at once, and the local one is kept under
 	return cmd
 }
 
-func printVerification(out io.Writer, result *driver.Verification) {
+func printVerification(out io.Writer, result *backend.Verification) {
 	for _, finding := range result.Restored {
 		fmt.Fprintf(out, "Restored %s\n", textdiff.Line(finding.Path))
 	}

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hostlayer/hostlayer/applier/internal/beneath"
-	"github.com/hostlayer/hostlayer/applier/internal/logins"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
+	"github.com/hostlayer/hostlayer/applier/internal/passwd"
 	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
 	"github.com/hostlayer/hostlayer/internal/textdiff"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -31,7 +31,7 @@ type checker struct {
 func (h *Host) Check() ([]Finding, error) {
 	c := &checker{image: h.State.Image, host: h.View(), found: map[string]*Finding{}, closed: map[string]bool{}}
 	managed := h.State.Contents.Managed()
-	renumbered, err := logins.Renumber(managed, c.host)
+	renumbered, err := passwd.Renumber(managed, c.host)
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +50,7 @@ func (h *Host) Check() ([]Finding, error) {
 		return nil, err
 	}
 	for _, m := range state {
-		if _, err := h.State.Dest.Stat(m.Path); !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, beneath.ErrBlocked) {
+		if _, err := h.State.Dest.Stat(m.Path); !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, safefs.ErrBlocked) {
 			c.err = errors.Join(c.err, err)
 		}
 		c.closed[m.Path] = m.Mode&0o001 == 0
@@ -111,8 +111,8 @@ func (c *checker) compare(m layers.Managed, want tree.Node, host tree.FS) {
 func (c *checker) compareContents(f *Finding, e layers.Entry, want, have tree.Node, host tree.FS) (err error) {
 	// The size alone convicts a huge file, which a user could make of any size.
 	if have.Size == want.Size || have.Size <= textdiff.MaxSize {
-		if f.local, err = beneath.Sum(host, e.Path); err == nil && e.SHA256 == "" {
-			e.SHA256, err = beneath.Sum(c.image, e.ShipPath())
+		if f.local, err = safefs.Sum(host, e.Path); err == nil && e.SHA256 == "" {
+			e.SHA256, err = safefs.Sum(c.image, e.ShipPath())
 		}
 		if err != nil || f.local == e.SHA256 {
 			return err

@@ -2,7 +2,7 @@
 package drift
 
 import (
-	"github.com/hostlayer/hostlayer/applier/internal/beneath"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
 	"github.com/hostlayer/hostlayer/internal/tree"
 )
@@ -55,7 +55,7 @@ type Host struct {
 	// State has the image, its records, the tree that the host sees, and the state directories.
 	State *statefiles.Job
 	// Etc is where changes to /etc are written.
-	Etc beneath.Dir
+	Etc safefs.Dir
 	// View returns the tree that the host sees at this moment.
 	View func() tree.FS
 }

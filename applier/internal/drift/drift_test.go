@@ -13,7 +13,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
 	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
-	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 )
 

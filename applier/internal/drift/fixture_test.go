@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
-	"github.com/hostlayer/hostlayer/applier/internal/rootfs"
-	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -35,7 +35,7 @@ func newHost(t *testing.T) *host {
 	h := &host{t: t, root: sysroot.Offline(testkit.Mount(t, "tmpfs", "")), top: testkit.Scratch(t)}
 	h.d = &sysroot.Deployment{Number: 1, Digest: "sha256:1", Layers: []sysroot.Layer{{Dir: "storage/one"}}}
 	writeImage(t, h.root.LayerDirs(h.d)[0])
-	testkit.Must(t, rootfs.Prepare(h.root, h.d))
+	testkit.Must(t, activate.Prepare(h.root, h.d))
 	testkit.Must(t, h.root.WriteDeployment(h.d))
 	h.mount()
 	return h
@@ -80,7 +80,7 @@ func writeImage(t *testing.T, layer string) {
 	}
 }
 
-func (h *host) mount() { testkit.Must(h.t, rootfs.Activate(h.root, h.d, h.top, nil)) }
+func (h *host) mount() { testkit.Must(h.t, activate.Activate(h.root, h.d, h.top, nil)) }
 
 // run runs a script at the top of the mounted root.
 func (h *host) run(script string) string {

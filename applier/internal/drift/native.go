@@ -8,10 +8,10 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"github.com/hostlayer/hostlayer/applier/internal/beneath"
-	"github.com/hostlayer/hostlayer/applier/internal/overlay"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
+	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
-	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/tree"
 )
@@ -37,7 +37,7 @@ func Restore(root *sysroot.Root, d *sysroot.Deployment, findings []Finding, log 
 }
 
 // EtcDir returns where to write to d's /etc: its mount, or else its upper directory.
-func EtcDir(root *sysroot.Root, d *sysroot.Deployment) (beneath.Dir, error) {
+func EtcDir(root *sysroot.Root, d *sysroot.Deployment) (safefs.Dir, error) {
 	host, err := native(root, d)
 	if err != nil {
 		return "", err
@@ -50,7 +50,7 @@ func native(root *sysroot.Root, d *sysroot.Deployment) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	etc, state := overlay.Upper(root, d), root.StatePath("/")
+	etc, state := layerfs.Upper(root, d), root.StatePath("/")
 	if top != "" {
 		etc, state = filepath.Join(top, "etc"), top
 	}
@@ -58,7 +58,7 @@ func native(root *sysroot.Root, d *sysroot.Deployment) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Host{State: job, Etc: beneath.Dir(etc), View: func() tree.FS { return overlay.Host(root, d) }}, nil
+	return &Host{State: job, Etc: safefs.Dir(etc), View: func() tree.FS { return layerfs.Host(root, d) }}, nil
 }
 
 // MountedAt returns where d is mounted, or "".
@@ -71,7 +71,7 @@ func MountedAt(root *sysroot.Root, d *sysroot.Deployment) (string, error) {
 		return "", err
 	}
 	sysrootDir, errRoot := statx(root.Dir)
-	upper, errUpper := statx(overlay.Upper(root, d))
+	upper, errUpper := statx(layerfs.Upper(root, d))
 	for _, mount := range mounts {
 		top, ok := strings.CutSuffix(mount.Mountpoint, "/etc")
 		if !ok || top == "" {

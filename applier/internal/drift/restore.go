@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hostlayer/hostlayer/applier/internal/logins"
-	"github.com/hostlayer/hostlayer/applier/internal/saved"
+	"github.com/hostlayer/hostlayer/applier/internal/passwd"
+	"github.com/hostlayer/hostlayer/applier/internal/backup"
 	"github.com/hostlayer/hostlayer/internal/accounts"
 	"github.com/hostlayer/hostlayer/internal/textdiff"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -29,7 +29,7 @@ func (h *Host) Restore(findings []Finding) error {
 	for i, f := range slices.Concat(first, slices.DeleteFunc(slices.Clone(findings), isAccounts)) {
 		var err error
 		if i == len(first) {
-			if etc.renumbered, err = logins.Renumber(h.State.Contents.Managed(), h.View()); err != nil {
+			if etc.renumbered, err = passwd.Renumber(h.State.Contents.Managed(), h.View()); err != nil {
 				return errors.Join(append(failures, err)...)
 			}
 		}
@@ -62,7 +62,7 @@ type restorer struct {
 	local tree.FS
 	// ready holds the directories that Etc is known to have.
 	ready      map[string]bool
-	renumbered logins.Renumbered
+	renumbered passwd.Renumbered
 }
 
 // InEtc turns a path below /etc into one in the directory that EtcDir returns.
@@ -111,7 +111,7 @@ func (r *restorer) makeDir(dir string) error {
 }
 
 func (r *restorer) save(name string) error {
-	kept, err := saved.Keep(filepath.Join(string(r.State.Dest), "var"), name, r.local)
+	kept, err := backup.Keep(filepath.Join(string(r.State.Dest), "var"), name, r.local)
 	if kept != "" {
 		r.State.Log.Infof("saved the local %s as %s", textdiff.Line(name), textdiff.Line(kept))
 	}

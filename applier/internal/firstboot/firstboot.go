@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hostlayer/hostlayer/applier/internal/beneath"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -42,7 +42,7 @@ type Places struct {
 	// Files is the host's root, for reading.
 	Files tree.FS
 	// Etc is its /etc, for writing. It is "" on a host that has never booted.
-	Etc beneath.Dir
+	Etc safefs.Dir
 	// Managed holds the paths that the booted image's configs own.
 	Managed         map[string]bool
 	KernelArguments []string

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hostlayer/hostlayer/applier/internal/beneath"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/applier/internal/firstboot"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/testkit"
@@ -44,7 +44,7 @@ func newJob(t *testing.T) (*host, firstboot.Job) {
 		Host: h, Pause: time.Microsecond,
 		Reboot: func(context.Context) error { h.reboots++; return nil },
 		Places: firstboot.Places{
-			Files: beneath.Dir(top), Etc: beneath.Dir(t.TempDir()), Boot: top + "/boot", Run: top + "/run", Var: top + "/var",
+			Files: safefs.Dir(top), Etc: safefs.Dir(t.TempDir()), Boot: top + "/boot", Run: top + "/run", Var: top + "/var",
 			KernelArguments: []string{"hostlayer.image=registry.invalid/node"},
 		},
 	}

@@ -6,18 +6,18 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/hostlayer/hostlayer/applier/internal/beneath"
-	"github.com/hostlayer/hostlayer/applier/internal/deploy"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
+	"github.com/hostlayer/hostlayer/applier/internal/native"
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
-	"github.com/hostlayer/hostlayer/applier/internal/overlay"
-	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
 // Native is the Locator of a host that hostlayer-init boots.
 type Native struct {
-	Host *deploy.Host
+	Host *native.Host
 	// Top is the root of a live host.
 	Top string
 }
@@ -47,7 +47,7 @@ func (n Native) Places() (Places, error) {
 		return Places{}, err
 	}
 	places := Places{
-		Files: overlay.View(), Managed: map[string]bool{},
+		Files: layerfs.View(), Managed: map[string]bool{},
 		Credentials: []string{SystemCredentials(root.Run)},
 		Boot:        root.Boot, Run: root.Run, Var: root.StatePath("/var"),
 	}
@@ -59,7 +59,7 @@ func (n Native) Places() (Places, error) {
 	if err != nil {
 		return places, err
 	}
-	image := overlay.Image(root, d)
+	image := layerfs.Image(root, d)
 	contents, err := layers.ReadContents(func(name string) ([]byte, error) { return tree.Read(image, name) })
 	if err != nil {
 		return places, err
@@ -67,10 +67,10 @@ func (n Native) Places() (Places, error) {
 	for _, entry := range contents.Managed() {
 		places.Managed[entry.Path] = true
 	}
-	places.Files = overlay.Host(root, d)
+	places.Files = layerfs.Host(root, d)
 	if root.Live {
 		args, err := sysroot.CommandLine(top)
-		places.KernelArguments, places.Etc = args, beneath.Dir(filepath.Join(top, "etc"))
+		places.KernelArguments, places.Etc = args, safefs.Dir(filepath.Join(top, "etc"))
 		// A /var of its own covers the one on the physical root.
 		places.Var = filepath.Join(top, "var")
 		return places, err

@@ -5,7 +5,7 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/internal/registry"
 )
 
@@ -16,9 +16,9 @@ type Stager struct {
 		Position() (Position, error)
 		Places() (Places, error)
 	}
-	Apply func(context.Context, driver.ApplyOptions) (*driver.Result, error)
+	Apply func(context.Context, backend.ApplyOptions) (*backend.Result, error)
 	// Request says how to pull. Its Ref is not used.
-	Request driver.Request
+	Request backend.Request
 }
 
 // Position implements Host.
@@ -27,7 +27,7 @@ func (s Stager) Position() (Position, error) { return s.Kind.Position() }
 // Resolve implements Host. It refuses a digest that has failed to boot.
 func (s Stager) Resolve(ctx context.Context, ref registry.Ref) (string, error) {
 	s.Request.Ref, s.Request.DryRun = ref, true
-	result, err := s.Apply(ctx, driver.ApplyOptions{Request: s.Request})
+	result, err := s.Apply(ctx, backend.ApplyOptions{Request: s.Request})
 	if err != nil {
 		return "", err
 	}
@@ -37,6 +37,6 @@ func (s Stager) Resolve(ctx context.Context, ref registry.Ref) (string, error) {
 // Stage implements Host.
 func (s Stager) Stage(ctx context.Context, ref registry.Ref, sum string) error {
 	s.Request.Ref, s.Request.ExpectDigest = ref, digest.Digest(sum)
-	_, err := s.Apply(ctx, driver.ApplyOptions{Request: s.Request})
+	_, err := s.Apply(ctx, backend.ApplyOptions{Request: s.Request})
 	return err
 }

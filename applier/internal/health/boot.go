@@ -12,11 +12,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hostlayer/hostlayer/applier/internal/boot"
-	"github.com/hostlayer/hostlayer/applier/internal/deploy"
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
-	"github.com/hostlayer/hostlayer/applier/internal/overlay"
-	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
+	"github.com/hostlayer/hostlayer/applier/internal/native"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/applier/internal/systemd"
 	"github.com/hostlayer/hostlayer/internal/kargs"
 )
@@ -31,7 +31,7 @@ const (
 
 // Boot is the health check of a running native host, with its consequences.
 type Boot struct {
-	Host *deploy.Host
+	Host *native.Host
 	// Top is the running root directory.
 	Top string
 	// Check gives Systemd, and may give times. Run fills in the rest.
@@ -42,7 +42,7 @@ type Boot struct {
 
 // Run checks the booted deployment, and blesses it or records the cause. It
 // reboots only where the loader will then start another deployment.
-func (b Boot) Run(ctx context.Context) (*driver.Deployment, error) {
+func (b Boot) Run(ctx context.Context) (*backend.Deployment, error) {
 	ended := b.Host.Root.RunPath(sysroot.HealthEndedFile)
 	_ = os.Remove(ended)
 	booted, err := b.Host.Root.Booted()
@@ -57,7 +57,7 @@ func (b Boot) Run(ctx context.Context) (*driver.Deployment, error) {
 	if err := errors.Join(os.MkdirAll(filepath.Dir(ended), 0o700), os.WriteFile(ended, nil, 0o600)); err != nil {
 		b.Host.Log.Warnf("%v", err)
 	}
-	return &driver.Deployment{Number: booted.Number, Image: booted.Image, Digest: booted.Digest}, err
+	return &backend.Deployment{Number: booted.Number, Image: booted.Image, Digest: booted.Digest}, err
 }
 
 func (b Boot) judge(ctx context.Context, booted *sysroot.Deployment) error {
@@ -122,9 +122,9 @@ func (b Boot) prepare(booted *sysroot.Deployment) (Check, error) {
 	if check.Wanted, err = wanted(root, args); err != nil {
 		return check, err
 	}
-	image := overlay.Image(root, booted)
+	image := layerfs.Image(root, booted)
 	if previous := predecessor(root, booted); previous != nil {
-		check.Changes = Changed(overlay.Image(root, previous), image)
+		check.Changes = Changed(layerfs.Image(root, previous), image)
 	} else if !root.Healthy(booted.Number) {
 		check.Changes, err = Configured(image)
 	}
@@ -178,5 +178,5 @@ func (b Boot) spendsTry(booted *sysroot.Deployment) bool {
 		return false
 	}
 	done, err := strconv.Atoi(match[1])
-	return err == nil && done <= boot.Tries
+	return err == nil && done <= bootloader.Tries
 }

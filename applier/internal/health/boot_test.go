@@ -9,13 +9,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hostlayer/hostlayer/applier/internal/boot"
-	"github.com/hostlayer/hostlayer/applier/internal/deploy"
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
+	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
+	"github.com/hostlayer/hostlayer/applier/internal/native"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/health"
-	"github.com/hostlayer/hostlayer/applier/internal/rootfs"
-	"github.com/hostlayer/hostlayer/applier/internal/store"
-	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
+	"github.com/hostlayer/hostlayer/applier/internal/native/store"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/applier/internal/systemd"
 	"github.com/hostlayer/hostlayer/internal/hostfiles"
 	"github.com/hostlayer/hostlayer/internal/registry"
@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 
 // machine is a real host on a tmpfs, with stand-ins for its loader and its systemd.
 type machine struct {
-	*deploy.Host
+	*native.Host
 	t           *testing.T
 	top, target string
 	arguments   string
@@ -40,18 +40,18 @@ type machine struct {
 	reboots     int
 }
 
-func image(t *testing.T, unit string) driver.Request {
+func image(t *testing.T, unit string) backend.Request {
 	t.Helper()
 	written, err := smallbase.Write(t.TempDir(), smallbase.Files(), []tarball.File{tarball.Regular("/usr/lib/systemd/system/app.service", 0o644, []byte(unit))})
 	testkit.Must(t, err)
 	ref, err := registry.Parse(written)
 	testkit.Must(t, err)
-	return driver.Request{Ref: ref}
+	return backend.Request{Ref: ref}
 }
 
 func installed(t *testing.T) *machine {
 	t.Helper()
-	m := &machine{t: t, top: t.TempDir(), Host: &deploy.Host{
+	m := &machine{t: t, top: t.TempDir(), Host: &native.Host{
 		Root: sysroot.Offline(testkit.Mount(t, "tmpfs", "")),
 		Programs: func() (hostfiles.Programs, error) {
 			return hostfiles.Programs{Applier: []byte("a"), Init: []byte("i")}, nil
@@ -59,23 +59,23 @@ func installed(t *testing.T) *machine {
 	}}
 	m.target = testkit.Scratch(t)
 	testkit.Must(t, os.Mkdir(m.top+"/proc", 0o755))
-	_, err := m.Install(t.Context(), deploy.InstallOptions{Request: image(t, "first")})
+	_, err := m.Install(t.Context(), native.InstallOptions{Request: image(t, "first")})
 	testkit.Must(t, err)
 	return m
 }
 
 // onTrial returns a host that was healthy, and has an update staged.
-func onTrial(t *testing.T) (*machine, driver.Request) {
+func onTrial(t *testing.T) (*machine, backend.Request) {
 	t.Helper()
 	m, update := installed(t), image(t, "second")
 	wantCause(t, m.boot(nil), "")
-	_, err := m.Apply(t.Context(), driver.ApplyOptions{Request: update})
+	_, err := m.Apply(t.Context(), backend.ApplyOptions{Request: update})
 	testkit.Must(t, err)
 	return m, update
 }
 
-func (m *machine) entries() []boot.Entry {
-	entries, err := boot.Partition{Dir: m.Root.Boot}.Entries()
+func (m *machine) entries() []bootloader.Entry {
+	entries, err := bootloader.Partition{Dir: m.Root.Boot}.Entries()
 	testkit.Must(m.t, err)
 	return entries
 }
@@ -86,7 +86,7 @@ func (m *machine) boot(state units) error {
 }
 
 // start counts a try as systemd-boot does, and does init's work.
-func (m *machine) start(entry boot.Entry) {
+func (m *machine) start(entry bootloader.Entry) {
 	if entry.Counted {
 		dir, next := filepath.Join(m.Root.Boot, "loader/entries"), entry
 		next.Left, next.Done = max(0, entry.Left-1), entry.Done+1
@@ -95,7 +95,7 @@ func (m *machine) start(entry boot.Entry) {
 	d, err := m.Root.Deployment(entry.Deployment)
 	testkit.Must(m.t, err)
 	testkit.Unmount(m.t, m.target)
-	testkit.Must(m.t, rootfs.Activate(m.Root, d, m.target, nil))
+	testkit.Must(m.t, activate.Activate(m.Root, d, m.target, nil))
 	testkit.Must(m.t, os.WriteFile(m.top+"/proc/cmdline", fmt.Appendf(nil, "%s init=%s\n", m.arguments, sysroot.InitArgument(d.Number)), 0o644))
 }
 
@@ -109,7 +109,7 @@ func (m *machine) check(state units) error {
 	return err
 }
 
-func (m *machine) want(booted, reboots int, reason driver.Reason) *driver.Status {
+func (m *machine) want(booted, reboots int, reason backend.Reason) *backend.Status {
 	m.t.Helper()
 	status, err := m.Status()
 	if testkit.Must(m.t, err); status.Booted.Number != booted || m.reboots != reboots || status.Reason != reason {
@@ -130,7 +130,7 @@ func TestAHealthyUpdateIsKeptForGood(t *testing.T) {
 		t.Fatalf("the update is not blessed: %+v", entry)
 	}
 	wantCause(t, m.boot(appFailed), "the host stays up")
-	m.want(2, 0, driver.ReasonUnhealthy)
+	m.want(2, 0, backend.ReasonUnhealthy)
 	wantCause(t, m.check(nil), "")
 	m.want(2, 0, "")
 }
@@ -139,13 +139,13 @@ func TestAFailedUpdateIsRolledBackAndRefused(t *testing.T) {
 	m, update := onTrial(t)
 	wantCause(t, m.boot(appFailed), "app.service")
 	wantCause(t, m.boot(nil), "")
-	failed := m.want(1, 1, driver.ReasonRolledBack).Failed
+	failed := m.want(1, 1, backend.ReasonRolledBack).Failed
 	if last := m.events[len(m.events)-1]; last.Kind != systemd.RolledBack || last.Digest != failed.Digest || !strings.Contains(failed.Cause, "app.service") {
 		t.Errorf("the status has %+v, and the journal %+v", failed, last)
 	}
-	_, err := m.Apply(t.Context(), driver.ApplyOptions{Request: update})
+	_, err := m.Apply(t.Context(), backend.ApplyOptions{Request: update})
 	wantCause(t, err, "--force")
-	_, err = m.Apply(t.Context(), driver.ApplyOptions{Request: update, Force: true})
+	_, err = m.Apply(t.Context(), backend.ApplyOptions{Request: update, Force: true})
 	wantCause(t, err, "")
 	wantCause(t, m.boot(nil), "")
 	m.want(3, 1, "")
@@ -156,20 +156,20 @@ func TestAHungBootFallsBackAtTheGivenDeadline(t *testing.T) {
 	m.arguments = "hostlayer.health-deadline=1"
 	wantCause(t, m.boot(hung), "not healthy within 1s")
 	wantCause(t, m.boot(nil), "")
-	m.want(1, 1, driver.ReasonRolledBack)
+	m.want(1, 1, backend.ReasonRolledBack)
 }
 
 func TestAHostWithNoFallbackStaysUp(t *testing.T) {
 	m := installed(t)
 	m.arguments = "hostlayer.health-deadline=1"
 	wantCause(t, m.boot(hung), "the host stays up")
-	m.want(1, 0, driver.ReasonUnhealthy)
+	m.want(1, 0, backend.ReasonUnhealthy)
 
 	// This boot is counted, but the other deployment was never healthy.
-	_, err := m.Apply(t.Context(), driver.ApplyOptions{Request: image(t, "second")})
+	_, err := m.Apply(t.Context(), backend.ApplyOptions{Request: image(t, "second")})
 	testkit.Must(t, err)
 	wantCause(t, m.boot(hung), "the host stays up")
-	m.want(2, 0, driver.ReasonUnhealthy)
+	m.want(2, 0, backend.ReasonUnhealthy)
 }
 
 func TestALoaderThatIgnoresTheMarkCausesNoLoop(t *testing.T) {
@@ -177,7 +177,7 @@ func TestALoaderThatIgnoresTheMarkCausesNoLoop(t *testing.T) {
 	wantCause(t, m.boot(appFailed), "app.service")
 	m.start(m.entries()[1])
 	wantCause(t, m.check(appFailed), "the host stays up")
-	m.want(2, 1, driver.ReasonUnhealthy)
+	m.want(2, 1, backend.ReasonUnhealthy)
 }
 
 func TestWithoutTheBootPartitionTheLoadersCountDecides(t *testing.T) {
@@ -196,7 +196,7 @@ func spendTries(t *testing.T, state units, cause string) {
 		testkit.Must(t, os.WriteFile(variables+"/LoaderBootCountPath-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f", []byte(name), 0o644))
 		wantCause(t, m.check(state), cause)
 	}
-	if m.reboots != boot.Tries {
-		t.Errorf("%d reboots, want %d", m.reboots, boot.Tries)
+	if m.reboots != bootloader.Tries {
+		t.Errorf("%d reboots, want %d", m.reboots, bootloader.Tries)
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/hostlayer/hostlayer/applier/internal/beneath"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/internal/units"
 	"github.com/hostlayer/hostlayer/layers"
@@ -100,7 +100,7 @@ func unitFiles(image tree.FS) map[string]unitFile {
 			file := unitFile{inside: name[len(top)+1:], leadsTo: path.Base(resolved)}
 			if ok && end.Type == layers.TypeFile {
 				// An unreadable file has no sum, and so differs from a readable one.
-				file.sum, _ = beneath.Sum(image, resolved)
+				file.sum, _ = safefs.Sum(image, resolved)
 			}
 			files[name] = file
 		})

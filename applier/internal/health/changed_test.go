@@ -6,13 +6,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hostlayer/hostlayer/applier/internal/beneath"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/applier/internal/health"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 )
 
 // tree makes files, and links of those whose text starts with a slash.
-func tree(t *testing.T, files map[string]string) beneath.Dir {
+func tree(t *testing.T, files map[string]string) safefs.Dir {
 	t.Helper()
 	top := t.TempDir()
 	for name, text := range files {
@@ -23,7 +23,7 @@ func tree(t *testing.T, files map[string]string) beneath.Dir {
 			testkit.Must(t, os.WriteFile(top+name, []byte(text), 0o644))
 		}
 	}
-	return beneath.Dir(top)
+	return safefs.Dir(top)
 }
 
 func TestChangedUnits(t *testing.T) {

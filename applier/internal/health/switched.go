@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 )
 
 // Switched checks d after a live switch as its boot would, and leaves the

@@ -11,12 +11,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/internal/durable"
 )
 
 // Write replaces the file name at once, so a scrape sees all of one status.
-func Write(name string, status *driver.Status, now time.Time) error {
+func Write(name string, status *backend.Status, now time.Time) error {
 	dir, err := os.Open(filepath.Dir(name))
 	if err == nil {
 		defer func() { _ = dir.Close() }()
@@ -32,7 +32,7 @@ func Write(name string, status *driver.Status, now time.Time) error {
 
 var escaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 
-func text(status *driver.Status, now time.Time) string {
+func text(status *backend.Status, now time.Time) string {
 	var out strings.Builder
 	var family string
 	gauge := func(name, help string) {
@@ -52,7 +52,7 @@ func text(status *driver.Status, now time.Time) string {
 	}
 
 	gauge("state", "1 for the state that the host is in, and 0 for the others.")
-	for _, state := range []driver.State{driver.Done, driver.Working, driver.Degraded} {
+	for _, state := range []backend.State{backend.Done, backend.Working, backend.Degraded} {
 		var value int64
 		if state == status.State {
 			value = 1
@@ -65,7 +65,7 @@ func text(status *driver.Status, now time.Time) string {
 	}
 	gauge("deployment_info", "The image in each role that the host has a deployment for.")
 	roles := []string{"booted", "staged", "rollback", "failed"}
-	for i, d := range []*driver.Deployment{status.Booted, status.Staged, status.Rollback, status.Failed} {
+	for i, d := range []*backend.Deployment{status.Booted, status.Staged, status.Rollback, status.Failed} {
 		if d != nil {
 			sample(1, "role", roles[i], "image", d.Image, "digest", d.Digest)
 		}

@@ -4,13 +4,13 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
 	"github.com/hostlayer/hostlayer/internal/exit"
 )
 
 // Apply has the tool stage an image for the next boot.
-func (h *Host) Apply(ctx context.Context, opts driver.ApplyOptions) (*driver.Result, error) {
+func (h *Host) Apply(ctx context.Context, opts backend.ApplyOptions) (*backend.Result, error) {
 	// The force file is then the MCO's too.
 	if err := h.refuseUnderMCO("apply"); err != nil {
 		return nil, err
@@ -33,12 +33,12 @@ func (h *Host) Apply(ctx context.Context, opts driver.ApplyOptions) (*driver.Res
 	}
 	s, err := h.load(ctx)
 	if err == nil && !opts.Force {
-		err = driver.RefuseDrift(h.findDrift())
+		err = backend.RefuseDrift(h.findDrift())
 	}
 	if err != nil {
 		return nil, err
 	}
-	img, err := driver.Open(ctx, opts.Request, driver.Site{Live: true, NeedsKernel: true, Log: h.Log})
+	img, err := backend.Open(ctx, opts.Request, backend.Site{Live: true, NeedsKernel: true, Log: h.Log})
 	if err != nil {
 		return nil, err
 	}
@@ -47,18 +47,18 @@ func (h *Host) Apply(ctx context.Context, opts driver.ApplyOptions) (*driver.Res
 		return nil, exit.Errorf(exit.BadInput, "cannot deploy %s: it has no label containers.bootc or ostree.bootable, so %s would refuse it: build it on a bootc base", img.Ref, s.tool.Name())
 	}
 	wanted := s.learn(img)
-	result := &driver.Result{Outcome: driver.Staged, DryRun: opts.DryRun, Deployment: *wanted.describe()}
+	result := &backend.Result{Outcome: backend.Staged, DryRun: opts.DryRun, Deployment: *wanted.describe()}
 	pending := s.Pending()
 	switch {
 	case s.holds(s.Booted, wanted.Digest):
 		return h.stay(ctx, s, result, opts.Force)
 	case wanted.Refused && !opts.Force && !s.holds(s.Staged, wanted.Digest):
-		return nil, fmt.Errorf("%s %w: %s\napply a mended image, or try it again with --force", wanted.Digest, driver.ErrFailedBefore, wanted.Cause)
+		return nil, fmt.Errorf("%s %w: %s\napply a mended image, or try it again with --force", wanted.Digest, backend.ErrFailedBefore, wanted.Cause)
 	// A queued rollback brings its old /etc along, where a forced apply wants the image's.
 	// Someone else's staging may have dropped the enforcement of signatures.
 	case s.holds(pending, wanted.Digest) && (pending == s.Staged && pending.Ref.Signature == s.signature() || pending != s.Staged && !opts.Force):
 		if s.Update == nil || !s.Update.Begun {
-			result.Outcome = driver.Unchanged
+			result.Outcome = backend.Unchanged
 		}
 		if opts.DryRun || pending != s.Staged {
 			return result, nil
@@ -84,7 +84,7 @@ func bootable(labels map[string]string) bool {
 }
 
 // learn enters a candidate in the history, which is not saved yet.
-func (s *state) learn(img *driver.Candidate) *image {
+func (s *state) learn(img *backend.Candidate) *image {
 	wanted := s.find(img.Digest.String())
 	if wanted == nil {
 		wanted = s.find(img.IndexDigest.String())
@@ -103,12 +103,12 @@ func (s *state) learn(img *driver.Candidate) *image {
 }
 
 // stay keeps the host on its booted image. That also answers a failed update.
-func (h *Host) stay(ctx context.Context, s *state, result *driver.Result, renew bool) (*driver.Result, error) {
+func (h *Host) stay(ctx context.Context, s *state, result *backend.Result, renew bool) (*backend.Result, error) {
 	switch changes := s.Pending() != nil || renew != h.renewing(s); {
 	case !changes:
-		result.Outcome = driver.Unchanged
+		result.Outcome = backend.Unchanged
 	case !renew:
-		result.Outcome = driver.Unstaged
+		result.Outcome = backend.Unstaged
 	}
 	if result.DryRun {
 		return result, nil

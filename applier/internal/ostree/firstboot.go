@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/hostlayer/hostlayer/applier/internal/beneath"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/applier/internal/firstboot"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
 )
@@ -45,7 +45,7 @@ func (h *Host) Position() (firstboot.Position, error) {
 // Places tells a first boot where to read and write.
 func (h *Host) Places() (firstboot.Places, error) {
 	places := firstboot.Places{
-		Files: beneath.Dir(h.Top), Etc: beneath.Dir(h.path("etc")), Managed: map[string]bool{},
+		Files: safefs.Dir(h.Top), Etc: safefs.Dir(h.path("etc")), Managed: map[string]bool{},
 		KernelArguments: adopt.CommandLine(h.Top), Credentials: []string{firstboot.SystemCredentials(h.Root.Run)},
 		Boot: h.Root.Boot, Run: h.Root.Run, Var: h.path("var"),
 		// rpm-ostree needs the bus.

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/health"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
@@ -26,14 +26,14 @@ type Boot struct {
 }
 
 // Run checks the booted deployment. If an update of ours fails its first check, it rolls back and reboots.
-func (b Boot) Run(ctx context.Context) (*driver.Deployment, error) {
+func (b Boot) Run(ctx context.Context) (*backend.Deployment, error) {
 	h := b.Host
 	// The tool is asked only afterwards, since rpm-ostree needs the bus.
 	cause := b.check(ctx)
 	if errors.Is(cause, health.ErrInterrupted) {
 		return nil, cause
 	}
-	var booted *driver.Deployment
+	var booted *backend.Deployment
 	var fallsBack bool
 	err := h.change(ctx, func(s *state) (err error) {
 		booted = s.describe(s.Booted)
@@ -63,7 +63,7 @@ func (b Boot) Run(ctx context.Context) (*driver.Deployment, error) {
 	return booted, errors.Join(failure, b.Reboot(ctx))
 }
 
-func (b Boot) record(kind systemd.Kind, d *driver.Deployment, what string) {
+func (b Boot) record(kind systemd.Kind, d *backend.Deployment, what string) {
 	b.Record(systemd.Event{Kind: kind, Message: d.Digest + " " + what, Deployment: d.Number, Image: d.Image, Digest: d.Digest})
 }
 

@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
-	"github.com/hostlayer/hostlayer/applier/internal/saved"
-	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/backup"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 )
 
 const (
@@ -79,7 +79,7 @@ func (h *Host) readHistory() (*history, error) {
 
 func (h *Host) save(past *history) error {
 	past.Format, past.Images = sysroot.FormatVersion, past.Images[max(0, len(past.Images)-maxImages):]
-	if err := saved.Prepare(h.path("var")); err != nil {
+	if err := backup.Prepare(h.path("var")); err != nil {
 		return err
 	}
 	return sysroot.WriteDocument(h.path(historyPath), past)
@@ -126,15 +126,15 @@ func (p *history) nextNumber() (number int) {
 	return number + 1
 }
 
-func (p *history) describe(d *tool.Deployment) *driver.Deployment {
+func (p *history) describe(d *tool.Deployment) *backend.Deployment {
 	if d == nil {
 		return nil
 	}
 	return p.imageOf(d).describe()
 }
 
-func (i *image) describe() *driver.Deployment {
-	return &driver.Deployment{Number: i.Number, Image: i.Name, Digest: i.Digest, IndexDigest: i.IndexDigest}
+func (i *image) describe() *backend.Deployment {
+	return &backend.Deployment{Number: i.Number, Image: i.Name, Digest: i.Digest, IndexDigest: i.IndexDigest}
 }
 
 // holds reports whether d is a deployment of the image with that digest.

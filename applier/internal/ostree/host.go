@@ -12,10 +12,10 @@ import (
 	"path/filepath"
 
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
-	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/notice"
 )
@@ -55,7 +55,7 @@ func (h *Host) path(name string) string { return filepath.Join(h.Top, name) }
 func (h *Host) lock(ctx context.Context) (unlock func(), err error) {
 	dir := filepath.Join(h.Root.Run, runDir)
 	if err = os.MkdirAll(dir, 0o700); err == nil {
-		unlock, err = driver.Lock(ctx, dir, h.Log)
+		unlock, err = backend.Lock(ctx, dir, h.Log)
 	}
 	return unlock, asRoot(err)
 }
@@ -129,13 +129,13 @@ func (h *Host) findDrift() ([]drift.Finding, error) {
 }
 
 // Verify checks the host for drift. It writes nothing and runs no program.
-func (h *Host) Verify() (*driver.Verification, error) {
+func (h *Host) Verify() (*backend.Verification, error) {
 	findings, err := h.findDrift()
-	return &driver.Verification{Findings: append([]drift.Finding{}, findings...), Restored: []drift.Finding{}}, err
+	return &backend.Verification{Findings: append([]drift.Finding{}, findings...), Restored: []drift.Finding{}}, err
 }
 
 // Restore puts the image's version back wherever the host has drifted, and checks again.
-func (h *Host) Restore(ctx context.Context) (*driver.Verification, error) {
+func (h *Host) Restore(ctx context.Context) (*backend.Verification, error) {
 	unlock, err := h.lock(ctx)
 	if err != nil {
 		return nil, err
@@ -145,5 +145,5 @@ func (h *Host) Restore(ctx context.Context) (*driver.Verification, error) {
 	if err != nil {
 		return nil, err
 	}
-	return driver.Repair(h.Verify, func(findings []drift.Finding) error { return system.Restore(ctx, findings) })
+	return backend.Repair(h.Verify, func(findings []drift.Finding) error { return system.Restore(ctx, findings) })
 }

@@ -8,8 +8,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/hostlayer/hostlayer/applier/internal/beneath"
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 )
 
 const (
@@ -20,8 +20,8 @@ const (
 )
 
 // lendLogins shows the tool the logins that our own checks used, since it has no flag for them.
-func (h *Host) lendLogins(request driver.Request) (takeBack func(), err error) {
-	top := beneath.Dir(h.Top)
+func (h *Host) lendLogins(request backend.Request) (takeBack func(), err error) {
+	top := safefs.Dir(h.Top)
 	takeBack = func() {
 		if top.SameFile(toolLogins, lentLogins) {
 			_ = top.Remove(toolLogins)

@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hostlayer/hostlayer/applier/internal/beneath"
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -17,11 +17,11 @@ import (
 )
 
 // Rollback queues the rollback deployment in place of any update. Unlike the tools' own, it never toggles.
-func (h *Host) Rollback(ctx context.Context) (*driver.RollbackResult, error) {
+func (h *Host) Rollback(ctx context.Context) (*backend.RollbackResult, error) {
 	if err := h.refuseUnderMCO("rollback"); err != nil {
 		return nil, err
 	}
-	var result *driver.RollbackResult
+	var result *backend.RollbackResult
 	err := h.change(ctx, func(s *state) error {
 		if s.Rollback == nil {
 			return errors.New("the host has no other deployment, so there is none to roll back to: apply the image that you want, or the booted one to drop a staged update")
@@ -30,9 +30,9 @@ func (h *Host) Rollback(ctx context.Context) (*driver.RollbackResult, error) {
 		if target.Refused {
 			return fmt.Errorf("the only other deployment, %s, failed to boot: %s\napply the image that you want", target.Digest, target.Cause)
 		}
-		result = &driver.RollbackResult{Outcome: driver.Staged, Deployment: *target.describe(), LeftBehind: h.leftBehind(s.Rollback)}
+		result = &backend.RollbackResult{Outcome: backend.Staged, Deployment: *target.describe(), LeftBehind: h.leftBehind(s.Rollback)}
 		if s.Pending() == s.Rollback && s.Staged == nil {
-			result.Outcome = driver.Unchanged
+			result.Outcome = backend.Unchanged
 			return nil
 		}
 		if err := s.queueRollback(ctx); err != nil {
@@ -69,7 +69,7 @@ func (s *state) queueRollback(ctx context.Context) error {
 
 // leftBehind lists the local changes in /etc that the older deployment does not have.
 func (h *Host) leftBehind(older *tool.Deployment) []string {
-	image, now, then := adopt.Image(h.Top), beneath.Dir(h.Top), beneath.Dir(h.path(older.Dir()))
+	image, now, then := adopt.Image(h.Top), safefs.Dir(h.Top), safefs.Dir(h.path(older.Dir()))
 	left := []string{}
 	visit := func(name string, _ tree.Node) {
 		if name != adopt.MarkPath && !adopt.Alike(now, image, name) && !adopt.Alike(now, then, name) {
@@ -83,11 +83,11 @@ func (h *Host) leftBehind(older *tool.Deployment) []string {
 }
 
 // GC has the tool remove what no deployment needs, and on request the rollback deployment.
-func (h *Host) GC(ctx context.Context, dropRollback bool) (*driver.Collected, error) {
+func (h *Host) GC(ctx context.Context, dropRollback bool) (*backend.Collected, error) {
 	if err := h.refuseUnderMCO("gc"); err != nil {
 		return nil, err
 	}
-	result := &driver.Collected{Deployments: []int{}}
+	result := &backend.Collected{Deployments: []int{}}
 	err := h.change(ctx, func(s *state) error {
 		var drop *tool.Deployment
 		if dropRollback && s.Rollback != nil {
@@ -121,7 +121,7 @@ type stock struct {
 }
 
 func (h *Host) takeStock() stock {
-	top := beneath.Dir(h.Top)
+	top := safefs.Dir(h.Top)
 	found := stock{layers: len(top.List(layerRefs)), kernels: len(top.List("/boot/ostree"))}
 	seen := map[unix.Fsid]bool{}
 	for _, dir := range []string{h.Root.Dir, h.Root.Boot} {

@@ -9,10 +9,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hostlayer/hostlayer/applier/internal/beneath"
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
-	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/kernel"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/internal/tarball"
@@ -32,8 +32,8 @@ const (
 
 // plan works out what staging img takes, and refuses it if there is no room. The
 // tools count only compressed bytes, and learn of a full /boot at shutdown.
-func (h *Host) plan(s *state, img *driver.Candidate, minFree *int64) (*driver.Plan, error) {
-	plan := &driver.Plan{Estimated: img.Needs == nil}
+func (h *Host) plan(s *state, img *backend.Candidate, minFree *int64) (*backend.Plan, error) {
+	plan := &backend.Plan{Estimated: img.Needs == nil}
 	onRoot, counted := h.etcUsage(), map[string]bool{}
 	for i, layer := range img.Manifest.Layers {
 		ref := strings.Replace(layer.Digest.String(), ":", "_3A_", 1)
@@ -81,7 +81,7 @@ func (h *Host) plan(s *state, img *driver.Candidate, minFree *int64) (*driver.Pl
 
 // etcUsage stands for the new deployment's /etc, which is a copy.
 func (h *Host) etcUsage() (usage layers.Usage) {
-	tree.Walk(beneath.Dir(h.Top), "/etc", func(_ string, node tree.Node) {
+	tree.Walk(safefs.Dir(h.Top), "/etc", func(_ string, node tree.Node) {
 		usage = usage.Plus(layers.Usage{Bytes: tarball.Blocks(max(node.Size, 1)), Inodes: 1})
 	})
 	return usage
@@ -101,7 +101,7 @@ func (h *Host) newKernelSize(needs *layers.Needs) int64 {
 		if node, _ := booted.Lstat(name); node.Size != want.Size || want.Size == 0 {
 			return node.Size == want.Size
 		}
-		sum, err := beneath.Sum(booted, name)
+		sum, err := safefs.Sum(booted, name)
 		return err == nil && sum == want.SHA256
 	}
 	if same(found.Image, needs.Kernel) && same(found.Initramfs, needs.Initramfs) {

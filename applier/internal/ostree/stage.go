@@ -7,15 +7,15 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/hostlayer/hostlayer/applier/internal/beneath"
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-func (h *Host) stage(ctx context.Context, s *state, img *driver.Candidate, wanted *image, request driver.Request) error {
+func (h *Host) stage(ctx context.Context, s *state, img *backend.Candidate, wanted *image, request backend.Request) error {
 	ref, err := tool.ReferenceTo(img.Image, s.signature())
 	if err != nil {
 		return err
@@ -112,7 +112,7 @@ func (h *Host) complete(ctx context.Context, s *state, wanted *image) error {
 
 // checkMerge finds what would make ostree give up at shutdown: a local file where the new /etc has a directory.
 func (h *Host) checkMerge(staged adopt.Image) (err error) {
-	local := beneath.Dir(h.Top)
+	local := safefs.Dir(h.Top)
 	tree.Walk(staged, "/etc", func(name string, node tree.Node) {
 		if node.Type != layers.TypeDir {
 			return

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hostlayer/hostlayer/applier/internal/beneath"
-	"github.com/hostlayer/hostlayer/applier/internal/saved"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
+	"github.com/hostlayer/hostlayer/applier/internal/backup"
 	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/testkit"
@@ -59,8 +59,8 @@ func (h *host) job(deployment string, image files) *statefiles.Job {
 		testkit.Must(h.t, os.MkdirAll(filepath.Dir(dir+name), 0o755))
 	}
 	return &statefiles.Job{
-		Image: beneath.Dir(dir), Contents: &layers.Contents{Records: []layers.Record{record}}, Deployment: deployment,
-		Host: beneath.Dir(h.dir), Dest: beneath.Dir(h.dir), Log: notice.New(&h.log),
+		Image: safefs.Dir(dir), Contents: &layers.Contents{Records: []layers.Record{record}}, Deployment: deployment,
+		Host: safefs.Dir(h.dir), Dest: safefs.Dir(h.dir), Log: notice.New(&h.log),
 	}
 }
 
@@ -71,7 +71,7 @@ func (h *host) sync(deployment string, image files) {
 
 // read describes what is below dir.
 func (h *host) read(dir string) files {
-	all, fsys := files{}, beneath.Dir(h.dir)
+	all, fsys := files{}, safefs.Dir(h.dir)
 	tree.Walk(fsys, dir, func(name string, node tree.Node) {
 		data, _ := fsys.ReadFile(name)
 		all[name] = map[layers.Type]string{layers.TypeDir: "dir", layers.TypeSymlink: "-> " + node.Target, layers.TypeFile: string(data)}[node.Type]
@@ -88,7 +88,7 @@ func (h *host) expect(dir string, want files) {
 
 // savedTexts returns the sorted texts of the saved files.
 func (h *host) savedTexts() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Values(h.read(saved.Dir))), func(text string) bool { return text == "dir" })
+	return slices.DeleteFunc(slices.Sorted(maps.Values(h.read(backup.Dir))), func(text string) bool { return text == "dir" })
 }
 
 func (h *host) expectSaved(want ...string) {

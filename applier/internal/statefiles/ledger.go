@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hostlayer/hostlayer/applier/internal/saved"
-	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/backup"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -92,7 +92,7 @@ func (j *Job) readLedger() (ledger, error) {
 }
 
 func (j *Job) writeLedger(book ledger) error {
-	if err := saved.Prepare(j.varDir()); err != nil {
+	if err := backup.Prepare(j.varDir()); err != nil {
 		return err
 	}
 	file := ledgerFile{Format: sysroot.FormatVersion, Paths: book.sorted()}

@@ -3,9 +3,9 @@ package statefiles
 import (
 	"fmt"
 
-	"github.com/hostlayer/hostlayer/applier/internal/beneath"
-	"github.com/hostlayer/hostlayer/applier/internal/overlay"
-	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
+	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -30,13 +30,13 @@ func SyncMounted(root *sysroot.Root, d *sysroot.Deployment, dir string, log *not
 
 // NewJob returns the Job of a native deployment whose state directories are in dir.
 func NewJob(root *sysroot.Root, d *sysroot.Deployment, dir string) (*Job, error) {
-	image := overlay.Image(root, d)
+	image := layerfs.Image(root, d)
 	contents, err := layers.ReadContents(image.ReadFile)
 	if err != nil {
 		return nil, err
 	}
 	return &Job{
 		Image: image, Contents: contents, Deployment: fmt.Sprintf("%d %s", d.Number, d.Digest),
-		Host: overlay.Host(root, d), Dest: beneath.Dir(dir), Early: root.StatePath("/"),
+		Host: layerfs.Host(root, d), Dest: safefs.Dir(dir), Early: root.StatePath("/"),
 	}, nil
 }

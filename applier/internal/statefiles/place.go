@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hostlayer/hostlayer/applier/internal/beneath"
-	"github.com/hostlayer/hostlayer/applier/internal/saved"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
+	"github.com/hostlayer/hostlayer/applier/internal/backup"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -30,14 +30,14 @@ func (j *Job) isOneOf(name string, node tree.Node, versions ...version) bool {
 		if node.Type != layers.TypeFile {
 			return true
 		}
-		sum, err := beneath.Sum(j.Dest, name)
+		sum, err := safefs.Sum(j.Dest, name)
 		return err == nil && sum == v.SHA256
 	})
 }
 
 // put places one entry. What stands there is saved, unless it is one of ours.
 func (j *Job) put(e layers.Entry, ours []version, overSymlink bool) error {
-	if e.Path == LedgerPath || tree.Within(e.Path, saved.Dir) {
+	if e.Path == LedgerPath || tree.Within(e.Path, backup.Dir) {
 		return errReserved
 	}
 	j.Dest.Tidy(e.Path)
@@ -53,7 +53,7 @@ func (j *Job) put(e layers.Entry, ours []version, overSymlink bool) error {
 		err = j.clearDir(e.Path)
 	case j.isOneOf(e.Path, node, ours...):
 	case e.Implied && node.Type == layers.TypeSymlink && !overSymlink:
-		err = fmt.Errorf("%q is %w", e.Path, beneath.ErrBlocked)
+		err = fmt.Errorf("%q is %w", e.Path, safefs.ErrBlocked)
 	default:
 		err = j.save(e.Path)
 	}
@@ -78,7 +78,7 @@ func (j *Job) clearDir(name string) error {
 	if err := j.Dest.Remove(name); !errors.Is(err, unix.ENOTEMPTY) {
 		return err
 	}
-	kept, err := saved.Move(j.varDir(), name, j.Dest)
+	kept, err := backup.Move(j.varDir(), name, j.Dest)
 	if err != nil {
 		return fmt.Errorf("%w, and it cannot be moved aside: %w", unix.ENOTEMPTY, err)
 	}
@@ -92,13 +92,13 @@ func (j *Job) remove(r *record) error {
 	node, err := j.Dest.Stat(r.Path)
 	wasFile := slices.ContainsFunc(r.Versions, func(v version) bool { return v.Type != layers.TypeDir })
 	switch {
-	case errors.Is(err, fs.ErrNotExist), errors.Is(err, beneath.ErrBlocked):
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, safefs.ErrBlocked):
 		return nil
 	case err != nil:
 		return err
 	case node.Type == layers.TypeDir && !r.Made, node.Type != layers.TypeDir && !wasFile:
 		return nil
-	case r.Path == LedgerPath || tree.Within(r.Path, saved.Dir):
+	case r.Path == LedgerPath || tree.Within(r.Path, backup.Dir):
 		return nil
 	case node.Type != layers.TypeDir && !j.isOneOf(r.Path, node, r.Versions...):
 		if err := j.save(r.Path); err != nil {
@@ -112,7 +112,7 @@ func (j *Job) remove(r *record) error {
 }
 
 func (j *Job) save(name string) error {
-	kept, err := saved.Keep(j.varDir(), name, j.Dest)
+	kept, err := backup.Keep(j.varDir(), name, j.Dest)
 	if kept != "" {
 		j.Log.Infof("saved the local %s as %s", name, kept)
 	}
@@ -122,7 +122,7 @@ func (j *Job) save(name string) error {
 // excuse turns into a warning what a user of the host can cause, since that may not stop a boot.
 func (j *Job) excuse(name, verb string, err error) error {
 	for _, obstacle := range []error{
-		beneath.ErrBlocked, errReserved, fs.ErrExist, unix.ENOENT,
+		safefs.ErrBlocked, errReserved, fs.ErrExist, unix.ENOENT,
 		unix.ENOTDIR, unix.EISDIR, unix.ELOOP, unix.EBUSY, unix.EPERM, unix.EROFS, unix.EDQUOT,
 	} {
 		if errors.Is(err, obstacle) {

@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/hostlayer/hostlayer/applier/internal/beneath"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -28,7 +28,7 @@ type Job struct {
 	// Host has the host's account files.
 	Host tree.FS
 	// Dest holds var, home and the other state directories.
-	Dest beneath.Dir
+	Dest safefs.Dir
 	// Early, if set, holds the state directories that are bound into Dest, and
 	// that may have been synced before that.
 	Early string

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hostlayer/hostlayer/applier/internal/beneath"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 )
@@ -49,7 +49,7 @@ func TestHardLinkReplacesAFileAndFollowsItsTarget(t *testing.T) {
 	for _, step := range [][2]string{{"1", "one"}, {"2", "one"}, {"3", "two"}} {
 		h.sync(step[0], files{"/srv/a.crt": "= /srv/ca.crt", "/srv/ca.crt": step[1]})
 		h.expect("/srv", files{"/srv/a.crt": step[1], "/srv/ca.crt": step[1]})
-		if !beneath.Dir(h.dir).SameFile("/srv/a.crt", "/srv/ca.crt") {
+		if !safefs.Dir(h.dir).SameFile("/srv/a.crt", "/srv/ca.crt") {
 			t.Errorf("deployment %s has a copy", step[0])
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hostlayer/hostlayer/applier/internal/logins"
+	"github.com/hostlayer/hostlayer/applier/internal/passwd"
 	"github.com/hostlayer/hostlayer/internal/accounts"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
@@ -40,7 +40,7 @@ func Wanted(image tree.FS, contents *layers.Contents, host tree.FS) ([]layers.Ma
 			// One file has one owner, whichever of its names the config gave it to.
 			m.Mode, m.UID, m.GID, m.User, m.Group = target.Mode, target.UID, target.GID, target.User, target.Group
 		}
-		m.UID, m.GID = logins.Owner(db, m.Entry)
+		m.UID, m.GID = passwd.Owner(db, m.Entry)
 		if m.Type == layers.TypeHardlink {
 			links = append(links, m)
 		} else {

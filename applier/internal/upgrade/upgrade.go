@@ -14,9 +14,9 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
-	"github.com/hostlayer/hostlayer/applier/internal/driver"
-	"github.com/hostlayer/hostlayer/applier/internal/live"
-	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/native/live"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/registry"
@@ -26,13 +26,13 @@ import (
 type Job struct {
 	Settings Settings
 	// Request says how to pull. Its Ref is not used.
-	Request driver.Request
+	Request backend.Request
 	Root    *sysroot.Root
 	Log     *notice.Log
-	Status  func() (*driver.Status, error)
-	Apply   func(context.Context, driver.ApplyOptions) (*driver.Result, error)
+	Status  func() (*backend.Status, error)
+	Apply   func(context.Context, backend.ApplyOptions) (*backend.Result, error)
 	// Switch goes live to a staged image if it can, and else says what that takes.
-	Switch func(context.Context, *driver.Deployment) (*live.Outcome, error)
+	Switch func(context.Context, *backend.Deployment) (*live.Outcome, error)
 	Clock  func() time.Time
 }
 
@@ -67,7 +67,7 @@ type Result struct {
 	// Way is set once a way to the update was worked out.
 	Way *live.Outcome `json:"way,omitempty"`
 
-	target *driver.Deployment
+	target *backend.Deployment
 }
 
 func (r *Result) is(outcome Outcome, format string, args ...any) *Result {
@@ -124,7 +124,7 @@ func (j *Job) stage(ctx context.Context) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	opts := driver.ApplyOptions{Request: j.Request}
+	opts := backend.ApplyOptions{Request: j.Request}
 	if opts.Ref, err = j.tag(status); err != nil {
 		return nil, err
 	}
@@ -135,7 +135,7 @@ func (j *Job) stage(ctx context.Context) (*Result, error) {
 	}
 	opts.DryRun = true
 	found, err := j.Apply(ctx, opts)
-	if errors.Is(err, driver.ErrFailedBefore) {
+	if errors.Is(err, backend.ErrFailedBefore) {
 		cause, _, _ := strings.Cut(err.Error(), "\n")
 		return result.is(Skipped, "%s", cause), nil
 	}
@@ -148,11 +148,11 @@ func (j *Job) stage(ctx context.Context) (*Result, error) {
 	}
 	current := status.Booted.Holds(result.target)
 	// Apply takes an image again that ostree lost at shutdown. With a reboot after each try, that would be a loop.
-	if found.Outcome == driver.Staged && status.Failed.Holds(result.target) && (j.Settings.Now || j.Settings.Kured) {
+	if found.Outcome == backend.Staged && status.Failed.Holds(result.target) && (j.Settings.Now || j.Settings.Kured) {
 		return result.is(Skipped, "%s failed on this host: %s; apply it to try again", found.Digest, status.Failed.Cause), nil
 	}
 	// Applying the booted image calls off what the tag named before, and answers a failure.
-	if !j.Request.DryRun && (found.Outcome != driver.Unchanged || current && status.Failed != nil) {
+	if !j.Request.DryRun && (found.Outcome != backend.Unchanged || current && status.Failed != nil) {
 		opts.DryRun, opts.ExpectDigest = false, digest.Digest(found.Digest)
 		if _, err := j.Apply(ctx, opts); err != nil {
 			return nil, err
@@ -167,7 +167,7 @@ func (j *Job) stage(ctx context.Context) (*Result, error) {
 	return result.is(Staged, "%s is staged for the next boot", found.Digest), nil
 }
 
-func (j *Job) tag(status *driver.Status) (registry.Ref, error) {
+func (j *Job) tag(status *backend.Status) (registry.Ref, error) {
 	if status.Booted == nil {
 		return registry.Ref{}, errors.New("the host has not booted an image yet, so there is nothing to upgrade: use `hostlayer-applier apply`")
 	}
@@ -179,7 +179,7 @@ func (j *Job) tag(status *driver.Status) (registry.Ref, error) {
 }
 
 // overruled says which decision of a person stands against the tag, if any does.
-func overruled(status *driver.Status, tag *Result) string {
+func overruled(status *backend.Status, tag *Result) string {
 	staged, back := status.Staged, status.Rollback
 	switch {
 	case staged != nil && back != nil && *staged == *back:

@@ -12,9 +12,9 @@ import (
 	"strings"
 
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
-	"github.com/hostlayer/hostlayer/applier/internal/saved"
+	"github.com/hostlayer/hostlayer/applier/internal/backup"
 	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
-	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/internal/units"
 	"github.com/hostlayer/hostlayer/layers"
@@ -166,7 +166,7 @@ func (s *System) cleanLinks(managed []string) (repointed []string, err error) {
 
 // relabelManaged takes all that we ever write, which also mends a run that was cut off.
 func (s *System) relabelManaged(ctx context.Context, more []string) error {
-	paths := map[string]bool{MarkPath: true, statefiles.LedgerPath: true, saved.Dir: true}
+	paths := map[string]bool{MarkPath: true, statefiles.LedgerPath: true, backup.Dir: true}
 	for _, name := range more {
 		paths[name] = true
 	}

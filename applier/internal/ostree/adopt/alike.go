@@ -1,7 +1,7 @@
 package adopt
 
 import (
-	"github.com/hostlayer/hostlayer/applier/internal/beneath"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -17,7 +17,7 @@ func Alike(a, b tree.FS, name string) bool {
 	if x.Type != layers.TypeFile {
 		return true
 	}
-	first, errA := beneath.Sum(a, name)
-	second, errB := beneath.Sum(b, name)
+	first, errA := safefs.Sum(a, name)
+	second, errB := safefs.Sum(b, name)
 	return errA == nil && errB == nil && first == second
 }

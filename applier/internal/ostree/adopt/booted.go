@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hostlayer/hostlayer/applier/internal/beneath"
-	"github.com/hostlayer/hostlayer/applier/internal/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/tree"
 )
@@ -46,7 +46,7 @@ func holderOfEtc(top string) string {
 // checkoutOf returns the checkout that these kernel arguments start.
 func checkoutOf(top string, arguments []string) string {
 	link, _ := kargs.Lookup(arguments, "ostree")
-	dir, _ := tree.Resolve(beneath.Dir(top), "/sysroot"+link)
+	dir, _ := tree.Resolve(safefs.Dir(top), "/sysroot"+link)
 	return dir
 }
 

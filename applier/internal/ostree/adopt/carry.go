@@ -7,7 +7,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/hostlayer/hostlayer/applier/internal/beneath"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/internal/units"
 	"github.com/hostlayer/hostlayer/layers"
@@ -24,7 +24,7 @@ func (s *System) carryForMCO(ctx context.Context, previous Image) (carried []str
 	if err != nil {
 		return nil, err
 	}
-	then, now := beneath.Dir(previous), beneath.Dir(s.top)
+	then, now := safefs.Dir(previous), safefs.Dir(s.top)
 	var made []string
 	var carry func(name string) error
 	carry = func(name string) error {

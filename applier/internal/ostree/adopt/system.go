@@ -9,7 +9,7 @@ import (
 	"io/fs"
 	"path/filepath"
 
-	"github.com/hostlayer/hostlayer/applier/internal/beneath"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
 	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
 	"github.com/hostlayer/hostlayer/internal/notice"
@@ -29,17 +29,17 @@ func inCheckout(name string) string {
 }
 
 // Lstat implements tree.FS.
-func (i Image) Lstat(name string) (tree.Node, bool) { return beneath.Dir(i).Lstat(inCheckout(name)) }
+func (i Image) Lstat(name string) (tree.Node, bool) { return safefs.Dir(i).Lstat(inCheckout(name)) }
 
 // List implements tree.FS.
-func (i Image) List(dir string) []string { return beneath.Dir(i).List(inCheckout(dir)) }
+func (i Image) List(dir string) []string { return safefs.Dir(i).List(inCheckout(dir)) }
 
 // ReadFile implements tree.FS.
 func (i Image) ReadFile(name string) ([]byte, error) {
-	return beneath.Dir(i).ReadFile(inCheckout(name))
+	return safefs.Dir(i).ReadFile(inCheckout(name))
 }
 
-// Locate lets beneath.Open stream a file.
+// Locate lets safefs.Open stream a file.
 func (i Image) Locate(name string) (string, bool) { return string(i) + inCheckout(name), true }
 
 // Contents reads what the image says about itself.
@@ -63,7 +63,7 @@ type System struct {
 
 // Open reads the host whose root is top, and writes nothing.
 func Open(top string, log *notice.Log) (*System, error) {
-	root := beneath.Dir(top)
+	root := safefs.Dir(top)
 	contents, err := Image(top).Contents()
 	if err != nil {
 		return nil, err
@@ -77,6 +77,6 @@ func Open(top string, log *notice.Log) (*System, error) {
 		Image: Image(top), Contents: contents, Deployment: bootedID(top),
 		Host: root, Dest: root, Disowned: mco.has, Log: log,
 	}
-	host := &drift.Host{State: job, Etc: beneath.Dir(filepath.Join(top, "etc")), View: func() tree.FS { return root }}
+	host := &drift.Host{State: job, Etc: safefs.Dir(filepath.Join(top, "etc")), View: func() tree.FS { return root }}
 	return &System{Host: host, top: top, mco: mco, log: log}, nil
 }

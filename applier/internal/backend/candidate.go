@@ -1,0 +1,162 @@
+package backend
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"slices"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/hostlayer/hostlayer/applier/internal/native/store"
+	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/notice"
+	"github.com/hostlayer/hostlayer/internal/registry"
+	"github.com/hostlayer/hostlayer/internal/space"
+	"github.com/hostlayer/hostlayer/internal/tarball"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// Candidate is an image that has passed every check that needs no layer.
+type Candidate struct {
+	*registry.Image
+	Request Request
+	// Needs is nil for a foreign image, whose sizes in Layers are estimates.
+	Needs *layers.Needs
+	// Layers run from the lowest to the highest, each once.
+	Layers []store.Layer
+	// Stored holds each layer's size in transit.
+	Stored map[digest.Digest]int64
+
+	forget func()
+}
+
+// Site is the host for which an image is opened.
+type Site struct {
+	Live, NeedsKernel bool
+	// Settings returns a root that holds an offline host's registry settings, until forget is called.
+	Settings func() (root string, forget func(), err error)
+	Log      *notice.Log
+}
+
+// Open checks digest, signature policy, platform and declared sizes. The caller closes the image.
+func Open(ctx context.Context, request Request, site Site) (_ *Candidate, err error) {
+	opts := request.Registry
+	opts.Root, opts.Log = "/", site.Log
+	if opts.TempDir == "" && site.Live && os.Getenv("TMPDIR") == "" {
+		// A host's /tmp is memory.
+		opts.TempDir = "/var/tmp"
+	}
+	if err := checkArchiveSpace(request, opts.TempDir); err != nil {
+		return nil, err
+	}
+	src := &Candidate{Request: request, forget: func() {}}
+	if !site.Live {
+		if opts.Root, src.forget, err = site.Settings(); err != nil {
+			return nil, fmt.Errorf("read the host's registry settings: %w", err)
+		}
+	}
+	if src.Image, err = registry.Open(ctx, request.Ref, opts); err != nil {
+		src.forget()
+		return nil, err
+	}
+	if err = src.check(ctx, site.NeedsKernel); err == nil {
+		err = src.listLayers()
+	}
+	if err != nil {
+		src.Close()
+		return nil, err
+	}
+	return src, nil
+}
+
+// Unpacked returns what one of the image's layers takes on a host.
+func (src *Candidate) Unpacked(diffID digest.Digest) layers.LayerNeeds {
+	return src.Layers[slices.IndexFunc(src.Layers, func(layer store.Layer) bool { return layer.DiffID == diffID })].Needs
+}
+
+// Close frees the image and the host's registry settings.
+func (src *Candidate) Close() {
+	_ = src.Image.Close()
+	src.forget()
+}
+
+// checkArchiveSpace comes before opening an archive, which unpacks all of it.
+func checkArchiveSpace(request Request, tempDir string) error {
+	if request.Ref.Transport != registry.Archive {
+		return nil
+	}
+	if tempDir == "" {
+		tempDir = os.TempDir()
+	}
+	var need layers.Usage
+	if info, err := os.Stat(request.Ref.Name); err == nil {
+		need = layers.Usage{Bytes: tarball.Blocks(info.Size()), Inodes: 1}
+	}
+	if err := space.Measure([]space.Need{{Dir: tempDir, Usage: need}}, request.MinFree).Err(); err != nil {
+		return fmt.Errorf("%w\nthe archive is unpacked there: set TMPDIR to a place with more room", err)
+	}
+	return nil
+}
+
+func (src *Candidate) check(ctx context.Context, needsKernel bool) (err error) {
+	if want := src.Request.ExpectDigest; want != "" && want != src.Digest && want != src.IndexDigest {
+		return exit.Errorf(exit.BadInput, "%s has the digest %s, and --expect-digest asks for %s: check the tag, or name the image by its digest", src.Ref, cmp.Or(src.IndexDigest, src.Digest), want)
+	}
+	if err := src.CheckPolicy(ctx); err != nil {
+		return err
+	}
+	if platform := src.Config.Platform; platform.OS != "linux" || platform.Architecture != runtime.GOARCH {
+		return src.Refuse("it is for %s/%s, and this host's architecture is linux/%s: build it on a base for this one", platform.OS, platform.Architecture, runtime.GOARCH)
+	}
+	if src.Needs, err = layers.ReadNeeds(src.Manifest.Annotations, len(src.Manifest.Layers)); err != nil {
+		return src.Refuse("%w", err)
+	}
+	if needsKernel && src.Needs != nil && src.Needs.Kernel.Size == 0 {
+		return src.Refuse("%w", ErrNoKernel)
+	}
+	return nil
+}
+
+// ErrNoKernel is why a host with a boot loader refuses an image.
+var ErrNoKernel = errors.New("it has no kernel in /usr/lib/modules or /boot: add one to the base (a host that is installed with --no-bootloader needs none)")
+
+// Refuse returns the error for an image that this host cannot take.
+func (src *Candidate) Refuse(format string, args ...any) error {
+	return exit.Errorf(exit.BadInput, "cannot deploy %s: %w", src.Ref, fmt.Errorf(format, args...))
+}
+
+func (src *Candidate) listLayers() error {
+	src.Stored = map[digest.Digest]int64{}
+	// Overlayfs refuses a directory that comes twice, and the higher one hides the lower anyway.
+	for i, diffID := range slices.Backward(src.Config.RootFS.DiffIDs) {
+		if _, seen := src.Stored[diffID]; seen {
+			continue
+		}
+		if diffID.Validate() != nil || diffID.Algorithm() != digest.SHA256 {
+			return src.Refuse("layer %d has the diff ID %q, which is no SHA-256 digest: build the image again", i+1, diffID)
+		}
+		src.Stored[diffID] = src.Manifest.Layers[i].Size
+		layer := store.Layer{DiffID: diffID, Read: func(ctx context.Context, use func(io.Reader) error) error {
+			return src.ReadLayer(ctx, i, use)
+		}}
+		if src.Needs == nil {
+			layer.Needs, layer.Limit = estimate(src.Stored[diffID], src.Manifest.Layers[i].Digest != diffID)
+		} else {
+			layer.Needs, layer.Limit = src.Needs.Layers[i], DeclaredLimit(src.Needs.Layers[i])
+		}
+		if !plausible(layer.Needs.Bytes, layer.Needs.Inodes, layer.Needs.Tar, layer.Needs.Entries, src.Stored[diffID]) {
+			return src.Refuse("it declares an impossible size for layer %d: build the image again", i+1)
+		}
+		src.Layers = append(src.Layers, layer)
+	}
+	slices.Reverse(src.Layers)
+	if n := src.Needs; n != nil && !plausible(n.Kernel.Size, n.Initramfs.Size, n.Seed.Bytes, n.Seed.Inodes, n.StateFiles.Bytes, n.StateFiles.Inodes) {
+		return src.Refuse("it declares an impossible size: build the image again")
+	}
+	return nil
+}

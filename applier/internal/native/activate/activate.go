@@ -1,0 +1,123 @@
+package activate
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostlayer/hostlayer/applier/internal/native/etcmerge"
+	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
+	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/internal/durable"
+	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/notice"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// Trial mounts a prepared deployment as a boot would, with an /etc that has no
+// local changes, and unmounts it. It leaves nothing changed.
+func Trial(root *sysroot.Root, d *sysroot.Deployment) error {
+	scratch := root.DeploymentPath(d.Number, trialDir)
+	if err := os.RemoveAll(scratch); err != nil {
+		return err
+	}
+	err := inDirectory(root.DeploymentPath(d.Number), func() error {
+		upper, work := trialDir+"/etc", trialDir+"/work"
+		if err := errors.Join(makeDir(upper, 0o755), makeDir(work, 0o700)); err != nil {
+			return err
+		}
+		return unseen(func() error {
+			m := &mounts{root: root, d: d, target: Stage(root, d)}
+			return errors.Join(m.mountAll(upper, work), m.unmountAll())
+		})
+	})
+	return errors.Join(err, os.RemoveAll(scratch))
+}
+
+// Activate mounts a prepared deployment at the directory target, with the
+// host's /etc and state files, and records it as booted. After an error
+// nothing stays mounted; after that or a cut, the next call finishes the work.
+func Activate(root *sysroot.Root, d *sysroot.Deployment, target string, log *notice.Log) error {
+	target, err := mountPoint(target)
+	if err != nil {
+		return err
+	}
+	m := &mounts{root: root, d: d, target: target}
+	// The reserve goes only where the disk is too full to do without it.
+	err = m.activate(log, root.HasReserve())
+	if exit.CodeOf(err) == exit.NoSpace && root.HasReserve() && m.unmountAll() == nil {
+		log.Warnf("the root filesystem is full, so hostlayer's reserve is freed: run `hostlayer-applier gc`, or remove files")
+		if err = root.FreeReserve(); err == nil {
+			// Ext4 hands freed blocks out again only after a commit.
+			_ = durable.SyncFS(root.Path())
+			err = m.activate(log, false)
+		}
+	}
+	if err != nil {
+		return errors.Join(err, m.unmountAll())
+	}
+	return nil
+}
+
+// activate makes no allowance for a full disk while there is a reserve to free.
+func (m *mounts) activate(log *notice.Log, hasReserve bool) error {
+	if err := etcmerge.Merge(m.root, m.d, log); err != nil {
+		return fmt.Errorf("carry /etc over to deployment %d: %w", m.d.Number, err)
+	}
+	// A new deployment must be whole, or the host falls back. For one that has
+	// proved itself there may be no fallback, and a host that runs can be repaired.
+	proven := m.root.Healthy(m.d.Number)
+	booted, _ := m.root.Booted()
+	current := booted != nil && booted.Number == m.d.Number
+
+	err := inDirectory(m.root.DeploymentPath(m.d.Number), func() error {
+		return m.mountAll(filepath.Base(layerfs.Upper(m.root, m.d)), workDir)
+	})
+	if errors.Is(err, errReadOnlyEtc) && (proven || current) && !hasReserve {
+		log.Warnf("%v; free some space and boot again", err)
+	} else if err != nil {
+		return err
+	}
+	if err := statefiles.Sync(m.root, m.d, log); err != nil {
+		if !proven && !current || hasReserve && exit.CodeOf(err) == exit.NoSpace {
+			return fmt.Errorf("place the state files of deployment %d: %w", m.d.Number, err)
+		}
+		log.Warnf("the state files of deployment %d are not all in place: %v; `hostlayer-applier verify` lists them", m.d.Number, err)
+	}
+	return setBooted(m.root, m.d)
+}
+
+// setBooted gives up the spare inode if it must. Replacing the old record frees one again.
+func setBooted(root *sysroot.Root, d *sysroot.Deployment) error {
+	err := root.SetBooted(d.Number)
+	if spare := root.DeploymentPath(d.Number, spareFile); errors.Is(err, unix.ENOSPC) && os.Remove(spare) == nil {
+		err = root.SetBooted(d.Number)
+		_ = os.WriteFile(spare, nil, 0o600)
+	}
+	return err
+}
+
+func mountPoint(target string) (string, error) {
+	dir, err := filepath.Abs(target)
+	if err == nil {
+		err = os.MkdirAll(dir, 0o755)
+	}
+	if err == nil {
+		dir, err = filepath.EvalSymlinks(dir)
+	}
+	if err != nil {
+		return "", exit.Errorf(exit.BadInput, "cannot mount at %s: %w: name an empty directory", target, err)
+	}
+	if entries, err := os.ReadDir(dir); err != nil || len(entries) > 0 {
+		return "", exit.Errorf(exit.BadInput, "cannot mount at %s: name an empty directory, or undo an earlier mount with `umount -R %[1]s`", target)
+	}
+	return dir, nil
+}
+
+// ActivationNeeds estimates, from above, what the next first activation takes
+// on the root filesystem. State files are not included.
+func ActivationNeeds(root *sysroot.Root) (layers.Usage, error) { return etcmerge.Needs(root) }

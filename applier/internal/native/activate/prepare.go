@@ -1,0 +1,134 @@
+// Package activate turns a deployment into a mounted root filesystem. Init uses
+// it, so it stays clear of the containers libraries.
+package activate
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"github.com/hostlayer/hostlayer/applier/internal/native/clone"
+	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// Names in a deployment's directory.
+const (
+	// linksDir has a short link to each layer, since mount options end at 4,096 bytes.
+	linksDir = "l"
+	// skeletonDir is the highest layer: the root's mode, and mount points that the image lacks.
+	skeletonDir = "top"
+	// workDir is the scratch space of the overlay on /etc.
+	workDir = "work"
+	// stageDir is where init mounts the root before it pivots.
+	stageDir = "root"
+	// spareFile holds an inode for recording a boot on a full disk.
+	spareFile = "spare"
+	trialDir  = "trial"
+)
+
+// APIDirs returns the mount points that an initramfs hands over.
+func APIDirs() []string { return []string{"/dev", "/proc", "/sys", "/run"} }
+
+// Stage returns an empty directory on which d can be mounted, even on a full disk.
+func Stage(root *sysroot.Root, d *sysroot.Deployment) string {
+	return root.DeploymentPath(d.Number, stageDir)
+}
+
+// Prepare makes all that mounting d needs, so that a boot creates nothing. It
+// is safe to repeat, and leaves syncing to the caller.
+func Prepare(root *sysroot.Root, d *sysroot.Deployment) error {
+	image := layerfs.Image(root, d)
+	if node, ok := image.Lstat("/etc"); !ok || node.Type != layers.TypeDir {
+		return errors.Join(image.Err(), exit.Errorf(exit.BadInput, "the image has no directory /etc: build it on the image of a whole system"))
+	}
+	if err := makeHome(root); err != nil {
+		return err
+	}
+	for _, dir := range []string{linksDir, skeletonDir, workDir, stageDir} {
+		if err := makeDir(root.DeploymentPath(d.Number, dir), 0o755); err != nil {
+			return err
+		}
+	}
+	for i, layer := range d.Layers {
+		link := root.DeploymentPath(d.Number, layerLink(i))
+		_ = os.Remove(link)
+		if err := os.Symlink(filepath.Join("../../..", layer.Dir), link); err != nil {
+			return err
+		}
+	}
+	if err := makeSkeleton(image, root.DeploymentPath(d.Number, skeletonDir)); err != nil {
+		return err
+	}
+	if err := makeStateDirs(root, image); err != nil {
+		return err
+	}
+	return errors.Join(image.Err(), os.WriteFile(root.DeploymentPath(d.Number, spareFile), nil, 0o600))
+}
+
+func layerLink(i int) string { return linksDir + "/" + strconv.Itoa(i) }
+
+// makeHome closes hostlayer's directory to all but root. Every user sees it
+// below /sysroot, and old layers hold old secrets and unpatched setuid programs.
+func makeHome(root *sysroot.Root) error { return makeDir(root.Path(), 0o700) }
+
+func makeSkeleton(image *layerfs.Stack, skeleton string) error {
+	for _, dir := range slices.Concat(APIDirs(), []string{"/sysroot", "/boot", "/tmp"}, layerfs.StateDirs(image)) {
+		node, ok := image.Lstat(dir)
+		// A link at /sysroot would lead our mount out of the target.
+		if ok && (node.Type == layers.TypeDir || dir == "/tmp") {
+			continue
+		}
+		if err := makeDir(skeleton+dir, defaultMode(dir)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// makeStateDirs adds the state directories that the host does not have yet, empty.
+func makeStateDirs(root *sysroot.Root, image *layerfs.Stack) error {
+	for _, dir := range layerfs.StateDirs(image) {
+		place := root.StatePath(dir)
+		if _, err := os.Lstat(place); !errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		// Made aside, or a cut could leave it with the wrong mode for good.
+		temp := place + ".new"
+		err := makeDir(temp, defaultMode(dir))
+		if model, ok := image.Locate(dir); ok && err == nil {
+			err = clone.Metadata(model, temp)
+		}
+		if err == nil {
+			err = os.Rename(temp, place)
+		}
+		if err != nil {
+			return fmt.Errorf("make the host's %s: %w", dir, err)
+		}
+	}
+	return nil
+}
+
+func defaultMode(dir string) fs.FileMode {
+	switch dir {
+	case "/root":
+		return 0o700
+	case "/tmp":
+		return 0o777 | fs.ModeSticky
+	}
+	return 0o755
+}
+
+// makeDir sets the mode whatever the umask is.
+func makeDir(dir string, mode fs.FileMode) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	return os.Chmod(dir, mode)
+}

@@ -1,0 +1,93 @@
+package activate
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/hostlayer/hostlayer/applier/internal/native/clone"
+	"github.com/hostlayer/hostlayer/applier/internal/native/etcmerge"
+	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/internal/durable"
+	"github.com/hostlayer/hostlayer/internal/tree"
+)
+
+// SeedOptions says what kind of host Seed makes.
+type SeedOptions struct {
+	// Generic is for a disk that many machines start from. Each of them makes
+	// its own machine ID at its first boot.
+	Generic bool
+}
+
+// unshared lists state that would be the same on every host if it came from an image.
+var unshared = []string{
+	"/var/lib/dbus/machine-id",
+	"/var/lib/systemd/random-seed",
+	"/var/lib/systemd/credential.secret",
+}
+
+// Seed makes the physical root of a new host from its first deployment. After
+// a cut it starts over, and on a seeded host it does nothing.
+func Seed(root *sysroot.Root, d *sysroot.Deployment, opts SeedOptions) error {
+	if etcmerge.HasIdentity(root) {
+		return nil
+	}
+	image := layerfs.Image(root, d)
+	if err := makeHome(root); err != nil {
+		return err
+	}
+	if err := makeStateDirs(root, image); err != nil {
+		return err
+	}
+	if err := copyState(root, image); err != nil {
+		return fmt.Errorf("copy the image's state directories: %w", err)
+	}
+	if err := makeBootable(root, image); err != nil {
+		return err
+	}
+	if err := errors.Join(image.Err(), durable.SyncFS(root.Path())); err != nil {
+		return err
+	}
+	return etcmerge.NewIdentity(root, opts.Generic)
+}
+
+func copyState(root *sysroot.Root, image *layerfs.Stack) error {
+	var copier clone.Copier
+	var err error
+	copyOne := func(name string, node tree.Node) {
+		if from, ok := image.Locate(name); ok && err == nil && (node.Target != "" || !slices.Contains(unshared, name)) {
+			err = copier.Copy(from, root.StatePath(name))
+		}
+	}
+	for _, dir := range layerfs.StateDirs(image) {
+		copyOne(dir, tree.Node{})
+		tree.Walk(image, dir, copyOne)
+	}
+	if err != nil {
+		return err
+	}
+	return copier.Finish()
+}
+
+// makeBootable adds what a stock initramfs expects of a root before it starts
+// init there: mount points, and an os-release.
+func makeBootable(root *sysroot.Root, image *layerfs.Stack) error {
+	for _, dir := range append(APIDirs(), "/etc") {
+		if err := os.MkdirAll(root.Dir+dir, 0o755); err != nil {
+			return err
+		}
+	}
+	release := []byte("ID=linux\n")
+	for _, name := range []string{"/usr/lib/os-release", "/etc/os-release"} {
+		if data, err := tree.Read(image, name); err == nil {
+			release = data
+		}
+	}
+	// One that is there belongs to a system that shares the filesystem.
+	if _, err := os.Lstat(root.Dir + "/etc/os-release"); err == nil {
+		return nil
+	}
+	return durable.WriteFile(root.Dir+"/etc/os-release", release, 0o644)
+}

@@ -1,0 +1,123 @@
+package bootloader
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/hostlayer/hostlayer/internal/durable"
+)
+
+const (
+	ownDir        = "hostlayer"
+	kernelPrefix  = "kernel-"
+	kernelFile    = "vmlinuz"
+	initramfsFile = "initrd"
+)
+
+// KernelName names a kernel and its initramfs by their SHA-256 sums, in hex.
+// The second is empty where there is no initramfs.
+func KernelName(kernelSum, initramfsSum string) string {
+	sum := sha256.Sum256([]byte(kernelSum + " " + initramfsSum))
+	return kernelPrefix + hex.EncodeToString(sum[:16])
+}
+
+// Kernel is the files of an unpacked image that the loader starts.
+type Kernel struct {
+	// Initramfs may be empty.
+	Image, Initramfs string
+}
+
+// Name reads both files and returns their KernelName.
+func (k Kernel) Name() (string, error) {
+	var sums [2]string
+	for i, name := range []string{k.Image, k.Initramfs} {
+		if name == "" {
+			continue
+		}
+		hash := sha256.New()
+		if err := copyFrom(hash, name); err != nil {
+			return "", err
+		}
+		sums[i] = hex.EncodeToString(hash.Sum(nil))
+	}
+	return KernelName(sums[0], sums[1]), nil
+}
+
+// Size returns the bytes of both files.
+func (k Kernel) Size() int64 {
+	var size int64
+	for _, name := range []string{k.Image, k.Initramfs} {
+		if info, err := os.Stat(name); err == nil {
+			size += info.Size()
+		}
+	}
+	return size
+}
+
+// KernelDir returns the directory of a named kernel.
+func (p Partition) KernelDir(name string) string { return filepath.Join(p.Dir, ownDir, name) }
+
+// HasKernel reports whether the named kernel is whole. Its image is written
+// last and removed first, so it vouches for the initramfs.
+func (p Partition) HasKernel(name string) bool {
+	return exists(filepath.Join(p.KernelDir(name), kernelFile))
+}
+
+// AddKernel copies k to the partition, unless it is there.
+func (p Partition) AddKernel(name string, k Kernel) error {
+	if p.HasKernel(name) {
+		return nil
+	}
+	if err := p.makeDir(filepath.Join(ownDir, name)); err != nil {
+		return err
+	}
+	// An initramfs may hold keys.
+	if k.Initramfs != "" {
+		if err := install(filepath.Join(p.KernelDir(name), initramfsFile), k.Initramfs, 0o600); err != nil {
+			return err
+		}
+	}
+	return install(filepath.Join(p.KernelDir(name), kernelFile), k.Image, 0o644)
+}
+
+// Kernels returns the names of all kernels, the unfinished too.
+func (p Partition) Kernels() ([]string, error) {
+	dirs, err := os.ReadDir(filepath.Join(p.Dir, ownDir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var names []string
+	for _, dir := range dirs {
+		if strings.HasPrefix(dir.Name(), kernelPrefix) {
+			names = append(names, dir.Name())
+		}
+	}
+	return names, err
+}
+
+// RemoveKernel deletes a kernel that no entry names any more.
+func (p Partition) RemoveKernel(name string) error {
+	if err := durable.Remove(filepath.Join(p.KernelDir(name), kernelFile)); err != nil {
+		return err
+	}
+	return os.RemoveAll(p.KernelDir(name))
+}
+
+func install(to, from string, mode fs.FileMode) error {
+	return durable.Write(to, mode, func(w io.Writer) error { return copyFrom(w, from) })
+}
+
+func copyFrom(w io.Writer, name string) error {
+	file, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(w, file)
+	return errors.Join(err, file.Close())
+}

@@ -1,0 +1,164 @@
+// Package clone copies files of any type with their owners, modes, times, xattrs
+// and hard links. It follows no symlink at either end, and syncs nothing.
+package clone
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
+)
+
+type inode struct{ device, number uint64 }
+
+type pair struct{ from, to string }
+
+// Copier copies one tree, entry by entry. The zero value is ready.
+type Copier struct {
+	copies map[inode]string
+	dirs   []pair
+}
+
+// Copy makes `to` a copy of `from`, replacing anything but a directory. A
+// directory is copied without its contents, and gets its metadata from Finish.
+func (c *Copier) Copy(from, to string) error {
+	stat, err := lstat(from)
+	if err != nil {
+		return err
+	}
+	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
+		c.dirs = append(c.dirs, pair{from, to})
+		if info, err := os.Lstat(to); err == nil && info.IsDir() {
+			return nil
+		}
+		_ = os.Remove(to)
+		return os.Mkdir(to, 0o700)
+	}
+	_ = os.Remove(to)
+	id := inode{stat.Dev, stat.Ino}
+	if first, ok := c.copies[id]; ok {
+		return os.Link(first, to)
+	}
+	if err := create(from, to, stat); err != nil {
+		return err
+	}
+	if stat.Nlink > 1 {
+		if c.copies == nil {
+			c.copies = map[inode]string{}
+		}
+		c.copies[id] = to
+	}
+	return setMetadata(from, to, stat)
+}
+
+// Copied reports whether another name of the file `from` was copied.
+func (c *Copier) Copied(from string) bool {
+	stat, err := lstat(from)
+	return err == nil && c.copies[inode{stat.Dev, stat.Ino}] != ""
+}
+
+// Finish gives the directories their metadata. That comes last, since new
+// entries would inherit a default ACL and change the times.
+func (c *Copier) Finish() error {
+	for _, dir := range slices.Backward(c.dirs) {
+		if err := Metadata(dir.from, dir.to); err != nil {
+			return err
+		}
+	}
+	c.dirs = nil
+	return nil
+}
+
+func create(from, to string, stat *unix.Stat_t) error {
+	switch kind := stat.Mode & unix.S_IFMT; kind {
+	case unix.S_IFLNK:
+		target, err := os.Readlink(from)
+		if err != nil {
+			return err
+		}
+		return os.Symlink(target, to)
+	case unix.S_IFREG:
+		return copyBytes(from, to)
+	default:
+		return pathError("mknod", to, unix.Mknod(to, kind|0o600, int(stat.Rdev)))
+	}
+}
+
+func copyBytes(from, to string) error {
+	source, err := os.OpenFile(from, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = source.Close() }()
+	file, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, source)
+	return errors.Join(err, file.Close())
+}
+
+// Metadata gives `to` the owner, mode, xattrs and times of `from`.
+func Metadata(from, to string) error {
+	stat, err := lstat(from)
+	if err != nil {
+		return err
+	}
+	return setMetadata(from, to, stat)
+}
+
+// MetadataAs is Metadata with another owner.
+func MetadataAs(from, to string, uid, gid int) error {
+	stat, err := lstat(from)
+	if err != nil {
+		return err
+	}
+	stat.Uid, stat.Gid = uint32(uid), uint32(gid)
+	return setMetadata(from, to, stat)
+}
+
+func setMetadata(from, to string, stat *unix.Stat_t) error {
+	xattrs, err := layerfs.Xattrs(from)
+	if err != nil {
+		return err
+	}
+	// The owner comes first: changing it clears setuid bits and capabilities.
+	if err := os.Lchown(to, int(stat.Uid), int(stat.Gid)); err != nil {
+		return err
+	}
+	if stat.Mode&unix.S_IFMT != unix.S_IFLNK {
+		if err := unix.Chmod(to, stat.Mode&0o7777); err != nil {
+			return pathError("chmod", to, err)
+		}
+	}
+	for name, value := range xattrs {
+		if err := unix.Lsetxattr(to, name, []byte(value), 0); err != nil && !IsLabel(name) {
+			return fmt.Errorf("set the xattr %s on %s: %w", name, to, err)
+		}
+	}
+	times := []unix.Timespec{stat.Atim, stat.Mtim}
+	return pathError("utimes", to, unix.UtimesNanoAt(unix.AT_FDCWD, to, times, unix.AT_SYMLINK_NOFOLLOW))
+}
+
+// IsLabel reports whether the kernel sets this xattr by itself, and may refuse it to others.
+func IsLabel(xattr string) bool {
+	return xattr == "security.selinux" || xattr == "security.ima" || xattr == "security.evm"
+}
+
+func lstat(file string) (*unix.Stat_t, error) {
+	var stat unix.Stat_t
+	return &stat, pathError("lstat", file, unix.Lstat(file, &stat))
+}
+
+func pathError(op, path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &fs.PathError{Op: op, Path: path, Err: err}
+}

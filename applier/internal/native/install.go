@@ -1,0 +1,122 @@
+package native
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
+	"github.com/hostlayer/hostlayer/applier/internal/native/store"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/kargs"
+)
+
+// InstallOptions are the choices for a new host.
+type InstallOptions struct {
+	backend.Request
+	Settings sysroot.Settings
+	Seed     activate.SeedOptions
+}
+
+// Install makes the first deployment of an offline host. A host exists from its
+// first boot entry on; until then, an install starts over with the layers it has.
+func (h *Host) Install(ctx context.Context, opts InstallOptions) (*backend.Result, error) {
+	if _, err := bootloader.CommandLine(opts.Settings, &sysroot.Deployment{}); err != nil {
+		return nil, exit.With(exit.BadInput, err)
+	}
+	if value, given := kargs.Lookup(opts.Settings.KernelArguments, sysroot.BootArgument); given {
+		if _, err := sysroot.BootDevice(value); err != nil {
+			return nil, exit.With(exit.BadInput, err)
+		}
+	}
+	s, err := h.loadNew(opts.Settings)
+	if err != nil {
+		return nil, err
+	}
+	src, err := h.open(ctx, s, opts.Request)
+	if err != nil {
+		return nil, err
+	}
+	defer src.Close()
+	if opts.DryRun {
+		return h.install(ctx, s, src, opts)
+	}
+
+	// The lock needs a directory, and a refusal must precede even that.
+	if _, err := os.Lstat(h.Root.Path()); errors.Is(err, fs.ErrNotExist) {
+		if err := h.makeHome(s, src); err != nil {
+			return nil, err
+		}
+	}
+	unlock, err := h.lock(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	if s, err = h.loadNew(opts.Settings); err != nil {
+		return nil, err
+	}
+	return h.install(ctx, s, src, opts)
+}
+
+func (h *Host) makeHome(s *state, src *backend.Candidate) error {
+	if _, err := h.plan(s, src, true); err != nil {
+		return err
+	}
+	if err := store.CheckWritable(h.Root.Dir); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(h.Root.Dir, 0o755); err != nil {
+		return err
+	}
+	return os.MkdirAll(h.Root.Path(), 0o700)
+}
+
+func (h *Host) install(ctx context.Context, s *state, src *backend.Candidate, opts InstallOptions) (*backend.Result, error) {
+	if len(s.entries) == 0 {
+		return h.stage(ctx, s, src, &opts.Seed)
+	}
+	// This very install may have been cut off between its commit and its exit.
+	if s.staged == nil || s.staged.Digest != src.Digest.String() {
+		return nil, h.taken()
+	}
+	return &backend.Result{Outcome: backend.Unchanged, DryRun: opts.DryRun, Deployment: *s.staged.describe()}, nil
+}
+
+// loadNew reads a sysroot that is empty, or holds an install that has never booted.
+func (h *Host) loadNew(wanted sysroot.Settings) (*state, error) {
+	if h.Root.Live {
+		return nil, h.taken()
+	}
+	old, err := h.Root.Settings()
+	if errors.Is(err, fs.ErrNotExist) {
+		for _, sign := range []string{"bin", "usr/bin", "etc/passwd", "ostree"} {
+			if _, err := os.Lstat(filepath.Join(h.Root.Dir, sign)); err == nil {
+				return nil, exit.Errorf(exit.BadInput, "%s holds another system (it has %s): install into an empty filesystem or directory", h.Root.Dir, sign)
+			}
+		}
+		return h.read(wanted)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s, err := h.read(old)
+	if err != nil {
+		return nil, err
+	}
+	same := old.NoBootloader == wanted.NoBootloader && slices.Equal(old.KernelArguments, wanted.KernelArguments)
+	if s.booted != nil || len(s.entries) > 0 && !same {
+		return nil, h.taken()
+	}
+	return h.read(wanted)
+}
+
+func (h *Host) taken() error {
+	return exit.Errorf(exit.BadInput, "a host is already installed in %s: update it with `hostlayer-applier apply`, or install into an empty --sysroot", h.Root.Dir)
+}

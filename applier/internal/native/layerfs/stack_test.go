@@ -1,0 +1,133 @@
+package layerfs_test
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
+	"github.com/hostlayer/hostlayer/internal/testkit"
+	"github.com/hostlayer/hostlayer/internal/tree"
+)
+
+var names = []string{"a", "b", "c"}
+
+func randomLayer(t *testing.T, r *rand.Rand, dir, marks string, depth int) {
+	for _, name := range names {
+		file, mode := filepath.Join(dir, name), 0o700|r.Uint32N(0o100)
+		switch pick := r.IntN(12); {
+		case pick == 0:
+			testkit.Must(t, unix.Mknod(file, unix.S_IFCHR, 0))
+		case pick == 1:
+			testkit.Must(t, os.Symlink(names[r.IntN(len(names))], file))
+		case pick == 2:
+			testkit.Must(t, unix.Mkfifo(file, mode))
+		case pick == 3:
+			testkit.Must(t, os.WriteFile(file, []byte(file), fs.FileMode(mode)))
+			testkit.Must(t, unix.Setxattr(file, "user.origin", []byte(dir), 0))
+		case pick < 10 && depth > 0:
+			testkit.Must(t, unix.Mkdir(file, mode))
+			if pick == 4 {
+				testkit.Must(t, unix.Setxattr(file, marks+".overlay.opaque", []byte("y"), 0))
+			}
+			randomLayer(t, r, file, marks, depth-1)
+		}
+	}
+}
+
+// compare checks every path that could exist, and returns how many do.
+func compare(t *testing.T, view *layerfs.Stack, mount, dir string) (found int) {
+	var want []string
+	for _, base := range names {
+		name := filepath.Join(dir, base)
+		var stat unix.Stat_t
+		err := unix.Lstat(mount+name, &stat)
+		node, ok := view.Lstat(name)
+		if ok != (err == nil) {
+			t.Fatalf("%s: the view has it: %v; the kernel says: %v", name, ok, err)
+		}
+		if !ok {
+			continue
+		}
+		want, found = append(want, base), found+1
+		kind, text, wantText := stat.Mode&unix.S_IFMT, []byte(node.Target), []byte(nil)
+		switch kind {
+		case unix.S_IFDIR:
+			found += compare(t, view, mount, name)
+		case unix.S_IFREG:
+			text, _ = view.ReadFile(name)
+			wantText, err = os.ReadFile(mount + name)
+		case unix.S_IFLNK:
+			var target string
+			target, err = os.Readlink(mount + name)
+			wantText = []byte(target)
+			if _, ok := view.Lstat(name + "/a"); ok {
+				t.Fatalf("the view follows the link %s", name)
+			}
+		}
+		testkit.Must(t, err)
+		kinds := map[uint32]string{unix.S_IFDIR: "dir", unix.S_IFREG: "file", unix.S_IFLNK: "symlink", unix.S_IFIFO: "other"}
+		origin := make([]byte, 500)
+		n, _ := unix.Lgetxattr(mount+name, "user.origin", origin)
+		got := fmt.Sprintf("%s %o %q %q %d", node.Type, node.Mode, text, node.Xattrs["user.origin"], len(node.Xattrs))
+		if want := fmt.Sprintf("%s %o %q %q %d", kinds[kind], stat.Mode&0o7777, wantText, origin[:max(n, 0)], min(max(n, 0), 1)); got != want {
+			t.Fatalf("%s: the view has %s, the kernel %s", name, got, want)
+		}
+	}
+	if got := view.List(dir); !slices.Equal(got, want) {
+		t.Fatalf("%s: the view lists %q, the kernel %q", dir, got, want)
+	}
+	return found
+}
+
+func TestViewAgreesWithTheKernel(t *testing.T) {
+	testkit.NeedRoot(t)
+	found := 0
+	for seed := range uint64(60) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			r, scratch := rand.New(rand.NewPCG(seed, 0)), testkit.Scratch(t)
+			marks, options := "trusted", ""
+			if seed%2 == 1 {
+				marks, options = "user", "userxattr,"
+			}
+			dirs := make([]string, 2+r.IntN(4))
+			for i := range dirs {
+				dirs[i] = filepath.Join(scratch, fmt.Sprint(i))
+				testkit.Must(t, os.Mkdir(dirs[i], 0o755))
+				randomLayer(t, r, dirs[i], marks, 3)
+			}
+			view, mount := layerfs.View(dirs...), filepath.Join(scratch, "mount")
+			slices.Reverse(dirs)
+			testkit.Must(t, os.Mkdir(mount, 0o755))
+			testkit.Must(t, unix.Mount("overlay", mount, "overlay", unix.MS_RDONLY, options+"lowerdir="+strings.Join(dirs, ":")))
+			found += compare(t, view, mount, "/")
+			testkit.Must(t, view.Err())
+		})
+	}
+	if found < 600 {
+		t.Errorf("only %d paths were compared", found)
+	}
+}
+
+func TestNoPathLeadsOutOfTheLayers(t *testing.T) {
+	dir := t.TempDir()
+	testkit.Must(t, os.MkdirAll(dir+"/layer/d", 0o755))
+	testkit.Must(t, os.WriteFile(dir+"/outside", nil, 0o644))
+	testkit.Must(t, os.Symlink(dir, dir+"/layer/link"))
+	view := layerfs.View(dir + "/layer")
+	for _, name := range []string{"/../outside", "/d/../../outside", "/link/outside", "../outside"} {
+		_, direct := view.ReadFile(name)
+		_, resolved := tree.Read(view, name)
+		if !errors.Is(direct, fs.ErrNotExist) || !errors.Is(resolved, fs.ErrNotExist) {
+			t.Errorf("%s: got %v and %v", name, direct, resolved)
+		}
+	}
+}

@@ -1,0 +1,231 @@
+package native
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+
+	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
+	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
+	"github.com/hostlayer/hostlayer/applier/internal/native/store"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/internal/durable"
+	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/space"
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+const efiVariables = "/sys/firmware/efi/efivars"
+
+// staging is one new deployment on its way to its boot entry. Until that entry
+// exists, all that it has written is garbage to any other command.
+type staging struct {
+	*Host
+	s   *state
+	src *backend.Candidate
+	d   *sysroot.Deployment
+	// seed is set for the first deployment of a host.
+	seed   *activate.SeedOptions
+	kernel bootloader.Kernel
+	// contents is set once the image has been inspected.
+	contents *layers.Contents
+}
+
+func (h *Host) stage(ctx context.Context, s *state, src *backend.Candidate, seed *activate.SeedOptions) (*backend.Result, error) {
+	d := &sysroot.Deployment{Number: s.nextNumber(), Image: src.Ref.String(), Digest: src.Digest.String(), IndexDigest: src.IndexDigest.String()}
+	for _, diffID := range src.Config.RootFS.DiffIDs {
+		d.DiffIDs = append(d.DiffIDs, diffID.String())
+	}
+	incoming := sweep{spare: src.Layers}
+	if !src.Request.DryRun {
+		err := h.collect(s.settings, incoming)
+		if err == nil {
+			s, err = h.read(s.settings)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("collect garbage: %w", err)
+		}
+	}
+	if src.Needs == nil {
+		h.Log.Warnf("%s does not declare its sizes as `hostlayer build` does, so the space it needs is an estimate", src.Ref)
+	}
+	plan, err := h.plan(s, src, seed != nil)
+	if err != nil {
+		return nil, err
+	}
+	for _, fs := range plan.Space.Unknown() {
+		h.Log.Warnf("%s", fs)
+	}
+	result := &backend.Result{Outcome: backend.Staged, DryRun: src.Request.DryRun, Deployment: *(&slot{Deployment: d}).describe(), Plan: plan}
+	if result.DryRun {
+		return result, nil
+	}
+
+	err = (&staging{Host: h, s: s, src: src, d: d, seed: seed}).run(ctx)
+	// Finished layers wait for the next try, unless they fill the disk or are of no use.
+	if code := exit.CodeOf(err); code == exit.NoSpace || code == exit.BadInput {
+		incoming = sweep{}
+	}
+	h.tidy(s, incoming)
+	if err != nil {
+		return nil, err
+	}
+	return result, nil
+}
+
+func (st *staging) run(ctx context.Context) error {
+	for _, step := range []func(context.Context) error{st.begin, st.pull, st.mendParents, st.inspect, st.chooseKernel, st.checkActivation, st.write, st.placeBootFiles, st.commit} {
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (st *staging) begin(context.Context) error {
+	if err := st.Root.KeepReserve(); err != nil || st.seed == nil {
+		return err
+	}
+	return st.Root.WriteSettings(st.s.settings)
+}
+
+func (st *staging) pull(ctx context.Context) error { return st.add(ctx, st.src.Layers...) }
+
+func (st *staging) add(ctx context.Context, wanted ...store.Layer) error {
+	for _, layer := range wanted {
+		st.d.Layers = append(st.d.Layers, store.Locate(layer.DiffID))
+	}
+	return st.store().Pull(ctx, wanted)
+}
+
+// inspect makes the checks that need the image's files, and adds an applier where there is none.
+func (st *staging) inspect(ctx context.Context) error {
+	image := layerfs.Image(st.Root, st.d)
+	contents, problem := layers.ReadContents(func(name string) ([]byte, error) { return tree.Read(image, name) })
+	if problem == nil {
+		st.contents, st.d.KernelArguments = contents, contents.Summary.KernelArguments
+		_, problem = bootloader.CommandLine(st.s.settings, st.d)
+	}
+	problem = errors.Join(problem, checkBootable(image))
+	var found bool
+	if st.kernel, found = findKernel(image); !found && !st.s.settings.NoBootloader {
+		problem = errors.Join(problem, backend.ErrNoKernel)
+	}
+	if err := image.Err(); err != nil {
+		return err
+	}
+	if problem != nil {
+		return st.src.Refuse("%w", problem)
+	}
+	if hasProgram(image, layers.InitPath) && hasProgram(image, layers.ApplierPath) {
+		return nil
+	}
+	st.Log.Infof("the image has no applier, so the running one is added as a local layer")
+	local, err := st.localLayer(image)
+	if err != nil {
+		return err
+	}
+	return st.add(ctx, local)
+}
+
+// chooseKernel checks the boot partition again, now that the true sizes are known.
+func (st *staging) chooseKernel(context.Context) (err error) {
+	if st.s.settings.NoBootloader {
+		return nil
+	}
+	if st.d.Kernel = st.s.sharedKernel(st.kernel); st.d.Kernel != "" {
+		return nil
+	}
+	partition := st.s.partition
+	if st.Root.Live && st.s.booted != nil {
+		if err := partition.CheckSuccessor(st.s.booted.Kernel, st.kernel); err != nil {
+			return st.src.Refuse("%w", err)
+		}
+	}
+	if st.d.Kernel, err = st.kernel.Name(); err != nil || partition.HasKernel(st.d.Kernel) {
+		return err
+	}
+	return st.checkRoom(space.Need{Dir: partition.Dir, Usage: partition.Needs(st.kernel.Size(), runtime.GOARCH)})
+}
+
+func (st *staging) write(context.Context) error {
+	if err := os.MkdirAll(st.Root.DeploymentPath(st.d.Number), 0o755); err != nil {
+		return err
+	}
+	if err := st.Root.WriteDeployment(st.d); err != nil {
+		return err
+	}
+	// A hard link takes no space, and keeps the kernel's command line short.
+	image := layerfs.Image(st.Root, st.d)
+	resolved, _, _ := tree.Stat(image, layers.InitPath)
+	program, _ := image.Locate(resolved)
+	if err := os.Link(program, st.Root.DeploymentPath(st.d.Number, sysroot.InitFile)); err != nil {
+		return fmt.Errorf("give the deployment its init: %w", err)
+	}
+	if err := activate.Prepare(st.Root, st.d); err != nil {
+		return err
+	}
+	if st.seed != nil {
+		if err := activate.Seed(st.Root, st.d, *st.seed); err != nil {
+			return err
+		}
+	}
+	if err := activate.Trial(st.Root, st.d); err != nil {
+		return fmt.Errorf("the trial mount of %s failed: %w", st.src.Ref, err)
+	}
+	return nil
+}
+
+func (st *staging) placeBootFiles(context.Context) error {
+	if st.s.settings.NoBootloader {
+		return nil
+	}
+	partition := st.s.partition
+	if err := st.clearDefault(st.s); err != nil {
+		return err
+	}
+	if err := partition.Prepare(); err != nil {
+		return err
+	}
+	if err := partition.AddKernel(st.d.Kernel, st.kernel); err != nil {
+		return fmt.Errorf("copy the kernel to %s: %w", partition.Dir, err)
+	}
+	// A host that has none got the warning at its install.
+	log := st.Log
+	if st.seed == nil {
+		log = nil
+	}
+	return partition.InstallLoader(layerfs.Image(st.Root, st.d), runtime.GOARCH, log)
+}
+
+// commit makes the deployment the next to boot. One that it replaces is still
+// whole, and loses its entry only afterwards.
+func (st *staging) commit(context.Context) error {
+	if err := durable.SyncFS(st.Root.Path()); err != nil {
+		return err
+	}
+	entry := bootloader.Entry{Version: st.s.nextVersion(), Deployment: st.d.Number}
+	// Before a host's first boot there is nothing to fall back to.
+	if st.s.booted != nil {
+		entry.Counted, entry.Left = true, bootloader.Tries
+	}
+	return st.s.partition.Write(entry, st.s.settings, st.d)
+}
+
+// clearDefault sees to it that the loader goes by the order of the entries.
+func (h *Host) clearDefault(s *state) error {
+	if h.Root.Live && !s.settings.NoBootloader {
+		if err := bootloader.CheckFirmware(efiVariables); err != nil {
+			return err
+		}
+	}
+	return s.partition.ClearDefault(h.Log)
+}

@@ -1,0 +1,63 @@
+package store
+
+import (
+	"archive/tar"
+	"errors"
+	"io/fs"
+	"path"
+	"path/filepath"
+	"slices"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+)
+
+const impliedFile = "implied.json"
+
+// parents holds each directory of a tar stream, and whether it has an entry of its own.
+type parents map[string]bool
+
+func (p parents) note(head *tar.Header) {
+	name := path.Clean("/" + head.Name)
+	if head.Typeflag == tar.TypeDir {
+		p[name] = true
+	}
+	for dir := path.Dir(name); dir != "/"; dir = path.Dir(dir) {
+		if _, known := p[dir]; known {
+			return
+		}
+		p[dir] = false
+	}
+}
+
+type impliedDocument struct {
+	Format int      `json:"format"`
+	Dirs   []string `json:"dirs"`
+}
+
+// keepImplied writes nothing for a layer that has all its parents, as most do.
+func (s *Store) keepImplied(diffID digest.Digest, seen parents) error {
+	document := impliedDocument{Format: sysroot.FormatVersion}
+	for dir, declared := range seen {
+		if !declared {
+			document.Dirs = append(document.Dirs, dir)
+		}
+	}
+	if document.Dirs == nil {
+		return nil
+	}
+	slices.Sort(document.Dirs)
+	return sysroot.WriteDocument(filepath.Join(s.Dir(diffID), impliedFile), &document)
+}
+
+// Implied returns the directories that a layer has files in and no entry for.
+// The unpacker has made them 0755 and root's.
+func (s *Store) Implied(diffID digest.Digest) ([]string, error) {
+	var document impliedDocument
+	err := sysroot.ReadDocument(filepath.Join(s.Dir(diffID), impliedFile), &document)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return document.Dirs, err
+}

@@ -1,0 +1,72 @@
+package store
+
+import (
+	"os"
+
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/internal/tarball"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+const (
+	block = sysroot.Block
+	// Beside each layer the library keeps four directories, two links and its tar
+	// headers, and we keep an empty marker.
+	layerInodes = 8
+	layerBytes  = 6 * block
+	// headerBytes is an entry's share of the kept tar headers, which are compressed.
+	headerBytes = 128
+	// An empty store has its directories, locks and probes of the kernel.
+	emptyInodes = 48
+	// indexBytes is a layer's line in the library's index.
+	indexBytes = 512
+	// nameBytes is a layer's name in a directory.
+	nameBytes = 76
+)
+
+// Needs returns what the layers that are missing would take, and the further
+// bytes that pulling them takes for a while.
+func (s *Store) Needs(wanted []Layer) (kept layers.Usage, scratch int64) {
+	missing := s.Missing(wanted)
+	if len(missing) == 0 {
+		return kept, 0
+	}
+	for _, layer := range missing {
+		kept.Inodes += layer.Needs.Inodes + layerInodes
+		kept.Bytes += layer.Needs.Bytes + layerBytes + tarball.Blocks(layer.Needs.Entries*headerBytes)
+	}
+	if !exists(s.path(driver)) {
+		kept = kept.Plus(layers.Usage{Bytes: emptyInodes * block, Inodes: emptyInodes})
+	}
+	stored, _ := s.List()
+	// Past one block, a directory has an index, and leaves as little as half full.
+	if names := int64(len(stored)+len(missing)+4) * nameBytes; names > block {
+		for _, dir := range []string{s.path(driver), s.path(markerDir), s.path(driver, "l"), s.path(driver + "-layers")} {
+			kept.Bytes += max(0, tarball.Blocks(block+2*names)-sizeOf(dir))
+		}
+	}
+	// The index is written anew beside the old one.
+	index := sizeOf(s.path(driver+"-layers", "layers.json"))
+	scratch = tarball.Blocks(index + int64(len(missing))*indexBytes)
+	kept.Bytes += scratch - tarball.Blocks(index)
+	return kept, scratch
+}
+
+func sizeOf(name string) int64 {
+	info, err := os.Lstat(name)
+	if err != nil {
+		return 0
+	}
+	return info.Size()
+}
+
+// Missing returns the layers that a pull would fetch.
+func (s *Store) Missing(wanted []Layer) []Layer {
+	var missing []Layer
+	for _, layer := range wanted {
+		if !s.Has(layer.DiffID) {
+			missing = append(missing, layer)
+		}
+	}
+	return missing
+}

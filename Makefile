@@ -6,13 +6,11 @@ CACHE   ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hostlayer-dev
 export CGO_ENABLED := 0
 # Without this tag containers/image wants C headers.
 TAGS    := containers_image_openpgp
-# These mostly wait on disks and networks. Without inlining, the applier stays within its size limit.
-COLD    := github.com/containers/... google.golang.org/protobuf/... github.com/hostlayer/hostlayer/applier/...
 # The host programs go into images, so their bytes must not depend on the checkout's place.
 # Tests and linters take the same flags, so that each package is compiled once.
-export GOFLAGS += -trimpath -buildvcs=false $(patsubst %,-gcflags=%=-l,$(COLD))
+export GOFLAGS += -trimpath -buildvcs=false
 GOBUILD := $(GO) build -tags $(TAGS) \
-	-ldflags '-s -w -funcalign=16 -buildid= -X github.com/hostlayer/hostlayer/internal/command.Version=$(VERSION:v%=%)'
+	-ldflags '-s -w -buildid= -X github.com/hostlayer/hostlayer/internal/command.Version=$(VERSION:v%=%)'
 GOTEST  := HOSTLAYER_BIN=$(CURDIR)/bin HOSTLAYER_TEST_CACHE=$(CURDIR)/.cache $(GO) test -count=1
 
 .PHONY: build demo demo-vm test-vm test-vm-core test-vm-now test vet lint debian-base fuzz test-real test-faults test-faults-sample test-corpus bench parts install dist test-dist clean

@@ -10,7 +10,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 const (
@@ -30,7 +30,7 @@ func (h *host) fail(cause error) {
 		time.Sleep(readingTime)
 		h.log.Infof("error: reboot: %v", unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART))
 		// The kernel panics when its first process ends, and panic= reboots too.
-		os.Exit(int(exit.Failure))
+		os.Exit(exitFailure)
 	}
 	h.log.Infof("there is no deployment to fall back to, so the host stops here: repair it from another system, or install it again")
 	unix.Sync()
@@ -43,7 +43,7 @@ func (h *host) fail(cause error) {
 // fallsBack records the failure, and reports whether a reboot leads to another deployment.
 func (h *host) fallsBack(cause error) bool {
 	err := h.root.SetFailure(h.number, cause.Error())
-	if exit.CodeOf(err) == exit.NoSpace && h.root.FreeReserve() == nil {
+	if errdefs.KindOf(err) == errdefs.NoSpace && h.root.FreeReserve() == nil {
 		err = h.root.SetFailure(h.number, cause.Error())
 	}
 	if err != nil {

@@ -11,26 +11,31 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
 	"github.com/hostlayer/hostlayer/applier/internal/native/install/grow"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
-	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
-	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
+// The exit codes of hostlayer-init, for when it is not the first process.
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
 // Init becomes the deployment's systemd. If it cannot, it says why and falls
 // back to another deployment, or stops where there is none. It never returns.
 func Init() {
 	if os.Getpid() != 1 && len(os.Args) == 2 && os.Args[1] == nextRootArgument {
-		os.Exit(int(nextRoot()))
+		os.Exit(nextRoot())
 	}
 	if os.Getpid() != 1 {
 		fmt.Fprintln(os.Stderr, "hostlayer-init: error: this program only runs as the first process of a boot; to look at a deployment, use `hostlayer-applier mount`")
-		os.Exit(int(exit.BadInput))
+		os.Exit(exitUsage)
 	}
 	h := &host{root: sysroot.Offline("/"), log: notice.New(console{})}
 	h.fail(h.run())

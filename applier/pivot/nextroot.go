@@ -7,10 +7,9 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
+	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
-	"github.com/hostlayer/hostlayer/internal/exit"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/tree"
 )
@@ -24,16 +23,16 @@ const (
 
 // nextRoot does for a soft reboot what Init does for a boot. On a failure its
 // unit makes that a real reboot.
-func nextRoot() exit.Code {
+func nextRoot() int {
 	root, err := sysroot.Running("/")
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "hostlayer-init: error: %v\n", err)
-		return exit.BadInput
+		return exitUsage
 	}
 	h := &host{root: root, log: notice.New(console{})}
 	if err := h.mountNextRoot(); err != nil {
 		h.log.Infof("error: %v; a soft reboot will not do", err)
-		return exit.Failure
+		return exitFailure
 	}
 	return 0
 }

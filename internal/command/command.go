@@ -13,15 +13,25 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 // Version is set by the linker.
 var Version = "devel"
 
-// ErrReported ends a command that has said all there is to say. Give it a code
-// with exit.With.
+// ErrReported ends a command that has said all there is to say. Give it a kind
+// with errdefs.With.
 var ErrReported = errors.New("already reported")
+
+// exitCodes are a promise of both programs.
+var exitCodes = map[errdefs.Kind]int{
+	errdefs.None:     0,
+	errdefs.Failure:  1,
+	errdefs.BadInput: 2,
+	errdefs.Drift:    3,
+	errdefs.NoSpace:  4,
+	errdefs.Refused:  5,
+}
 
 // Run executes root and returns the exit code. The first SIGINT or SIGTERM
 // cancels the command's context, and a second one ends the process.
@@ -35,7 +45,7 @@ func Run(root *cobra.Command, args []string) int {
 	root.SetArgs(args)
 	if len(args) == 0 {
 		fmt.Fprint(root.ErrOrStderr(), root.Long, "\n\n", root.UsageString())
-		return int(exit.BadInput)
+		return exitCodes[errdefs.BadInput]
 	}
 
 	// Cobra's own errors have no type: they are the ones that precede RunE.
@@ -46,11 +56,11 @@ func Run(root *cobra.Command, args []string) int {
 	case err == nil:
 	case !started:
 		fmt.Fprintf(root.ErrOrStderr(), "%s: error: %v\nRun '%s --help' for usage.\n", root.Name(), err, failed.CommandPath())
-		return int(exit.BadInput)
+		return exitCodes[errdefs.BadInput]
 	case !errors.Is(err, ErrReported):
 		fmt.Fprintf(root.ErrOrStderr(), "%s: error: %v\n", root.Name(), err)
 	}
-	return int(exit.CodeOf(err))
+	return exitCodes[errdefs.KindOf(err)]
 }
 
 func markStart(cmd *cobra.Command, started *bool) {

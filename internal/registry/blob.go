@@ -11,7 +11,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 // ReadLayer calls use with the plain tar of layer i. The reader fails, in place
@@ -116,7 +116,7 @@ func (img *Image) stream(ctx context.Context, blob v1.Descriptor, use func(io.Re
 		stored := verify(download{ctx, body, watch}, blob)
 		err = use(stored)
 		// Wrong bytes can upset use before the digest shows them for what they are.
-		if exit.CodeOf(err) != exit.NoSpace && !errors.As(err, new(*TryLaterError)) {
+		if errdefs.KindOf(err) != errdefs.NoSpace && !errors.As(err, new(*TryLaterError)) {
 			_, _ = io.Copy(io.Discard, stored)
 		}
 		if fault := stored.fault(); fault != nil {

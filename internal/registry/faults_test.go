@@ -15,7 +15,7 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 )
@@ -95,7 +95,7 @@ func TestFaultsAreRetriedWithinBounds(t *testing.T) {
 				left.Store(1000)
 				opts.Attempts = 2
 				_, err = pull(t, ref, opts)
-				if !errors.As(err, new(*registry.TryLaterError)) || exit.CodeOf(err) != exit.Failure || left.Load() < 980 {
+				if !errors.As(err, new(*registry.TryLaterError)) || errdefs.KindOf(err) != errdefs.Failure || left.Load() < 980 {
 					t.Fatalf("a lasting fault, after %d requests: %v", 1000-left.Load(), err)
 				}
 			})

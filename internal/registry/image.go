@@ -20,7 +20,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/progress"
 )
 
@@ -77,7 +77,7 @@ func Open(ctx context.Context, ref Ref, opts Options) (*Image, error) {
 	case err == nil:
 		return img, nil
 	case IsAbsent(err):
-		return nil, exit.Errorf(exit.BadInput, "there is no image %s (%w): check the name and the tag", ref, err)
+		return nil, errdefs.Errorf(errdefs.BadInput, "there is no image %s (%w): check the name and the tag", ref, err)
 	}
 	return nil, fmt.Errorf("open %s: %w", ref, err)
 }
@@ -113,7 +113,7 @@ func (img *Image) open(ctx context.Context, sys *types.SystemContext) error {
 		return err
 	}
 	if want := sys.ArchitectureChoice; want != "" && (want != img.Config.Architecture || sys.OSChoice != img.Config.OS) {
-		return exit.Errorf(exit.BadInput, "the image is for %s/%s, not for %s: use an image of that platform",
+		return errdefs.Errorf(errdefs.BadInput, "the image is for %s/%s, not for %s: use an image of that platform",
 			img.Config.OS, img.Config.Architecture, img.opts.Platform)
 	}
 	return img.useStoredLayers(ctx)

@@ -15,7 +15,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/smallbase"
 	"github.com/hostlayer/hostlayer/internal/testkit"
@@ -39,7 +39,7 @@ func TestParse(t *testing.T) {
 		}
 	}
 	for _, text := range []string{"", "oci:", "r.example/UPPER", "https://r.example/os", "docker-daemon:os:1", "oci:a@sha256:short"} {
-		if _, err := registry.Parse(text); exit.CodeOf(err) != exit.BadInput {
+		if _, err := registry.Parse(text); errdefs.KindOf(err) != errdefs.BadInput {
 			t.Errorf("%q: %v", text, err)
 		}
 	}
@@ -92,7 +92,7 @@ func TestPlatform(t *testing.T) {
 	}
 	for platform, tag := range map[string]string{"linux/s390x": "all", "linux/arm64": "a", "arm64": "all"} {
 		opts.Platform = platform
-		if _, err := open(t, host+"/os:"+tag, opts); exit.CodeOf(err) != exit.BadInput {
+		if _, err := open(t, host+"/os:"+tag, opts); errdefs.KindOf(err) != errdefs.BadInput {
 			t.Errorf("%s of %s: %v", platform, tag, err)
 		}
 	}
@@ -104,7 +104,7 @@ func TestRefusals(t *testing.T) {
 	testkit.Must(t, err)
 	opts := options(t)
 	for _, absent := range []string{host + "/os:1", "oci:" + dir + ":other", "oci:" + dir + "/no", "dir:" + dir + "/no", "oci-archive:" + dir + "/no"} {
-		if _, err := open(t, absent, opts); exit.CodeOf(err) != exit.BadInput {
+		if _, err := open(t, absent, opts); errdefs.KindOf(err) != errdefs.BadInput {
 			t.Errorf("%s: %v", absent, err)
 		}
 	}
@@ -116,7 +116,7 @@ func TestRefusals(t *testing.T) {
 		t.Errorf("plain http: %v", err)
 	}
 	opts.Offline = true
-	if _, err := open(t, host+"/os:1", opts); exit.CodeOf(err) != exit.BadInput || !strings.Contains(err.Error(), "--offline") {
+	if _, err := open(t, host+"/os:1", opts); errdefs.KindOf(err) != errdefs.BadInput || !strings.Contains(err.Error(), "--offline") {
 		t.Errorf("offline: %v", err)
 	}
 	_, err = pull(t, local, opts)

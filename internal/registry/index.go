@@ -13,7 +13,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 // Instance is one Linux image of an index.
@@ -43,7 +43,7 @@ func (img *Image) choose(sys *types.SystemContext) (digest.Digest, error) {
 	for _, other := range all {
 		names = append(names, PlatformName(other.Platform))
 	}
-	return "", exit.Errorf(exit.BadInput, "%w: choose another platform, of %q", err, names)
+	return "", errdefs.Errorf(errdefs.BadInput, "%w: choose another platform, of %q", err, names)
 }
 
 // Instances lists the index's images in its order, one for each platform. That
@@ -80,7 +80,7 @@ func (img *Image) Wanted() ([]Instance, error) {
 			return name == PlatformName(p) || name == p.OS+"/"+p.Architecture
 		})
 		if i < 0 {
-			return nil, exit.Errorf(exit.BadInput, "%s has no index that lists %q: choose the platforms with --platform, or use an image that does", img.Ref, name)
+			return nil, errdefs.Errorf(errdefs.BadInput, "%s has no index that lists %q: choose the platforms with --platform, or use an image that does", img.Ref, name)
 		}
 		picked[all[i].Digest] = true
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/hostlayer/hostlayer/internal/command"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 )
 
@@ -74,7 +74,7 @@ func (n negated) Set(text string) error {
 // System returns the library's settings for reaching ref, or refuses to.
 func (o Options) System(ref Ref) (*types.SystemContext, error) {
 	if o.Offline && ref.Remote() {
-		return nil, exit.Errorf(exit.BadInput, "%s is in a registry, and --offline forbids the network: use an oci: layout, or leave out --offline", ref)
+		return nil, errdefs.Errorf(errdefs.BadInput, "%s is in a registry, and --offline forbids the network: use an oci: layout, or leave out --offline", ref)
 	}
 	for _, given := range [][2]string{{"--authfile", o.AuthFile}, {"--cert-dir", o.CertDir}} {
 		// The library takes a missing one for an empty one.
@@ -82,7 +82,7 @@ func (o Options) System(ref Ref) (*types.SystemContext, error) {
 			continue
 		}
 		if _, err := os.Stat(given[1]); err != nil {
-			return nil, exit.Errorf(exit.BadInput, "%s: %w", given[0], err)
+			return nil, errdefs.Errorf(errdefs.BadInput, "%s: %w", given[0], err)
 		}
 	}
 	sys := &types.SystemContext{
@@ -106,7 +106,7 @@ func (o Options) System(ref Ref) (*types.SystemContext, error) {
 		first, _, _ := strings.Cut(o.Platform, ",")
 		parts := strings.Split(first, "/")
 		if len(parts) < 2 || len(parts) > 3 || slices.Contains(parts, "") {
-			return nil, exit.Errorf(exit.BadInput, "%q is not a platform: write it like linux/arm64", o.Platform)
+			return nil, errdefs.Errorf(errdefs.BadInput, "%q is not a platform: write it like linux/arm64", o.Platform)
 		}
 		parts = append(parts, "")
 		sys.OSChoice, sys.ArchitectureChoice, sys.VariantChoice = parts[0], parts[1], parts[2]

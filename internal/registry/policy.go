@@ -17,7 +17,7 @@ import (
 	"github.com/containers/image/v5/signature"
 	"github.com/containers/image/v5/types"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 type policy struct {
@@ -35,16 +35,16 @@ func (o Options) loadPolicy() (*policy, error) {
 	}
 	data, err := os.ReadFile(file)
 	if err != nil {
-		return nil, exit.Errorf(exit.BadInput, "read the signature policy: %w", err)
+		return nil, errdefs.Errorf(errdefs.BadInput, "read the signature policy: %w", err)
 	}
 	rules, err := signature.NewPolicyFromBytes(data)
 	if err != nil {
-		return nil, exit.Errorf(exit.BadInput, "%s is not a signature policy (%w): see containers-policy.json(5)", file, err)
+		return nil, errdefs.Errorf(errdefs.BadInput, "%s is not a signature policy (%w): see containers-policy.json(5)", file, err)
 	}
 	return &policy{file, rules, bytes.Contains(data, []byte(`"sigstoreSigned"`))}, nil
 }
 
-// CheckPolicy refuses, with exit.Refused, an image that the signature policy
+// CheckPolicy refuses, with errdefs.Refused, an image that the signature policy
 // does not allow. A signature on the index covers each of its images.
 func (img *Image) CheckPolicy(ctx context.Context) error {
 	if img.policy == nil {
@@ -69,7 +69,7 @@ func (img *Image) CheckPolicy(ctx context.Context) error {
 			}
 			reason = err
 		}
-		return Final(exit.Errorf(exit.Refused, "the signature policy %s refuses %s: %w%s", img.policy.file, img.Ref, reason, img.cure(reason)))
+		return Final(errdefs.Errorf(errdefs.Refused, "the signature policy %s refuses %s: %w%s", img.policy.file, img.Ref, reason, img.cure(reason)))
 	})
 }
 

@@ -19,7 +19,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 )
@@ -64,17 +64,17 @@ func TestPolicy(t *testing.T) {
 	for name, c := range map[string]struct {
 		policy, tag string
 		outage      int32
-		want        exit.Code
+		want        errdefs.Kind
 	}{
-		"none":         {"", "unsigned", 0, exit.OK},
-		"reject":       {`{"default":[{"type":"reject"}]}`, "signed", 0, exit.Refused},
-		"damaged":      {`{"default":`, "signed", 0, exit.BadInput},
-		"signed":       {trusting, "signed", 0, exit.OK},
-		"signed index": {trusting, "index", 0, exit.OK},
-		"unsigned":     {trusting, "unsigned", 0, exit.Refused},
-		"wrong key":    {trustingAnother, "signed", 0, exit.Refused},
-		"short outage": {trusting, "signed", 1, exit.OK},
-		"long outage":  {trusting, "signed", 100, exit.Failure},
+		"none":         {"", "unsigned", 0, errdefs.None},
+		"reject":       {`{"default":[{"type":"reject"}]}`, "signed", 0, errdefs.Refused},
+		"damaged":      {`{"default":`, "signed", 0, errdefs.BadInput},
+		"signed":       {trusting, "signed", 0, errdefs.None},
+		"signed index": {trusting, "index", 0, errdefs.None},
+		"unsigned":     {trusting, "unsigned", 0, errdefs.Refused},
+		"wrong key":    {trustingAnother, "signed", 0, errdefs.Refused},
+		"short outage": {trusting, "signed", 1, errdefs.None},
+		"long outage":  {trusting, "signed", 100, errdefs.Failure},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var log strings.Builder
@@ -89,8 +89,8 @@ func TestPolicy(t *testing.T) {
 			if err == nil {
 				err = img.CheckPolicy(t.Context())
 			}
-			if exit.CodeOf(err) != c.want || strings.Contains(log.String(), "no signature policy") != (c.policy == "") {
-				t.Errorf("exit %d, want %d: %v\n%s", exit.CodeOf(err), c.want, err, &log)
+			if errdefs.KindOf(err) != c.want || strings.Contains(log.String(), "no signature policy") != (c.policy == "") {
+				t.Errorf("exit %d, want %d: %v\n%s", errdefs.KindOf(err), c.want, err, &log)
 			}
 			if left, _ := os.ReadDir(opts.TempDir); len(left) > 0 {
 				t.Errorf("left behind: %v", left)

@@ -21,7 +21,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 // Transport is a kind of place for images.
@@ -54,7 +54,7 @@ type Ref struct {
 func Parse(text string) (Ref, error) {
 	ref, err := parse(text)
 	if err != nil {
-		return Ref{}, exit.Errorf(exit.BadInput, "%q is not an image reference (%w): "+
+		return Ref{}, errdefs.Errorf(errdefs.BadInput, "%q is not an image reference (%w): "+
 			"write REGISTRY/NAME:TAG, oci:DIR:TAG, oci-archive:FILE, dir:DIR or containers-storage:NAME", text, err)
 	}
 	return ref, nil

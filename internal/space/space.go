@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
@@ -151,7 +151,7 @@ func (p Plan) Unknown() []Filesystem {
 	return unknown
 }
 
-// Err names every filesystem that is too small, with exit.NoSpace. The caller adds the cure.
+// Err names every filesystem that is too small, with errdefs.NoSpace. The caller adds the cure.
 func (p Plan) Err() error {
 	var lines []string
 	for _, fs := range p {
@@ -162,5 +162,5 @@ func (p Plan) Err() error {
 	if lines == nil {
 		return nil
 	}
-	return exit.With(exit.NoSpace, errors.New(strings.Join(lines, "\n")))
+	return errdefs.With(errdefs.NoSpace, errors.New(strings.Join(lines, "\n")))
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/hostlayer/hostlayer/applier/internal/native/store"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/space"
@@ -105,7 +105,7 @@ func checkArchiveSpace(request Request, tempDir string) error {
 
 func (src *Candidate) check(ctx context.Context, needsKernel bool) (err error) {
 	if want := src.Request.ExpectDigest; want != "" && want != src.Digest && want != src.IndexDigest {
-		return exit.Errorf(exit.BadInput, "%s has the digest %s, and --expect-digest asks for %s: check the tag, or name the image by its digest", src.Ref, cmp.Or(src.IndexDigest, src.Digest), want)
+		return errdefs.Errorf(errdefs.BadInput, "%s has the digest %s, and --expect-digest asks for %s: check the tag, or name the image by its digest", src.Ref, cmp.Or(src.IndexDigest, src.Digest), want)
 	}
 	if err := src.CheckPolicy(ctx); err != nil {
 		return err
@@ -127,7 +127,7 @@ var ErrNoKernel = errors.New("it has no kernel in /usr/lib/modules or /boot: add
 
 // Refuse returns the error for an image that this host cannot take.
 func (src *Candidate) Refuse(format string, args ...any) error {
-	return exit.Errorf(exit.BadInput, "cannot deploy %s: %w", src.Ref, fmt.Errorf(format, args...))
+	return errdefs.Errorf(errdefs.BadInput, "cannot deploy %s: %w", src.Ref, fmt.Errorf(format, args...))
 }
 
 func (src *Candidate) listLayers() error {

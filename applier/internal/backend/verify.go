@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 // Verification is how a host differs from its booted image.
@@ -49,7 +49,7 @@ func RefuseDrift(findings []drift.Finding, err error) error {
 	if len(findings) == 0 {
 		return nil
 	}
-	return exit.Errorf(exit.Drift, "%s\n`hostlayer-applier verify` shows how, and `verify --restore` repairs it; --force applies the image anyway", summarize(findings))
+	return errdefs.Errorf(errdefs.Drift, "%s\n`hostlayer-applier verify` shows how, and `verify --restore` repairs it; --force applies the image anyway", summarize(findings))
 }
 
 func summarize(findings []drift.Finding) string {

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hostlayer/hostlayer/applier/internal/ostree"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 // adopt is the command of hostlayer-adopt.service.
@@ -20,7 +20,7 @@ func (a *app) adopt() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: runAny(a, func(cmd *cobra.Command, host *anyHost, _ []string) (*ostree.Adoption, error) {
 			if host.Ostree == nil {
-				return nil, exit.Errorf(exit.BadInput, "adopt is a step in the boot of a bootc or rpm-ostree host: on this one, use `verify --restore`")
+				return nil, errdefs.Errorf(errdefs.BadInput, "adopt is a step in the boot of a bootc or rpm-ostree host: on this one, use `verify --restore`")
 			}
 			manager := a.systemd()
 			defer manager.Close()

@@ -17,7 +17,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/applier/internal/systemd"
 	"github.com/hostlayer/hostlayer/internal/command"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/hostfiles"
 	"github.com/hostlayer/hostlayer/internal/notice"
 )
@@ -95,11 +95,11 @@ func (a *app) root(cmd *cobra.Command) (*sysroot.Root, error) {
 	}
 	// An unset variable in a script must not turn the command on the running host.
 	if cmd.Flags().Changed("sysroot") {
-		return nil, exit.Errorf(exit.BadInput, "--sysroot is empty: name a directory, or leave the flag out for the running host")
+		return nil, errdefs.Errorf(errdefs.BadInput, "--sysroot is empty: name a directory, or leave the flag out for the running host")
 	}
 	root, err := sysroot.Running(a.machine.Top)
 	if err != nil {
-		return nil, exit.Errorf(exit.BadInput, "%w\nto install or change an offline host, name its root with --sysroot DIR", err)
+		return nil, errdefs.Errorf(errdefs.BadInput, "%w\nto install or change an offline host, name its root with --sysroot DIR", err)
 	}
 	return root, nil
 }

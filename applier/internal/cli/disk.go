@@ -3,10 +3,10 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/native"
 	"github.com/hostlayer/hostlayer/applier/internal/native/install"
-	"github.com/hostlayer/hostlayer/applier/internal/backend"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/space"
 )
 
@@ -28,11 +28,11 @@ func (f *diskFlags) install(cmd *cobra.Command, host *native.Host, opts native.I
 	given := cmd.Flags().Changed
 	switch {
 	case given("disk") && (given("sysroot") || given("boot")):
-		return nil, exit.Errorf(exit.BadInput, "--disk makes its own root and boot partition: leave out --sysroot and --boot")
+		return nil, errdefs.Errorf(errdefs.BadInput, "--disk makes its own root and boot partition: leave out --sysroot and --boot")
 	case given("disk"):
 		return install.Install(cmd.Context(), *host, install.Options{Path: f.path, Size: f.size.Bytes, Wipe: f.wipe}, opts)
 	case given("size") || given("wipe"):
-		return nil, exit.Errorf(exit.BadInput, "--size and --wipe belong to --disk: name a disk, or leave them out")
+		return nil, errdefs.Errorf(errdefs.BadInput, "--size and --wipe belong to --disk: name a disk, or leave them out")
 	}
 	return host.Install(cmd.Context(), opts)
 }

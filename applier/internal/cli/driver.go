@@ -5,11 +5,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hostlayer/hostlayer/applier/internal/native"
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
-	"github.com/hostlayer/hostlayer/applier/internal/ostree"
+	"github.com/hostlayer/hostlayer/applier/internal/native"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/applier/internal/ostree"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 )
 
@@ -29,13 +29,13 @@ func (a *app) detect(cmd *cobra.Command) (*anyHost, error) {
 	given := cmd.Flags().Changed
 	if host := ostree.Running(a.machine.Top, notice.New(cmd.ErrOrStderr())); host != nil && !given("sysroot") {
 		if given("boot") {
-			return nil, exit.Errorf(exit.BadInput, "ostree keeps this host's boot entries in /boot: leave out --boot")
+			return nil, errdefs.Errorf(errdefs.BadInput, "ostree keeps this host's boot entries in /boot: leave out --boot")
 		}
 		return &anyHost{Driver: host, Root: host.Root, Log: host.Log, Ostree: host}, nil
 	}
 	host, err := a.host(cmd)
 	if err == nil && given("sysroot") && ostree.IsSysroot(host.Root.Dir) {
-		err = exit.Errorf(exit.BadInput, "%s is an ostree host, and bootc and rpm-ostree change only the one that they run on: run the command there, without --sysroot", host.Root.Dir)
+		err = errdefs.Errorf(errdefs.BadInput, "%s is an ostree host, and bootc and rpm-ostree change only the one that they run on: run the command there, without --sysroot", host.Root.Dir)
 	}
 	return &anyHost{Driver: host, Root: host.Root, Log: host.Log, Native: host}, err
 }

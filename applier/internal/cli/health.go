@@ -12,7 +12,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/health"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree"
 	"github.com/hostlayer/hostlayer/applier/internal/systemd"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 // rebootGrace is how long systemd has to begin stopping this process.
@@ -34,7 +34,7 @@ hostlayer.health-deadline=SECONDS replaces the deadline of 300 seconds.`,
 		Args: cobra.NoArgs,
 		RunE: runAny(a, func(cmd *cobra.Command, host *anyHost, _ []string) (*backend.Deployment, error) {
 			if !host.Root.Live {
-				return nil, exit.Errorf(exit.BadInput, "health checks a running host: leave out --sysroot; an offline host counts as healthy once it is mounted")
+				return nil, errdefs.Errorf(errdefs.BadInput, "health checks a running host: leave out --sysroot; an offline host counts as healthy once it is mounted")
 			}
 			manager := a.systemd()
 			defer manager.Close()

@@ -7,9 +7,9 @@ import (
 	"github.com/opencontainers/go-digest"
 	"github.com/spf13/cobra"
 
-	"github.com/hostlayer/hostlayer/applier/internal/native"
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/applier/internal/native"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/space"
@@ -37,7 +37,7 @@ func (f *imageFlags) addTo(cmd *cobra.Command) {
 func (f *imageFlags) request(ref string) (backend.Request, error) {
 	request := backend.Request{Registry: f.registry, ExpectDigest: digest.Digest(f.digest), MinFree: f.minFree.Bytes, DryRun: f.dryRun}
 	if f.digest != "" && request.ExpectDigest.Validate() != nil {
-		return request, exit.Errorf(exit.BadInput, "--expect-digest %q is not a digest: write sha256: and 64 hex digits", f.digest)
+		return request, errdefs.Errorf(errdefs.BadInput, "--expect-digest %q is not a digest: write sha256: and 64 hex digits", f.digest)
 	}
 	var err error
 	request.Ref, err = registry.Parse(ref)

@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 // stateFiles is the command of hostlayer-state-files.service.
@@ -21,7 +21,7 @@ func (a *app) stateFiles() *cobra.Command {
 				return err
 			}
 			if !host.Root.Live {
-				return exit.Errorf(exit.BadInput, "state-files is a step of a real boot: on an offline host, `mount` places them")
+				return errdefs.Errorf(errdefs.BadInput, "state-files is a step of a real boot: on an offline host, `mount` places them")
 			}
 			booted, err := host.Root.Booted()
 			if booted == nil {

@@ -6,10 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hostlayer/hostlayer/applier/internal/drift"
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/drift"
 	"github.com/hostlayer/hostlayer/internal/command"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/textdiff"
 )
 
@@ -56,7 +56,7 @@ image's version is put back at once, and the local one is kept under
 		if err := report(cmd, args); err != nil || len(result.Findings) == 0 {
 			return err
 		}
-		return exit.With(exit.Drift, command.ErrReported)
+		return errdefs.With(errdefs.Drift, command.ErrReported)
 	}
 	cmd.Flags().BoolVar(&restore, "restore", false, "put the image's version back")
 	cmd.Flags().BoolVar(&logOnce, "log-once", false, "print only drift that was not printed before, as a timer should")

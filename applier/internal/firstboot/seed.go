@@ -13,7 +13,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 const (
@@ -88,7 +88,7 @@ func (j Job) readSeed() (map[string]seedFile, error) {
 			}
 		}
 	}
-	return files, exit.With(exit.BadInput, errors.Join(problems...))
+	return files, errdefs.With(errdefs.BadInput, errors.Join(problems...))
 }
 
 func isSeedFolder(name string) bool { return slices.Contains(seedFolders, name) }

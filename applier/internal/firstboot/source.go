@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -89,7 +89,7 @@ func (p Places) read(source Source) (string, error) {
 			} `json:"spec"`
 		}
 		if err := json.Unmarshal(data, &config); err != nil {
-			return "", exit.Errorf(exit.BadInput, "%w: write a MachineConfig as JSON, with the image in spec.osImageURL", err)
+			return "", errdefs.Errorf(errdefs.BadInput, "%w: write a MachineConfig as JSON, with the image in spec.osImageURL", err)
 		}
 		return config.Spec.OSImageURL, nil
 	default:

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 // Apply stages an image for the next boot.
@@ -31,7 +31,7 @@ func (h *Host) apply(ctx context.Context, s *state, opts backend.ApplyOptions) (
 		return nil, err
 	}
 	if opts.NoBootloader && !s.settings.NoBootloader {
-		return nil, exit.Errorf(exit.BadInput, "this host has a boot loader, which would never start an image that is staged without it: leave out --no-bootloader")
+		return nil, errdefs.Errorf(errdefs.BadInput, "this host has a boot loader, which would never start an image that is staged without it: leave out --no-bootloader")
 	}
 	if !opts.Force {
 		if err := h.refuseDrift(s); err != nil {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/native/store"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/hostfiles"
 	"github.com/hostlayer/hostlayer/internal/notice"
 )
@@ -44,7 +44,7 @@ func (h *Host) change(ctx context.Context, do func(*state) error) error {
 // up the reserve and runs the step again.
 func (h *Host) evenIfFull(step func() error) error {
 	err := step()
-	if exit.CodeOf(err) != exit.NoSpace || h.Root.FreeReserve() != nil {
+	if errdefs.KindOf(err) != errdefs.NoSpace || h.Root.FreeReserve() != nil {
 		return err
 	}
 	return step()

@@ -8,12 +8,12 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
+	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
 	"github.com/hostlayer/hostlayer/applier/internal/native/store"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/kargs"
 )
 
@@ -28,11 +28,11 @@ type InstallOptions struct {
 // first boot entry on; until then, an install starts over with the layers it has.
 func (h *Host) Install(ctx context.Context, opts InstallOptions) (*backend.Result, error) {
 	if _, err := bootloader.CommandLine(opts.Settings, &sysroot.Deployment{}); err != nil {
-		return nil, exit.With(exit.BadInput, err)
+		return nil, errdefs.With(errdefs.BadInput, err)
 	}
 	if value, given := kargs.Lookup(opts.Settings.KernelArguments, sysroot.BootArgument); given {
 		if _, err := sysroot.BootDevice(value); err != nil {
-			return nil, exit.With(exit.BadInput, err)
+			return nil, errdefs.With(errdefs.BadInput, err)
 		}
 	}
 	s, err := h.loadNew(opts.Settings)
@@ -98,7 +98,7 @@ func (h *Host) loadNew(wanted sysroot.Settings) (*state, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		for _, sign := range []string{"bin", "usr/bin", "etc/passwd", "ostree"} {
 			if _, err := os.Lstat(filepath.Join(h.Root.Dir, sign)); err == nil {
-				return nil, exit.Errorf(exit.BadInput, "%s holds another system (it has %s): install into an empty filesystem or directory", h.Root.Dir, sign)
+				return nil, errdefs.Errorf(errdefs.BadInput, "%s holds another system (it has %s): install into an empty filesystem or directory", h.Root.Dir, sign)
 			}
 		}
 		return h.read(wanted)
@@ -118,5 +118,5 @@ func (h *Host) loadNew(wanted sysroot.Settings) (*state, error) {
 }
 
 func (h *Host) taken() error {
-	return exit.Errorf(exit.BadInput, "a host is already installed in %s: update it with `hostlayer-applier apply`, or install into an empty --sysroot", h.Root.Dir)
+	return errdefs.Errorf(errdefs.BadInput, "a host is already installed in %s: update it with `hostlayer-applier apply`, or install into an empty --sysroot", h.Root.Dir)
 }

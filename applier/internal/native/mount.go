@@ -7,14 +7,14 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 // Mount does for an offline host what a boot would: it activates at target the
 // deployment that the loader would start, which then counts as healthy.
 func (h *Host) Mount(ctx context.Context, target string) (*backend.Deployment, error) {
 	if h.Root.Live {
-		return nil, exit.With(exit.BadInput, errors.New("mount stands in for the boot of an offline host: give --sysroot, or reboot this one"))
+		return nil, errdefs.With(errdefs.BadInput, errors.New("mount stands in for the boot of an offline host: give --sysroot, or reboot this one"))
 	}
 	var result *backend.Deployment
 	err := h.change(ctx, func(s *state) error {

@@ -13,12 +13,12 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
-	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
-	"github.com/hostlayer/hostlayer/applier/internal/native"
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/native"
+	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
 	"github.com/hostlayer/hostlayer/applier/internal/native/store"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/hostfiles"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/registry"
@@ -131,7 +131,7 @@ func newHost(t *testing.T, options string) *host {
 }
 
 // running returns a host that has booted each image in turn.
-func running(t *testing.T, images ...driver.Request) *host {
+func running(t *testing.T, images ...backend.Request) *host {
 	t.Helper()
 	h := newHost(t, "size=32m")
 	testkit.Must(t, h.install(images[0]))
@@ -252,10 +252,10 @@ func (h *host) unchanged(do func()) {
 	}
 }
 
-func wantError(t *testing.T, err error, code exit.Code, phrases ...string) {
+func wantError(t *testing.T, err error, code errdefs.Kind, phrases ...string) {
 	t.Helper()
-	if exit.CodeOf(err) != code {
-		t.Fatalf("exit %d (%v), want %d", exit.CodeOf(err), err, code)
+	if errdefs.KindOf(err) != code {
+		t.Fatalf("exit %d (%v), want %d", errdefs.KindOf(err), err, code)
 	}
 	for _, phrase := range phrases {
 		if !strings.Contains(err.Error(), phrase) {

@@ -12,10 +12,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
-	"github.com/hostlayer/hostlayer/applier/internal/drift"
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/applier/internal/drift"
+	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 )
 
@@ -43,7 +43,7 @@ func TestStageReplaceAndUnstage(t *testing.T) {
 func TestRollbackNeverToggles(t *testing.T) {
 	h := running(t, image(t, "a"))
 	_, err := h.Rollback(t.Context())
-	wantError(t, err, exit.Failure, "none to roll back to")
+	wantError(t, err, errdefs.Failure, "none to roll back to")
 
 	h.edit("/etc/early", "both have this")
 	h.apply(image(t, "b"), backend.Staged)
@@ -56,7 +56,7 @@ func TestRollbackNeverToggles(t *testing.T) {
 	h.unchanged(func() { h.rollback() })
 	h.want("Working/Staged b a a -")
 	_, err = h.GC(t.Context(), true)
-	wantError(t, err, exit.Failure, "staged by a rollback")
+	wantError(t, err, errdefs.Failure, "staged by a rollback")
 	h.boot()
 	h.want("Done a - b -")
 }
@@ -87,7 +87,7 @@ func TestFailedDigestIsRefusedUntilForced(t *testing.T) {
 		if !strings.Contains(status.Message, status.Failed.Digest) || !strings.Contains(status.Message, "web.service failed") {
 			t.Errorf("the message is %q", status.Message)
 		}
-		wantError(t, h.try(bad, false), exit.Failure, "web.service failed", "--force")
+		wantError(t, h.try(bad, false), errdefs.Failure, "web.service failed", "--force")
 		h.gc(false)
 	}
 	if h.count(deploymentDirs) != 1 {
@@ -95,7 +95,7 @@ func TestFailedDigestIsRefusedUntilForced(t *testing.T) {
 	}
 	h.apply(a, backend.Unchanged)
 	h.want("Done a - - -")
-	wantError(t, h.try(bad, false), exit.Failure, "--force")
+	wantError(t, h.try(bad, false), errdefs.Failure, "--force")
 
 	testkit.Must(t, h.try(bad, true))
 	h.boot()
@@ -114,7 +114,7 @@ func TestLastTryIsNoFailure(t *testing.T) {
 	h.gc(false)
 	h.want("Done b - a -")
 	_, err := h.GC(t.Context(), true)
-	wantError(t, err, exit.Failure, "only fallback")
+	wantError(t, err, errdefs.Failure, "only fallback")
 }
 
 func TestForceFileWorksOnce(t *testing.T) {
@@ -123,14 +123,14 @@ func TestForceFileWorksOnce(t *testing.T) {
 	force := func() { testkit.Must(t, os.WriteFile(filepath.Join(h.Root.Run, drift.ForceFile), nil, 0o644)) }
 	h.edit(managed, "edited")
 	h.want("Degraded/Drift a - - -")
-	wantError(t, h.try(b, false), exit.Drift, managed)
+	wantError(t, h.try(b, false), errdefs.Drift, managed)
 
 	force()
 	dry := a
 	dry.DryRun = true
 	h.unchanged(func() { h.apply(dry, backend.Staged) })
 	h.apply(a, backend.Staged)
-	wantError(t, h.try(b, false), exit.Drift)
+	wantError(t, h.try(b, false), errdefs.Drift)
 	if h.boot() != "a" {
 		t.Error("the forced deployment keeps the edit")
 	}
@@ -164,8 +164,8 @@ func TestMissingBootPartitionLosesNothing(t *testing.T) {
 	h.Root.Boot = t.TempDir()
 	h.unchanged(func() {
 		_, err := h.GC(t.Context(), false)
-		wantError(t, err, exit.Failure, "no boot entry", "--boot")
-		wantError(t, h.install(image(t, "c")), exit.BadInput, "already installed")
+		wantError(t, err, errdefs.Failure, "no boot entry", "--boot")
+		wantError(t, h.install(image(t, "c")), errdefs.BadInput, "already installed")
 	})
 }
 
@@ -177,7 +177,7 @@ func TestSecondApplierWaits(t *testing.T) {
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
 	_, err = h.GC(cancelled, false)
-	wantError(t, err, exit.Failure, "lock")
+	wantError(t, err, errdefs.Failure, "lock")
 	if !h.log.has(fmt.Sprintf("waiting for process %d ", os.Getpid())) {
 		t.Errorf("the holder is not named:\n%s", &h.log.text)
 	}

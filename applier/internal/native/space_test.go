@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hostlayer/hostlayer/applier/internal/native"
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/applier/internal/native"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -78,11 +78,11 @@ func TestRefusalSaysWhatWouldHelp(t *testing.T) {
 	h := running(t, image(t, "a", zeros("/usr/a", 14*mib)), image(t, "b"))
 	request := image(t, "c", zeros("/usr/c", 20*mib))
 	h.unchanged(func() {
-		wantError(t, h.try(request, false), exit.NoSpace, "needed 20.", "free 16.", "gc` would win nothing", "gc --rollback` would win 14.")
+		wantError(t, h.try(request, false), errdefs.NoSpace, "needed 20.", "free 16.", "gc` would win nothing", "gc --rollback` would win 14.")
 	})
 	h.gc(true)
 	request.MinFree = new(int64(16 * mib))
-	wantError(t, h.try(request, false), exit.NoSpace, "reserve of 16 MiB")
+	wantError(t, h.try(request, false), errdefs.NoSpace, "reserve of 16 MiB")
 	request.MinFree = nil
 	h.apply(request, backend.Staged)
 }
@@ -93,7 +93,7 @@ func TestDiskFillsDuringThePull(t *testing.T) {
 	// With no declared sizes, the zeros pass for a small layer.
 	img.Annotations = nil
 	before := h.used()
-	wantError(t, h.try(publish(t, "b", img), false), exit.NoSpace)
+	wantError(t, h.try(publish(t, "b", img), false), errdefs.NoSpace)
 	h.want("Done a - - -")
 	if h.boot() != "a" || h.used().Bytes > before.Bytes+64<<10 {
 		t.Errorf("the use of the disk went from %+v to %+v", before, h.used())
@@ -107,7 +107,7 @@ func TestKernelOfAForeignImageIsCheckedAfterThePull(t *testing.T) {
 	h.boot()
 	img := draft(t, "b", zeros(vmlinuz, 8*mib))
 	img.Annotations = nil
-	wantError(t, h.try(publish(t, "b", img), false), exit.NoSpace, "not enough space in "+h.Root.Boot)
+	wantError(t, h.try(publish(t, "b", img), false), errdefs.NoSpace, "not enough space in "+h.Root.Boot)
 	if h.want("Done a - - -"); h.count(layerDirs) != 3 {
 		t.Error("the refusal left layers behind")
 	}
@@ -124,7 +124,7 @@ func TestFullDiskCanBeRecovered(t *testing.T) {
 
 	h.fill()
 	h.want("Degraded/RolledBack b - a bad")
-	wantError(t, h.try(image(t, "c"), false), exit.NoSpace)
+	wantError(t, h.try(image(t, "c"), false), errdefs.NoSpace)
 	h.gc(false)
 	h.fill()
 	h.rollback()

@@ -7,14 +7,14 @@ import (
 	"os"
 	"runtime"
 
-	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
-	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
+	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
+	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/store"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/durable"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
@@ -68,7 +68,7 @@ func (h *Host) stage(ctx context.Context, s *state, src *backend.Candidate, seed
 
 	err = (&staging{Host: h, s: s, src: src, d: d, seed: seed}).run(ctx)
 	// Finished layers wait for the next try, unless they fill the disk or are of no use.
-	if code := exit.CodeOf(err); code == exit.NoSpace || code == exit.BadInput {
+	if code := errdefs.KindOf(err); code == errdefs.NoSpace || code == errdefs.BadInput {
 		incoming = sweep{}
 	}
 	h.tidy(s, incoming)

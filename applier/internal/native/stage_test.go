@@ -13,10 +13,10 @@ import (
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/hostlayer/hostlayer/applier/internal/native"
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/native"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/smallbase"
 	"github.com/hostlayer/hostlayer/internal/tarball"
@@ -31,19 +31,19 @@ func TestInstallFinishesWhenRepeated(t *testing.T) {
 	testkit.Must(t, h.install(a))
 	h.unchanged(func() {
 		testkit.Must(t, h.install(a))
-		wantError(t, h.install(image(t, "b")), exit.BadInput, "already installed")
+		wantError(t, h.install(image(t, "b")), errdefs.BadInput, "already installed")
 	})
 
 	// A cut just before the commit.
 	entry := filepath.Join(h.Root.Boot, "loader/entries", h.entries()[0].FileName())
 	testkit.Must(t, os.Rename(entry, strings.TrimSuffix(entry, "conf")+"temp"))
-	wantError(t, h.try(a, false), exit.Failure, "install was cut off")
+	wantError(t, h.try(a, false), errdefs.Failure, "install was cut off")
 	testkit.Must(t, h.install(a))
 	h.want("Working/Staged - a - -")
 	if h.boot() != "a" || h.count("boot/loader/entries/*") != 1 || !h.log.has("no boot loader") {
 		t.Errorf("the install did not finish:\n%s", &h.log.text)
 	}
-	wantError(t, h.install(a), exit.BadInput, "already installed")
+	wantError(t, h.install(a), errdefs.BadInput, "already installed")
 
 	for _, program := range []string{h.Root.DeploymentPath(1, sysroot.InitFile), h.target + layers.InitPath} {
 		if info, err := os.Stat(program); err != nil || info.Mode() != 0o755 || info.Size() != int64(len("init")) {
@@ -55,7 +55,7 @@ func TestInstallFinishesWhenRepeated(t *testing.T) {
 func TestInstallLeavesAnotherSystemAlone(t *testing.T) {
 	h := newHost(t, "size=32m")
 	testkit.Must(t, os.MkdirAll(h.Root.Dir+"/usr/bin", 0o755))
-	h.unchanged(func() { wantError(t, h.install(image(t, "a")), exit.BadInput, "another system") })
+	h.unchanged(func() { wantError(t, h.install(image(t, "a")), errdefs.BadInput, "another system") })
 }
 
 func TestUnusableImagesAreNotStaged(t *testing.T) {
@@ -79,7 +79,7 @@ func TestUnusableImagesAreNotStaged(t *testing.T) {
 			img.Annotations[layers.AnnotationNeeds] = strings.Replace(img.Annotations[layers.AnnotationNeeds], `"bytes":`, `"bytes":-`, 1)
 		}),
 	} {
-		wantError(t, h.try(request, false), exit.BadInput, phrase)
+		wantError(t, h.try(request, false), errdefs.BadInput, phrase)
 		h.want("Done a - - -")
 		if h.count(layerDirs) != 3 || h.count(deploymentDirs) != 1 {
 			t.Errorf("%s: the refusal left something behind", phrase)
@@ -111,7 +111,7 @@ func TestForeignImageWithARepeatedLayer(t *testing.T) {
 
 func TestBootedImagesPolicyHolds(t *testing.T) {
 	h := running(t, image(t, "a", text("/etc/containers/policy.json", `{"default": [{"type": "reject"}]}`)))
-	h.unchanged(func() { wantError(t, h.try(image(t, "b"), true), exit.Refused) })
+	h.unchanged(func() { wantError(t, h.try(image(t, "b"), true), errdefs.Refused) })
 }
 
 func push(t *testing.T, server string, img smallbase.Image) backend.Request {
@@ -172,7 +172,7 @@ func TestOnlyMissingLayersArePulled(t *testing.T) {
 	}
 	fetched.Clear()
 	broken.Store(img.Layers[2].Digest, true)
-	wantError(t, h.try(request, false), exit.Failure)
+	wantError(t, h.try(request, false), errdefs.Failure)
 	wantFetched(1)
 	broken.Clear()
 	h.apply(request, backend.Staged)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 // slot is a deployment with its newest boot entry.
@@ -37,7 +37,7 @@ func (h *Host) settings() (sysroot.Settings, error) {
 	settings, err := h.Root.Settings()
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		err = exit.Errorf(exit.BadInput, "no host is installed in %s: run `hostlayer-applier install` first", h.Root.Dir)
+		err = errdefs.Errorf(errdefs.BadInput, "no host is installed in %s: run `hostlayer-applier install` first", h.Root.Dir)
 	case errors.Is(err, fs.ErrPermission):
 		err = fmt.Errorf("%w: run the command as root", err)
 	}
@@ -108,7 +108,7 @@ func (s *state) readSlots() (err error) {
 		s.slots = append(s.slots, &slot{d, entry})
 	}
 	if len(s.slots) == 0 && len(s.entries) > 0 {
-		return exit.Errorf(exit.BadInput, "the boot entries in %s belong to another host than the one in %s: name this host's boot partition with --boot, or remove them", s.partition.Dir, s.root.Dir)
+		return errdefs.Errorf(errdefs.BadInput, "the boot entries in %s belong to another host than the one in %s: name this host's boot partition with --boot, or remove them", s.partition.Dir, s.root.Dir)
 	}
 	return nil
 }

@@ -1,8 +1,8 @@
 package native
 
 import (
-	"github.com/hostlayer/hostlayer/applier/internal/drift"
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/drift"
 )
 
 func (s *slot) describe() *backend.Deployment {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 // Apply has the tool stage an image for the next boot.
@@ -26,7 +26,7 @@ func (h *Host) Apply(ctx context.Context, opts backend.ApplyOptions) (*backend.R
 		return nil, err
 	}
 	if opts.NoBootloader {
-		return nil, exit.Errorf(exit.BadInput, "ostree writes this host's boot entries: leave out --no-bootloader")
+		return nil, errdefs.Errorf(errdefs.BadInput, "ostree writes this host's boot entries: leave out --no-bootloader")
 	}
 	if err := tool.CheckTransport(opts.Ref); err != nil {
 		return nil, err
@@ -44,7 +44,7 @@ func (h *Host) Apply(ctx context.Context, opts backend.ApplyOptions) (*backend.R
 	}
 	defer img.Close()
 	if !bootable(img.Config.Config.Labels) {
-		return nil, exit.Errorf(exit.BadInput, "cannot deploy %s: it has no label containers.bootc or ostree.bootable, so %s would refuse it: build it on a bootc base", img.Ref, s.tool.Name())
+		return nil, errdefs.Errorf(errdefs.BadInput, "cannot deploy %s: it has no label containers.bootc or ostree.bootable, so %s would refuse it: build it on a bootc base", img.Ref, s.tool.Name())
 	}
 	wanted := s.learn(img)
 	result := &backend.Result{Outcome: backend.Staged, DryRun: opts.DryRun, Deployment: *wanted.describe()}

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/applier/internal/firstboot"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 )
 
 // arrival says how a host came by its first image with an applier.

@@ -11,12 +11,12 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/hostlayer/hostlayer/applier/internal/drift"
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/drift"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
-	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 )
 
@@ -117,7 +117,7 @@ func (h *Host) refuseUnderMCO(command string) error {
 	if !adopt.UnderMCO(h.Top) {
 		return nil
 	}
-	return exit.Errorf(exit.BadInput, "%s is refused, since the Machine Config Operator is in charge of this node (%s exists): apply the MachineConfig from `hostlayer build --machineconfig-out` to the cluster", command, adopt.CurrentConfig)
+	return errdefs.Errorf(errdefs.BadInput, "%s is refused, since the Machine Config Operator is in charge of this node (%s exists): apply the MachineConfig from `hostlayer build --machineconfig-out` to the cluster", command, adopt.CurrentConfig)
 }
 
 func (h *Host) findDrift() ([]drift.Finding, error) {

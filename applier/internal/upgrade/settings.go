@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 const (
@@ -44,7 +44,7 @@ func ParseSettings(data []byte) (s Settings, err error) {
 		Format int `json:"format"`
 	}
 	if json.Unmarshal(data, &head) == nil && head.Format > settingsFormat {
-		return s, exit.Errorf(exit.BadInput, "%s has format %d, and this release reads formats up to %d: use a newer hostlayer-applier", SettingsFile, head.Format, settingsFormat)
+		return s, errdefs.Errorf(errdefs.BadInput, "%s has format %d, and this release reads formats up to %d: use a newer hostlayer-applier", SettingsFile, head.Format, settingsFormat)
 	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
@@ -54,7 +54,7 @@ func ParseSettings(data []byte) (s Settings, err error) {
 		}
 	}
 	if err != nil {
-		return s, exit.Errorf(exit.BadInput, "%s: %w: it takes one JSON object, with the fields format, image, now, kured, sentinel, window and jitter", SettingsFile, err)
+		return s, errdefs.Errorf(errdefs.BadInput, "%s: %w: it takes one JSON object, with the fields format, image, now, kured, sentinel, window and jitter", SettingsFile, err)
 	}
 	return s, nil
 }
@@ -83,7 +83,7 @@ func (s *Settings) check() (c schedule, err error) {
 		problems = append(problems, fmt.Errorf("the sentinel %q is not below /run: name a file that a reboot removes", s.Sentinel))
 	}
 	if err := errors.Join(problems...); err != nil {
-		return c, exit.Errorf(exit.BadInput, "%w\nthis comes from a flag, or from %s", err, SettingsFile)
+		return c, errdefs.Errorf(errdefs.BadInput, "%w\nthis comes from a flag, or from %s", err, SettingsFile)
 	}
 	return c, nil
 }

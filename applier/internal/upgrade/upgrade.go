@@ -13,11 +13,11 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
-	"github.com/hostlayer/hostlayer/applier/internal/drift"
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/drift"
 	"github.com/hostlayer/hostlayer/applier/internal/native/live"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/registry"
 )
@@ -173,7 +173,7 @@ func (j *Job) tag(status *backend.Status) (registry.Ref, error) {
 	}
 	ref, err := registry.Parse(cmp.Or(j.Settings.Image, status.Booted.Image))
 	if err == nil && ref.Digest != "" && j.Settings.Image == "" {
-		err = exit.Errorf(exit.BadInput, `the booted image %s is named by digest, so there is no tag to follow: give one as an argument, or as "image" in %s`, ref, SettingsFile)
+		err = errdefs.Errorf(errdefs.BadInput, `the booted image %s is named by digest, so there is no tag to follow: give one as an argument, or as "image" in %s`, ref, SettingsFile)
 	}
 	return ref, err
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/hostlayer/hostlayer/builder/internal/cache"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/smallbase"
 	"github.com/hostlayer/hostlayer/internal/tarball"
@@ -190,14 +190,14 @@ func TestHostileLayers(t *testing.T) {
 		"take more than 128 MiB": wordy,
 	} {
 		_, err := open(t.Context(), imageOf(archive(t, members...)).blobs, Options{})
-		if exit.CodeOf(err) != exit.BadInput || !strings.Contains(err.Error(), want) {
+		if errdefs.KindOf(err) != errdefs.BadInput || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want a refusal with %q", err, want)
 		}
 	}
 	notTar := imageOf(bytes.Repeat([]byte("no tar"), 200))
 	badDigest := []blob{{digest: "sha256:../../x"}}
 	for _, blobs := range [][]blob{notTar.blobs, badDigest} {
-		if _, err := open(t.Context(), blobs, Options{}); exit.CodeOf(err) != exit.BadInput {
+		if _, err := open(t.Context(), blobs, Options{}); errdefs.KindOf(err) != errdefs.BadInput {
 			t.Errorf("%s: got %v", blobs[0].digest, err)
 		}
 	}

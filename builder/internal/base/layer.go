@@ -7,7 +7,7 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
@@ -34,7 +34,7 @@ const (
 )
 
 func refuse(format string, args ...any) error {
-	return exit.Errorf(exit.BadInput, format+": rebuild the base, or use another", args...)
+	return errdefs.Errorf(errdefs.BadInput, format+": rebuild the base, or use another", args...)
 }
 
 type kind uint8

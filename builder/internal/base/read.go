@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
@@ -61,7 +61,7 @@ func (ix *Index) fetch(files []*node) error {
 			continue
 		}
 		if total += n.size; total > maxRead {
-			return exit.Errorf(exit.BadInput, "the configs change or link to more than %d MiB of the base's files, %s among them: "+
+			return errdefs.Errorf(errdefs.BadInput, "the configs change or link to more than %d MiB of the base's files, %s among them: "+
 				"make such changes in the base", maxRead>>20, n.path)
 		}
 		if wants[s] == nil {

@@ -10,7 +10,7 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
 	"github.com/hostlayer/hostlayer/builder/internal/render"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -85,7 +85,7 @@ func (d *draft) indexBase(ctx context.Context, src Source, problems *problem.Lis
 		problems.Notef(problem.Place{}, "%s is an earlier build: its %d hostlayer layers are left out", ref, d.base.Stripped)
 	}
 	if count := len(d.base.Image.Manifest.Layers); d.room(src) < 1 {
-		return exit.Errorf(exit.BadInput, "the base has %d layers, and an image may have %d in all: squash some of the base's", count, maxLayers)
+		return errdefs.Errorf(errdefs.BadInput, "the base has %d layers, and an image may have %d in all: squash some of the base's", count, maxLayers)
 	}
 	caches := base.Options{Cache: src.Cache, Log: src.Registry.Log}
 	if d.repo != nil {

@@ -10,7 +10,7 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
 	"github.com/hostlayer/hostlayer/builder/internal/sign"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 )
 
@@ -83,10 +83,10 @@ func Run(ctx context.Context, opts Options, problems *problem.List) (*Result, er
 func (o *Options) check(to registry.Ref) error {
 	errs := []error{publish.CheckDestination(to, o.Registry), checkOutput(o.ProvisioningOut), checkOutput(o.MachineConfigOut)}
 	if o.MachineConfigOut != "" && !to.Remote() {
-		errs = append(errs, exit.Errorf(exit.BadInput, "--machineconfig-out needs an image that nodes can pull, and %s is local: give --to a registry", to))
+		errs = append(errs, errdefs.Errorf(errdefs.BadInput, "--machineconfig-out needs an image that nodes can pull, and %s is local: give --to a registry", to))
 	}
 	if o.MachineConfigOut != "" && filepath.Clean(o.MachineConfigOut) == filepath.Clean(o.ProvisioningOut) {
-		errs = append(errs, exit.Errorf(exit.BadInput, "--machineconfig-out and --provisioning-out name one file: give each its own"))
+		errs = append(errs, errdefs.Errorf(errdefs.BadInput, "--machineconfig-out and --provisioning-out name one file: give each its own"))
 	}
 	if o.SignKey != nil {
 		identity, err := signedIdentity(to, o.SignIdentity)

@@ -12,7 +12,7 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
 	"github.com/hostlayer/hostlayer/builder/internal/render"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 )
 
@@ -62,8 +62,8 @@ func prepare(ctx context.Context, src Source, needBase bool, problems *problem.L
 		err = ctx.Err()
 	}
 	// Bad input outranks a base that cannot be had: trying later would not mend it.
-	if exit.CodeOf(err) == exit.Failure && ctx.Err() == nil && stopped(problems, false) {
-		err = exit.With(exit.BadInput, err)
+	if errdefs.KindOf(err) == errdefs.Failure && ctx.Err() == nil && stopped(problems, false) {
+		err = errdefs.With(errdefs.BadInput, err)
 	}
 	if err != nil {
 		d.close()

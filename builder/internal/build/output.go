@@ -11,7 +11,7 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
 	"github.com/hostlayer/hostlayer/internal/durable"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/hostfiles"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/space"
@@ -77,10 +77,10 @@ func checkOutput(file string) error {
 		return nil
 	}
 	if info, err := os.Stat(filepath.Dir(file)); err != nil || !info.IsDir() {
-		return exit.Errorf(exit.BadInput, "cannot write %s: make the folder %s first", file, filepath.Dir(file))
+		return errdefs.Errorf(errdefs.BadInput, "cannot write %s: make the folder %s first", file, filepath.Dir(file))
 	}
 	if info, err := os.Lstat(file); err == nil && !info.Mode().IsRegular() {
-		return exit.Errorf(exit.BadInput, "cannot write %s: it is not a regular file", file)
+		return errdefs.Errorf(errdefs.BadInput, "cannot write %s: it is not a regular file", file)
 	}
 	return nil
 }

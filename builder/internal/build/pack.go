@@ -8,7 +8,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/hostfiles"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -54,7 +54,7 @@ func (d *draft) pack(ctx context.Context, opts Options, programs hostfiles.Progr
 	if !opts.NoApplier {
 		files, err := programs.Files(d.index)
 		if err != nil {
-			return nil, exit.Errorf(exit.BadInput, "place the applier in the base: %w", err)
+			return nil, errdefs.Errorf(errdefs.BadInput, "place the applier in the base: %w", err)
 		}
 		group.Go(func() (err error) {
 			applier, err = publish.PackApplier(ctx, files, opts.Cache, d.repo)

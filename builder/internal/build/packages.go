@@ -8,7 +8,7 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
 	"github.com/hostlayer/hostlayer/builder/internal/render"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/internal/tree"
 )
@@ -65,11 +65,11 @@ func (d *draft) addPackages(ctx context.Context, src Source, settings packages.S
 		return nil
 	}
 	if d.room(src) < 2 {
-		return exit.Errorf(exit.BadInput, "the base leaves no room for a layer of packages, as an image may have %d layers: squash some of the base's", maxLayers)
+		return errdefs.Errorf(errdefs.BadInput, "the base leaves no room for a layer of packages, as an image may have %d layers: squash some of the base's", maxLayers)
 	}
 	key, err := plan.Key(d.base.Image.Config.RootFS.DiffIDs)
 	if err != nil {
-		return exit.With(exit.BadInput, err)
+		return errdefs.With(errdefs.BadInput, err)
 	}
 	layer := publish.NewPackages(key, src.Cache, d.repo)
 	if src.Packages.Refresh || !layer.Find(ctx) {

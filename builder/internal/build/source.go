@@ -7,12 +7,12 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/cache"
 	"github.com/hostlayer/hostlayer/builder/internal/config"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 )
 
 // ErrProblems ends a run whose problem list says why.
-var ErrProblems = exit.With(exit.BadInput, errors.New("the input has problems"))
+var ErrProblems = errdefs.With(errdefs.BadInput, errors.New("the input has problems"))
 
 // Source is the input of every command that renders configs.
 type Source struct {

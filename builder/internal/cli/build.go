@@ -12,7 +12,7 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/sign"
 	"github.com/hostlayer/hostlayer/internal/command"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/space"
 )
 
@@ -94,7 +94,7 @@ func (f signFlags) load(cmd *cobra.Command) (*sign.Key, error) {
 	case flags.Changed("sign-key"):
 		return sign.Load(f.key, f.passphraseFile, os.Getenv)
 	case flags.Changed("sign-identity"), flags.Changed("sign-passphrase-file"):
-		return nil, exit.Errorf(exit.BadInput, "there is no key to sign with: give --sign-key")
+		return nil, errdefs.Errorf(errdefs.BadInput, "there is no key to sign with: give --sign-key")
 	}
 	return nil, nil
 }
@@ -107,7 +107,7 @@ func sourceDate(text string) (*time.Time, error) {
 	const year10000 = 253402300800
 	seconds, err := strconv.ParseInt(text, 10, 64)
 	if err != nil || seconds < 0 || seconds >= year10000 {
-		return nil, exit.Errorf(exit.BadInput, "SOURCE_DATE_EPOCH is %q: set it to seconds since 1970, as `git log -1 --format=%%ct` prints them", text)
+		return nil, errdefs.Errorf(errdefs.BadInput, "SOURCE_DATE_EPOCH is %q: set it to seconds since 1970, as `git log -1 --format=%%ct` prints them", text)
 	}
 	return new(time.Unix(seconds, 0).UTC()), nil
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/review"
 	"github.com/hostlayer/hostlayer/internal/command"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/space"
 )
 
@@ -44,7 +44,7 @@ first image. That takes the base's index: where neither --cache-dir nor
   hostlayer diff --format markdown registry.example.com/os/worker:live configs/ > comment.md`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) < 2 {
-				return exit.Errorf(exit.BadInput, "name an image, and then another image or the configs")
+				return errdefs.Errorf(errdefs.BadInput, "name an image, and then another image or the configs")
 			}
 			return nil
 		},
@@ -64,14 +64,14 @@ first image. That takes the base's index: where neither --cache-dir nor
 
 func (r *diffRun) run(cmd *cobra.Command, args []string) error {
 	if !slices.Contains([]string{"text", "json", "markdown"}, r.format) {
-		return exit.Errorf(exit.BadInput, "--format is %q: give text, json or markdown", r.format)
+		return errdefs.Errorf(errdefs.BadInput, "--format is %q: give text, json or markdown", r.format)
 	}
 	completeSource(cmd, &r.src, args[1:])
 	r.src.Cache.Limit = r.cacheLimit.Bytes
 	twoImages := len(args) == 2 && namesImage(args[1])
 	for _, flag := range []string{"base", "pool", "applier", "no-applier", "ignore-os-image-url", "provisioning", "machineconfig", "packages"} {
 		if twoImages && cmd.Flags().Changed(flag) {
-			return exit.Errorf(exit.BadInput, "--%s is for configs, and %q is read as an image: drop the flag, or correct the path", flag, args[1])
+			return errdefs.Errorf(errdefs.BadInput, "--%s is for configs, and %q is read as an image: drop the flag, or correct the path", flag, args[1])
 		}
 	}
 	from, pinned, err := r.read(cmd.Context(), args[0])
@@ -92,7 +92,7 @@ func (r *diffRun) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	if r.exitCode && !diff.Empty() {
-		return exit.With(exit.Drift, command.ErrReported)
+		return errdefs.With(errdefs.Drift, command.ErrReported)
 	}
 	return nil
 }

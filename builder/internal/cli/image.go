@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 )
 
@@ -25,7 +25,7 @@ func namesImage(arg string) bool {
 // openImage opens an argument that must be a REF.
 func openImage(ctx context.Context, name string, opts registry.Options) (*registry.Image, error) {
 	if _, err := os.Lstat(name); err == nil && !strings.Contains(name, ":") {
-		return nil, exit.Errorf(exit.BadInput, "%q is a file or folder, where an image belongs: name the image first, and a local one with oci:, oci-archive: or dir:", name)
+		return nil, errdefs.Errorf(errdefs.BadInput, "%q is a file or folder, where an image belongs: name the image first, and a local one with oci:, oci-archive: or dir:", name)
 	}
 	ref, err := registry.Parse(name)
 	if err != nil {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/builder/internal/review"
 	"github.com/hostlayer/hostlayer/internal/command"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/registry"
 )
@@ -28,14 +28,14 @@ goes by the image's records, and reads no base layer.`,
   hostlayer inspect --json registry.example.com/os/worker:latest /etc/chrony.conf`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) < 1 || len(args) > 2 {
-				return exit.Errorf(exit.BadInput, "name an image, and at most one path in it")
+				return errdefs.Errorf(errdefs.BadInput, "name an image, and at most one path in it")
 			}
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			opts.Log = notice.New(cmd.ErrOrStderr())
 			if strings.Contains(opts.Platform, ",") {
-				return exit.Errorf(exit.BadInput, "--platform is %q, and inspect shows one image: give one platform", opts.Platform)
+				return errdefs.Errorf(errdefs.BadInput, "--platform is %q, and inspect shows one image: give one platform", opts.Platform)
 			}
 			stored, err := openImage(cmd.Context(), args[0], opts)
 			if err != nil {

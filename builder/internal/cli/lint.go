@@ -9,7 +9,7 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/build"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/internal/command"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 type lintResult struct {
@@ -37,7 +37,7 @@ nothing. Without --base it leaves out the checks that need the base.`,
 				format = "json"
 			}
 			if format != "text" && format != "json" && format != "github" {
-				return exit.Errorf(exit.BadInput, "--format is %q: give text, json or github", format)
+				return errdefs.Errorf(errdefs.BadInput, "--format is %q: give text, json or github", format)
 			}
 			completeSource(cmd, &src, paths)
 			var problems problem.List
@@ -45,7 +45,7 @@ nothing. Without --base it leaves out the checks that need the base.`,
 			if format != "text" && err != nil && !errors.Is(err, build.ErrProblems) {
 				// A program that reads only stdout must not take this run for a clean one.
 				problems.Errorf(problem.Place{}, "%v", err)
-				err = exit.With(exit.CodeOf(err), command.ErrReported)
+				err = errdefs.With(errdefs.KindOf(err), command.ErrReported)
 			}
 			switch format {
 			case "json":

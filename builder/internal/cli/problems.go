@@ -9,7 +9,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/builder/internal/build"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/textdiff"
 )
@@ -24,9 +24,9 @@ func report(stderr io.Writer, problems *problem.List, err error) error {
 	}
 	errs, warnings := problems.Count(problem.Error), problems.Count(problem.Warning)
 	if errs == 0 {
-		return exit.Errorf(exit.BadInput, "%s, which --strict does not allow", notice.Count(warnings, "warning"))
+		return errdefs.Errorf(errdefs.BadInput, "%s, which --strict does not allow", notice.Count(warnings, "warning"))
 	}
-	return exit.Errorf(exit.BadInput, "%s and %s", notice.Count(errs, "error"), notice.Count(warnings, "warning"))
+	return errdefs.Errorf(errdefs.BadInput, "%s and %s", notice.Count(errs, "error"), notice.Count(warnings, "warning"))
 }
 
 // oneLine keeps text from a config from steering a terminal or a CI runner.

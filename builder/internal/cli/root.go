@@ -4,7 +4,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 // Root returns the hostlayer command.
@@ -28,7 +28,7 @@ Exit codes: 0 done, 1 failure, 2 bad input or usage, 3 changes (diff --exit-code
 
 func needPaths(_ *cobra.Command, args []string) error {
 	if len(args) == 0 {
-		return exit.Errorf(exit.BadInput, "name at least one PATH: a file, a folder, or - for stdin")
+		return errdefs.Errorf(errdefs.BadInput, "name at least one PATH: a file, a folder, or - for stdin")
 	}
 	return nil
 }

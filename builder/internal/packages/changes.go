@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/tarball"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
@@ -46,7 +46,7 @@ func readChanges(layer io.Reader, base tree.FS) (*changes, error) {
 			return nil, fmt.Errorf("read buildah's layer: %w", err)
 		}
 		if total += head.Size; total > maxBytes {
-			return nil, exit.Errorf(exit.BadInput, "the packages take more than %d GiB: put some of them in the base", maxBytes>>30)
+			return nil, errdefs.Errorf(errdefs.BadInput, "the packages take more than %d GiB: put some of them in the base", maxBytes>>30)
 		}
 		if name := path.Clean("/" + head.Name); path.Base(name) == opaqueMarker {
 			opaque = append(opaque, path.Dir(name))

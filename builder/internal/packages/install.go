@@ -13,7 +13,7 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/packages/buildah"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/internal/tarball"
@@ -114,7 +114,7 @@ func (p *Plan) run(ctx context.Context, tool buildah.Tool, base Base, opts regis
 		return err
 	})
 	if errors.Is(err, buildah.ErrCommand) {
-		err = exit.Errorf(exit.Failure, "%s could not install %s for %s (%w): see its output above, and check the names and the repositories",
+		err = errdefs.Errorf(errdefs.Failure, "%s could not install %s for %s (%w): see its output above, and check the names and the repositories",
 			p.manager.name, strings.Join(p.Packages, " "), p.Place.Config, err)
 	}
 	return made, err

@@ -14,7 +14,7 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/hostlayer/hostlayer/builder/internal/cache"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/tarball"
 )
@@ -42,7 +42,7 @@ func NewCacheRepo(name string, opts registry.Options) (*CacheRepo, error) {
 	}
 	ref, err := registry.Parse(name)
 	if err != nil || !ref.Remote() || ref.Digest != "" || strings.HasSuffix(name, ":"+ref.Tag) {
-		return nil, exit.Errorf(exit.BadInput, "--cache-repo is %q: give a repository of a registry with no tag, like registry.example.com/os/cache", name)
+		return nil, errdefs.Errorf(errdefs.BadInput, "--cache-repo is %q: give a repository of a registry with no tag, like registry.example.com/os/cache", name)
 	}
 	// A build does without its cache sooner than it waits for it.
 	opts.Platform, opts.Attempts, opts.Backoff, opts.Stall = "", 2, time.Second/4, 15*time.Second

@@ -12,7 +12,7 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/hostlayer/hostlayer/builder/internal/cache"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/tarball"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 	"github.com/hostlayer/hostlayer/layers"
@@ -55,7 +55,7 @@ func TestBuriedLayersAreRefused(t *testing.T) {
 	img := open(t, out)
 	img.Manifest.Layers = append(img.Manifest.Layers, v1.Descriptor{Digest: digest.FromString("foreign")})
 	img.Config.RootFS.DiffIDs = append(img.Config.RootFS.DiffIDs, digest.FromString("foreign"))
-	if _, err := Strip(img); exit.CodeOf(err) != exit.BadInput {
+	if _, err := Strip(img); errdefs.KindOf(err) != errdefs.BadInput {
 		t.Fatal(err)
 	}
 }

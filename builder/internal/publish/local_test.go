@@ -13,7 +13,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 )
@@ -118,7 +118,7 @@ func TestUnfitDestinations(t *testing.T) {
 	dir := t.TempDir()
 	testkit.Must(t, os.WriteFile(dir+"/notes", nil, 0o644))
 	for _, to := range []string{"dir:" + dir, "oci:" + dir + "/notes", "oci-archive:" + dir, "r.example/os@" + digest.FromString("").String()} {
-		if err := CheckDestination(parse(t, to), options(t)); exit.CodeOf(err) != exit.BadInput {
+		if err := CheckDestination(parse(t, to), options(t)); errdefs.KindOf(err) != errdefs.BadInput {
 			t.Errorf("%s: %v", to, err)
 		}
 	}

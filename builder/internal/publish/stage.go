@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/internal/durable"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 )
 
@@ -31,7 +31,7 @@ func CheckDestination(to registry.Ref, opts registry.Options) error {
 		return err
 	}
 	if to.Digest != "" {
-		return exit.Errorf(exit.BadInput, "the destination %s has a digest, which is the build's to decide: give a tag", to)
+		return errdefs.Errorf(errdefs.BadInput, "the destination %s has a digest, which is the build's to decide: give a tag", to)
 	}
 	if to.Remote() || to.Transport == registry.Storage {
 		return nil
@@ -41,13 +41,13 @@ func CheckDestination(to registry.Ref, opts registry.Options) error {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
 	case err != nil:
-		return exit.Errorf(exit.BadInput, "the destination %s: %w", to, err)
+		return errdefs.Errorf(errdefs.BadInput, "the destination %s: %w", to, err)
 	case to.Transport == registry.Archive && !info.Mode().IsRegular():
-		return exit.Errorf(exit.BadInput, "the destination %s is not a regular file: name one, or use oci: for a folder", to)
+		return errdefs.Errorf(errdefs.BadInput, "the destination %s is not a regular file: name one, or use oci: for a folder", to)
 	case to.Transport != registry.Archive && !info.IsDir():
-		return exit.Errorf(exit.BadInput, "the destination %s is not a folder: name one, or use oci-archive: for a file", to)
+		return errdefs.Errorf(errdefs.BadInput, "the destination %s is not a folder: name one, or use oci-archive: for a file", to)
 	case to.Transport == registry.Dir && holdsOtherFiles(to.Name):
-		return exit.Errorf(exit.BadInput, "the destination %s holds files that are no image: name a new or empty folder", to)
+		return errdefs.Errorf(errdefs.BadInput, "the destination %s holds files that are no image: name a new or empty folder", to)
 	}
 	return nil
 }

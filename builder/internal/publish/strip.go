@@ -8,7 +8,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 )
 
@@ -65,7 +65,7 @@ func Strip(img *registry.Image) (Base, error) {
 
 // Buried is the error for a base that holds an earlier build that cannot be taken off.
 func Buried(ref registry.Ref) error {
-	return exit.Errorf(exit.BadInput, "the base %s holds an earlier hostlayer build below, or squashed into, another tool's layers: "+
+	return errdefs.Errorf(errdefs.BadInput, "the base %s holds an earlier hostlayer build below, or squashed into, another tool's layers: "+
 		"run that tool on the original base, and hostlayer last", ref)
 }
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
 	"github.com/hostlayer/hostlayer/internal/disruption"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/textdiff"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -113,7 +113,7 @@ func (img *Image) text(label string, entry *layers.Managed) textdiff.File {
 		Read: func() ([]byte, error) {
 			data, err := img.files.read(entry.ShipPath())
 			if err != nil {
-				return nil, exit.Errorf(exit.BadInput, "the records list %q, and the layers do not have it (%w): build the image again", entry.Path, err)
+				return nil, errdefs.Errorf(errdefs.BadInput, "the records list %q, and the layers do not have it (%w): build the image again", entry.Path, err)
 			}
 			return data, nil
 		},

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/internal/textdiff"
@@ -97,7 +97,7 @@ func (img *Image) Find(name string) (*Path, error) {
 	} else if i := slices.IndexFunc(paths, func(p Path) bool { return tree.Within(p.Path, name) || path.Base(p.Path) == path.Base(name) }); i >= 0 {
 		hint = fmt.Sprintf("did you mean %q?", paths[i].Path)
 	}
-	return nil, exit.Errorf(exit.BadInput, "no config sets %q: %s", name, hint)
+	return nil, errdefs.Errorf(errdefs.BadInput, "no config sets %q: %s", name, hint)
 }
 
 // Text is for a terminal or a log.

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hostlayer/hostlayer/builder/internal/build"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -44,7 +44,7 @@ func (r *Reader) Read(ctx context.Context, stored *registry.Image) (*Image, erro
 		return nil, err
 	}
 	if _, err := layers.ReadNeeds(stored.Manifest.Annotations, len(stored.Manifest.Layers)); err != nil {
-		return nil, exit.Errorf(exit.BadInput, "%s: %w", stored.Ref, err)
+		return nil, errdefs.Errorf(errdefs.BadInput, "%s: %w", stored.Ref, err)
 	}
 	img := newImage(stored.Digest, stored.Manifest, stored.Config)
 	img.Image = stored.Pinned()
@@ -63,7 +63,7 @@ func (r *Reader) Read(ctx context.Context, stored *registry.Image) (*Image, erro
 		return nil, err
 	}
 	if err := r.finish(img, read); err != nil {
-		return nil, exit.Errorf(exit.BadInput, "%s: %w", stored.Ref, err)
+		return nil, errdefs.Errorf(errdefs.BadInput, "%s: %w", stored.Ref, err)
 	}
 	return img, nil
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/secure-systems-lab/go-securesystemslib/encrypted"
 	"github.com/sigstore/sigstore/pkg/signature"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 // Key is a private key.
@@ -26,23 +26,23 @@ type Key struct{ signer signature.SignerVerifier }
 func Load(place, passphraseFile string, getenv func(string) string) (*Key, error) {
 	text, err := readKey(place, getenv)
 	if err != nil {
-		return nil, exit.Errorf(exit.BadInput, "--sign-key: %w", err)
+		return nil, errdefs.Errorf(errdefs.BadInput, "--sign-key: %w", err)
 	}
 	passphrase := []byte(getenv("COSIGN_PASSWORD"))
 	if passphraseFile != "" {
 		if passphrase, err = os.ReadFile(passphraseFile); err != nil {
-			return nil, exit.Errorf(exit.BadInput, "--sign-passphrase-file: %w", err)
+			return nil, errdefs.Errorf(errdefs.BadInput, "--sign-passphrase-file: %w", err)
 		}
 		passphrase, _, _ = bytes.Cut(passphrase, []byte("\n"))
 		passphrase = bytes.TrimSuffix(passphrase, []byte("\r"))
 	}
 	private, err := parseKey(text, passphrase)
 	if err != nil {
-		return nil, exit.Errorf(exit.BadInput, "--sign-key %s: %w", place, err)
+		return nil, errdefs.Errorf(errdefs.BadInput, "--sign-key %s: %w", place, err)
 	}
 	signer, err := signature.LoadSignerVerifier(private, crypto.SHA256)
 	if err != nil {
-		return nil, exit.Errorf(exit.BadInput, "--sign-key %s: %w: use an ECDSA, RSA or Ed25519 key", place, err)
+		return nil, errdefs.Errorf(errdefs.BadInput, "--sign-key %s: %w: use an ECDSA, RSA or Ed25519 key", place, err)
 	}
 	return &Key{signer}, nil
 }

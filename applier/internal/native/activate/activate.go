@@ -10,10 +10,10 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/native/etcmerge"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
-	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
 	"github.com/hostlayer/hostlayer/internal/durable"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -49,7 +49,7 @@ func Activate(root *sysroot.Root, d *sysroot.Deployment, target string, log *not
 	m := &mounts{root: root, d: d, target: target}
 	// The reserve goes only where the disk is too full to do without it.
 	err = m.activate(log, root.HasReserve())
-	if exit.CodeOf(err) == exit.NoSpace && root.HasReserve() && m.unmountAll() == nil {
+	if errdefs.KindOf(err) == errdefs.NoSpace && root.HasReserve() && m.unmountAll() == nil {
 		log.Warnf("the root filesystem is full, so hostlayer's reserve is freed: run `hostlayer-applier gc`, or remove files")
 		if err = root.FreeReserve(); err == nil {
 			// Ext4 hands freed blocks out again only after a commit.
@@ -83,7 +83,7 @@ func (m *mounts) activate(log *notice.Log, hasReserve bool) error {
 		return err
 	}
 	if err := statefiles.Sync(m.root, m.d, log); err != nil {
-		if !proven && !current || hasReserve && exit.CodeOf(err) == exit.NoSpace {
+		if !proven && !current || hasReserve && errdefs.KindOf(err) == errdefs.NoSpace {
 			return fmt.Errorf("place the state files of deployment %d: %w", m.d.Number, err)
 		}
 		log.Warnf("the state files of deployment %d are not all in place: %v; `hostlayer-applier verify` lists them", m.d.Number, err)
@@ -110,10 +110,10 @@ func mountPoint(target string) (string, error) {
 		dir, err = filepath.EvalSymlinks(dir)
 	}
 	if err != nil {
-		return "", exit.Errorf(exit.BadInput, "cannot mount at %s: %w: name an empty directory", target, err)
+		return "", errdefs.Errorf(errdefs.BadInput, "cannot mount at %s: %w: name an empty directory", target, err)
 	}
 	if entries, err := os.ReadDir(dir); err != nil || len(entries) > 0 {
-		return "", exit.Errorf(exit.BadInput, "cannot mount at %s: name an empty directory, or undo an earlier mount with `umount -R %[1]s`", target)
+		return "", errdefs.Errorf(errdefs.BadInput, "cannot mount at %s: name an empty directory, or undo an earlier mount with `umount -R %[1]s`", target)
 	}
 	return dir, nil
 }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 )
 
@@ -109,7 +109,7 @@ func TestBadInput(t *testing.T) {
 	testkit.Must(t, h.activate(d))
 	noEtc := &sysroot.Deployment{Number: 2, Layers: []sysroot.Layer{h.layer("link etc usr")}}
 	for cure, err := range map[string]error{"umount -R": h.activate(d), "no directory /etc": activate.Prepare(h.root, noEtc)} {
-		if exit.CodeOf(err) != exit.BadInput || !strings.Contains(err.Error(), cure) {
+		if errdefs.KindOf(err) != errdefs.BadInput || !strings.Contains(err.Error(), cure) {
 			t.Errorf("got %v, want bad input and %q", err, cure)
 		}
 	}
@@ -156,7 +156,7 @@ func TestFullDisk(t *testing.T) {
 				h.boot(old, "put etc/note mine")
 				h.boot(current, "")
 				sh(t, h.root.Dir, fill)
-				if err := h.activate(next); exit.CodeOf(err) != exit.NoSpace {
+				if err := h.activate(next); errdefs.KindOf(err) != errdefs.NoSpace {
 					t.Fatalf("a first activation gave %v", err)
 				}
 				h.wantMounts(h.target, 0)
@@ -185,7 +185,7 @@ func TestActivationFinishesAfterStoppingAnywhere(t *testing.T) {
 		if err == nil {
 			break
 		}
-		if exit.CodeOf(err) != exit.NoSpace || stops > 100 {
+		if errdefs.KindOf(err) != errdefs.NoSpace || stops > 100 {
 			t.Fatal(err)
 		}
 		h.wantBooted(old)

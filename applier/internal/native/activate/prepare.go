@@ -14,7 +14,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/native/clone"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
@@ -46,7 +46,7 @@ func Stage(root *sysroot.Root, d *sysroot.Deployment) string {
 func Prepare(root *sysroot.Root, d *sysroot.Deployment) error {
 	image := layerfs.Image(root, d)
 	if node, ok := image.Lstat("/etc"); !ok || node.Type != layers.TypeDir {
-		return errors.Join(image.Err(), exit.Errorf(exit.BadInput, "the image has no directory /etc: build it on the image of a whole system"))
+		return errors.Join(image.Err(), errdefs.Errorf(errdefs.BadInput, "the image has no directory /etc: build it on the image of a whole system"))
 	}
 	if err := makeHome(root); err != nil {
 		return err

@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/hostlayer/hostlayer/applier/internal/native/clone"
-	"github.com/hostlayer/hostlayer/applier/internal/passwd"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
+	"github.com/hostlayer/hostlayer/applier/internal/passwd"
 )
 
 // copyRenumbered copies into the new upper each managed path whose owner has

@@ -15,11 +15,11 @@ import (
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sys/unix"
 
-	"github.com/hostlayer/hostlayer/applier/internal/native"
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/native"
 	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/internal/tarball"
@@ -96,7 +96,7 @@ func foresee(ctx context.Context, host native.Host, install native.InstallOption
 	}
 	const cure = "the host is put together in the scratch folder first: set TMPDIR to move that"
 	result, err := host.Install(ctx, install)
-	if exit.CodeOf(err) == exit.NoSpace {
+	if errdefs.KindOf(err) == errdefs.NoSpace {
 		return nil, fmt.Errorf("%w\n%s", err, cure)
 	}
 	if err != nil {
@@ -122,11 +122,11 @@ func foresee(ctx context.Context, host native.Host, install native.InstallOption
 
 func checkSettings(settings sysroot.Settings) error {
 	if settings.NoBootloader {
-		return exit.Errorf(exit.BadInput, "--disk makes a disk that boots: leave out --no-bootloader, or use --sysroot")
+		return errdefs.Errorf(errdefs.BadInput, "--disk makes a disk that boots: leave out --no-bootloader, or use --sysroot")
 	}
 	for _, key := range []string{"root", "rootfstype", sysroot.BootArgument} {
 		if _, found := kargs.Lookup(settings.KernelArguments, key); found {
-			return exit.Errorf(exit.BadInput, "--disk sets the kernel argument %s= itself: remove it from --karg", key)
+			return errdefs.Errorf(errdefs.BadInput, "--disk sets the kernel argument %s= itself: remove it from --karg", key)
 		}
 	}
 	return nil

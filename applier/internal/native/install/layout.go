@@ -6,7 +6,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -55,7 +55,7 @@ func (l *layout) fit(to *target, onRoot layers.Usage, onBoot int64) error {
 		if to.device != nil {
 			cure = "use a larger disk"
 		}
-		return exit.Errorf(exit.NoSpace, "not enough space in %s: needed %s, of which %s are the boot partition; it has %s: %s",
+		return errdefs.Errorf(errdefs.NoSpace, "not enough space in %s: needed %s, of which %s are the boot partition; it has %s: %s",
 			to.path, space.Format(least), space.Format(l.bootSize), space.Format(l.size), cure)
 	}
 	l.bytesPerInode = min(16<<10, max(4<<10, l.rootSize()/(3*onRoot.Inodes+1)))

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 // signatureSpan is how far from a device's ends partition tables, filesystems and RAID sign it.
@@ -27,7 +27,9 @@ type target struct {
 	device *os.File
 }
 
-func refuse(format string, args ...any) error { return exit.Errorf(exit.BadInput, format, args...) }
+func refuse(format string, args ...any) error {
+	return errdefs.Errorf(errdefs.BadInput, format, args...)
+}
 
 // openTarget makes every check of the disk, and writes nothing.
 func openTarget(opts Options) (*target, error) {

@@ -7,7 +7,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/space"
 )
 
@@ -31,15 +31,15 @@ func copyChecked(to io.Writer, from io.Reader, limit Limit, seen parents) error 
 		case err == io.EOF:
 			return drain(source, buffer)
 		case errors.Is(err, tar.ErrHeader):
-			return exit.Errorf(exit.BadInput, "it is not a tar archive (%w): build the image again", err)
+			return errdefs.Errorf(errdefs.BadInput, "it is not a tar archive (%w): build the image again", err)
 		case err != nil:
 			return err
 		case escapes(head.Name):
-			return exit.Errorf(exit.BadInput, "its entry %q leads outside the image: build the image again", head.Name)
+			return errdefs.Errorf(errdefs.BadInput, "its entry %q leads outside the image: build the image again", head.Name)
 		case head.Typeflag == tar.TypeLink && escapes(head.Linkname):
-			return exit.Errorf(exit.BadInput, "its hard link %q leads outside the image, to %q: build the image again", head.Name, head.Linkname)
+			return errdefs.Errorf(errdefs.BadInput, "its hard link %q leads outside the image, to %q: build the image again", head.Name, head.Linkname)
 		case room.Entries == 0:
-			return exit.Errorf(exit.BadInput, "it has over %d entries, far more than the image declares: build the image again", limit.Entries)
+			return errdefs.Errorf(errdefs.BadInput, "it has over %d entries, far more than the image declares: build the image again", limit.Entries)
 		case head.Size > room.Bytes:
 			return limit.exceeded()
 		}
@@ -63,7 +63,7 @@ func escapes(name string) bool {
 }
 
 func (l Limit) exceeded() error {
-	return exit.Errorf(exit.BadInput, "it holds over %s, far more than the image declares: build the image again", space.Format(l.Bytes))
+	return errdefs.Errorf(errdefs.BadInput, "it holds over %s, far more than the image declares: build the image again", space.Format(l.Bytes))
 }
 
 type boundedWriter struct {

@@ -18,7 +18,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/native/store"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 )
 
@@ -127,7 +127,7 @@ func TestDishonestLayers(t *testing.T) {
 		{"over 32 MiB", []tar.Header{file("a", 20*mib), file("b", 20*mib)}},
 	} {
 		l := layer(t, io.EOF, c.entries...)
-		if err := pull(t, s, l); exit.CodeOf(err) != exit.BadInput || !strings.Contains(err.Error(), c.want) {
+		if err := pull(t, s, l); errdefs.KindOf(err) != errdefs.BadInput || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("the pull gave %v, want %q", err, c.want)
 		}
 		if left, _ := s.List(); len(left) > 0 {
@@ -153,7 +153,7 @@ func TestFullDisk(t *testing.T) {
 	s, root := newStore(t, "8m")
 	kept := layer(t, io.EOF, file("a", mib))
 	testkit.Must(t, pull(t, s, kept))
-	if err := pull(t, s, layer(t, io.EOF, file("b", 16*mib))); exit.CodeOf(err) != exit.NoSpace {
+	if err := pull(t, s, layer(t, io.EOF, file("b", 16*mib))); errdefs.KindOf(err) != errdefs.NoSpace {
 		t.Errorf("the pull gave %v, want exit 4", err)
 	}
 	if os.WriteFile(filepath.Join(root.Dir, "filler"), make([]byte, 8*mib), 0o644) == nil {

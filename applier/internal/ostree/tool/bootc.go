@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 type bootc struct{ run Runner }
@@ -40,7 +40,7 @@ func (b bootc) Stage(ctx context.Context, s *State, ref Reference) error {
 	case ref.Remote != "":
 		const flag = "--ostree-remote"
 		if help, _ := b.run.ask(ctx, "bootc", "switch", "--help"); !bytes.Contains(help, []byte(flag)) {
-			return exit.Errorf(exit.Refused, "this host verifies its image with the ostree remote %q, which its bootc cannot keep: require signatures in /etc/containers/policy.json, and run `bootc switch --enforce-container-sigpolicy` once", ref.Remote)
+			return errdefs.Errorf(errdefs.Refused, "this host verifies its image with the ostree remote %q, which its bootc cannot keep: require signatures in /etc/containers/policy.json, and run `bootc switch --enforce-container-sigpolicy` once", ref.Remote)
 		}
 		args = append(args, flag, ref.Remote)
 	case ref.Enforced:

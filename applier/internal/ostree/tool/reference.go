@@ -4,7 +4,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 )
 
@@ -28,7 +28,7 @@ type Signature struct {
 // CheckTransport refuses an image in a place that the tools cannot read.
 func CheckTransport(ref registry.Ref) error {
 	if ref.Transport == registry.Dir {
-		return exit.Errorf(exit.BadInput, "bootc and rpm-ostree cannot read %s: copy the image to a registry, oci:, oci-archive: or containers-storage:", ref)
+		return errdefs.Errorf(errdefs.BadInput, "bootc and rpm-ostree cannot read %s: copy the image to a registry, oci:, oci-archive: or containers-storage:", ref)
 	}
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/hostlayer/hostlayer/internal/exit"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 )
@@ -138,11 +138,11 @@ func TestAnOlderBootcWithARemote(t *testing.T) {
 		testkit.Must(t, err)
 		calls()
 		err = found.Stage(t.Context(), s, Reference{"registry", "r.example/os@sha256:b", s.Booted.Ref.Signature})
-		want, code := "bootc switch --help\n", exit.Refused
+		want, code := "bootc switch --help\n", errdefs.Refused
 		if help != "" {
-			want, code = want+"ostree admin undeploy 0\nbootc switch --transport registry --ostree-remote fedora r.example/os@sha256:b\n", exit.OK
+			want, code = want+"ostree admin undeploy 0\nbootc switch --transport registry --ostree-remote fedora r.example/os@sha256:b\n", errdefs.None
 		}
-		if got := calls(); got != want || exit.CodeOf(err) != code {
+		if got := calls(); got != want || errdefs.KindOf(err) != code {
 			t.Errorf("with the help %q: %v after\n%s", help, err, got)
 		}
 	}

@@ -1,0 +1,62 @@
+// Package errdefs gives an error a kind that callers can branch on. Only the
+// command line turns a kind into an exit code.
+package errdefs
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+)
+
+// Kind classifies an error.
+type Kind int
+
+// The kinds of error.
+const (
+	// None is the kind of nil.
+	None Kind = iota
+	// Failure is every error that has no other kind.
+	Failure
+	// BadInput means that the same input will fail again.
+	BadInput
+	// Drift means that what was compared differs.
+	Drift
+	// NoSpace means that a filesystem is, or would become, full.
+	NoSpace
+	// Refused means that the signature policy rejects an image.
+	Refused
+)
+
+type kindError struct {
+	error
+	kind Kind
+}
+
+func (e *kindError) Unwrap() error { return e.error }
+
+// With gives err a kind. It returns nil for nil.
+func With(kind Kind, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &kindError{err, kind}
+}
+
+// Errorf is fmt.Errorf with a kind.
+func Errorf(kind Kind, format string, args ...any) error {
+	return With(kind, fmt.Errorf(format, args...))
+}
+
+// KindOf returns the outermost kind in err's chain. A full disk needs none.
+func KindOf(err error) Kind {
+	var known *kindError
+	switch {
+	case err == nil:
+		return None
+	case errors.As(err, &known):
+		return known.kind
+	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+		return NoSpace
+	}
+	return Failure
+}

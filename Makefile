@@ -10,7 +10,7 @@ TAGS    := containers_image_openpgp
 # Tests and linters take the same flags, so that each package is compiled once.
 export GOFLAGS += -trimpath -buildvcs=false
 GOBUILD := $(GO) build -tags $(TAGS) \
-	-ldflags '-s -w -buildid= -X github.com/hostlayer/hostlayer/internal/command.Version=$(VERSION:v%=%)'
+	-ldflags '-s -w -buildid= -X github.com/hostlayer/hostlayer/internal/version.Version=$(VERSION:v%=%)'
 GOTEST  := HOSTLAYER_BIN=$(CURDIR)/bin HOSTLAYER_TEST_CACHE=$(CURDIR)/.cache $(GO) test -count=1
 
 .PHONY: build demo demo-vm test-vm test-vm-core test-vm-now test vet lint debian-base fuzz test-real test-faults test-faults-sample test-corpus bench parts install dist test-dist clean

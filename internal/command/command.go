@@ -14,10 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hostlayer/hostlayer/internal/errdefs"
+	"github.com/hostlayer/hostlayer/internal/version"
 )
-
-// Version is set by the linker.
-var Version = "devel"
 
 // ErrReported ends a command that has said all there is to say. Give it a kind
 // with errdefs.With.
@@ -40,7 +38,7 @@ func Run(root *cobra.Command, args []string) int {
 	defer stop()
 	context.AfterFunc(ctx, stop)
 
-	root.Version = Version
+	root.Version = version.Version
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetArgs(args)
 	if len(args) == 0 {
@@ -58,7 +56,7 @@ func Run(root *cobra.Command, args []string) int {
 		fmt.Fprintf(root.ErrOrStderr(), "%s: error: %v\nRun '%s --help' for usage.\n", root.Name(), err, failed.CommandPath())
 		return exitCodes[errdefs.BadInput]
 	case !errors.Is(err, ErrReported):
-		fmt.Fprintf(root.ErrOrStderr(), "%s: error: %v\n", root.Name(), err)
+		fmt.Fprintf(root.ErrOrStderr(), "%s: error: %v\n", root.Name(), Advise(err))
 	}
 	return exitCodes[errdefs.KindOf(err)]
 }

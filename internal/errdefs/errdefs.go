@@ -60,3 +60,28 @@ func KindOf(err error) Kind {
 	}
 	return Failure
 }
+
+type markedError struct {
+	error
+	sentinel error
+}
+
+func (e *markedError) Unwrap() error        { return e.error }
+func (e *markedError) Is(target error) bool { return target == e.sentinel }
+
+// Mark makes err match sentinel, and leaves its text as it is. So a package says
+// what went wrong, and the command line adds which flag fixes it. It returns nil for nil.
+func Mark(sentinel, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &markedError{err, sentinel}
+}
+
+// MarkOf returns the sentinel that Mark gave to err itself, or nil.
+func MarkOf(err error) error {
+	if marked, ok := err.(*markedError); ok { //nolint:errorlint // not what err wraps
+		return marked.sentinel
+	}
+	return nil
+}

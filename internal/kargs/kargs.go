@@ -6,7 +6,12 @@ import (
 	"fmt"
 	"strings"
 	"unicode"
+
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
+
+// ErrHostOnly marks the refusal of an argument that only a host may set.
+var ErrHostOnly = errors.New("the kernel argument belongs to one host")
 
 // Split cuts line at white space outside double quotes, as the kernel does.
 // Quotes stay in the result, and there is no escape.
@@ -62,7 +67,7 @@ func Check(arg string) error {
 // root filesystem either.
 func CheckImage(arg string) error {
 	if key, _ := cut(arg); key == "root" {
-		return fmt.Errorf("kernel argument %q belongs to one host, not to an image: remove it, and give it to `hostlayer-applier install --karg`", arg)
+		return errdefs.Mark(ErrHostOnly, fmt.Errorf("kernel argument %q belongs to one host, not to an image: remove it", arg))
 	}
 	return Check(arg)
 }

@@ -5,11 +5,15 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 )
 
 // Log is safe for concurrent use. A nil Log discards everything.
 type Log struct {
+	// Advise, if set, rewords each error among the arguments of a line.
+	Advise func(error) error
+
 	mu  sync.Mutex
 	out io.Writer
 	// diverted, if set, takes the lines in place of out.
@@ -26,7 +30,18 @@ func (l *Log) Infof(format string, args ...any) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	_, _ = fmt.Fprintf(cmp.Or(l.diverted, l.out), format+"\n", args...)
+	_, _ = fmt.Fprintf(cmp.Or(l.diverted, l.out), format+"\n", Reword(l.Advise, args)...)
+}
+
+// Reword returns a format's arguments with advise, unless it is nil, applied to the errors.
+func Reword(advise func(error) error, args []any) []any {
+	args = slices.Clone(args)
+	for i, arg := range args {
+		if err, ok := arg.(error); ok && advise != nil {
+			args[i] = advise(err)
+		}
+	}
+	return args
 }
 
 // Warnf reports something that the user may want to change.

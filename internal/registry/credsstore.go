@@ -12,6 +12,8 @@ import (
 	"github.com/containers/image/v5/types"
 	"github.com/docker/docker-credential-helpers/client"
 	"github.com/docker/docker-credential-helpers/credentials"
+
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 // useCredsStore adds the one login that the library overlooks: with credsStore
@@ -41,7 +43,7 @@ func useCredsStore(sys *types.SystemContext, ref Ref) error {
 	switch {
 	case credentials.IsErrCredentialsNotFound(err):
 	case err != nil:
-		return fmt.Errorf("%s, the credsStore of %s: %w: mend it, or give --authfile", helper, file, err)
+		return errdefs.Mark(ErrCredentialHelper, fmt.Errorf("%s, the credsStore of %s: %w", helper, file, err))
 	case login.Username == "<token>":
 		sys.DockerAuthConfig = &types.DockerAuthConfig{IdentityToken: login.Secret}
 	default:

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/containers/image/v5/manifest"
@@ -112,11 +111,11 @@ func TestRefusals(t *testing.T) {
 		t.Errorf("another digest: %v", err)
 	}
 	opts.Insecure = false
-	if _, err := open(t, host+"/os:1", opts); !strings.Contains(fmt.Sprint(err), "--tls-verify=false") {
+	if _, err := open(t, host+"/os:1", opts); !errors.Is(err, registry.ErrPlainHTTP) {
 		t.Errorf("plain http: %v", err)
 	}
 	opts.Offline = true
-	if _, err := open(t, host+"/os:1", opts); errdefs.KindOf(err) != errdefs.BadInput || !strings.Contains(err.Error(), "--offline") {
+	if _, err := open(t, host+"/os:1", opts); errdefs.KindOf(err) != errdefs.BadInput || !errors.Is(err, registry.ErrOffline) {
 		t.Errorf("offline: %v", err)
 	}
 	_, err = pull(t, local, opts)
@@ -141,7 +140,7 @@ func TestLogin(t *testing.T) {
 	}
 	opts := options(t)
 	opts.AuthFile = login(filepath.Join(t.TempDir(), "auth.json"), "wrong")
-	if _, err := pull(t, host+"/os:1", opts); !strings.Contains(fmt.Sprint(err), "--authfile") || errors.As(err, new(*registry.TryLaterError)) {
+	if _, err := pull(t, host+"/os:1", opts); !errors.Is(err, registry.ErrUnauthorized) || errors.As(err, new(*registry.TryLaterError)) {
 		t.Errorf("a wrong password: %v", err)
 	}
 	login(opts.AuthFile, "secret")

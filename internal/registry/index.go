@@ -80,7 +80,7 @@ func (img *Image) Wanted() ([]Instance, error) {
 			return name == PlatformName(p) || name == p.OS+"/"+p.Architecture
 		})
 		if i < 0 {
-			return nil, errdefs.Errorf(errdefs.BadInput, "%s has no index that lists %q: choose the platforms with --platform, or use an image that does", img.Ref, name)
+			return nil, errdefs.Mark(ErrPlatformNotListed, errdefs.Errorf(errdefs.BadInput, "%s has no index that lists %q", img.Ref, name))
 		}
 		picked[all[i].Digest] = true
 	}

@@ -5,21 +5,19 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/containers/image/v5/types"
-	"github.com/spf13/pflag"
 
-	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/notice"
+	"github.com/hostlayer/hostlayer/internal/version"
 )
 
 // Options says how to reach images. Its zero value is usable.
 type Options struct {
-	// Insecure allows plain http and unknown certificates: --tls-verify=false.
+	// Insecure allows plain http and unknown certificates.
 	Insecure                  bool
 	AuthFile, CertDir, Policy string
 	// Platform is OS/ARCH[/VARIANT]. Empty takes this machine's from an index,
@@ -49,40 +47,21 @@ var hostAuthFiles = []string{
 	"run/ostree/auth.json", "etc/ostree/auth.json", "usr/lib/ostree/auth.json",
 }
 
-// AddFlags adds the flags that both programs have.
-func (o *Options) AddFlags(flags *pflag.FlagSet) {
-	flags.VarPF(negated{&o.Insecure}, "tls-verify", "", "require https and a trusted certificate of registries").NoOptDefVal = "true"
-	flags.StringVar(&o.AuthFile, "authfile", "", "read registry logins from `FILE` (default $REGISTRY_AUTH_FILE, then the usual places)")
-	flags.StringVar(&o.CertDir, "cert-dir", "", "read CAs (*.crt) and client certificates (*.cert, *.key) from `DIR`")
-	flags.StringVar(&o.Policy, "policy", "", "read the signature policy from `FILE` (default /etc/containers/policy.json)")
-}
-
-// negated is a boolean flag that stores its opposite, so that the zero value is the safe one.
-type negated struct{ off *bool }
-
-func (n negated) String() string { return strconv.FormatBool(!*n.off) }
-func (negated) Type() string     { return "bool" }
-
-func (n negated) Set(text string) error {
-	on, err := strconv.ParseBool(text)
-	if err == nil {
-		*n.off = !on
-	}
-	return err
-}
-
 // System returns the library's settings for reaching ref, or refuses to.
 func (o Options) System(ref Ref) (*types.SystemContext, error) {
 	if o.Offline && ref.Remote() {
-		return nil, errdefs.Errorf(errdefs.BadInput, "%s is in a registry, and --offline forbids the network: use an oci: layout, or leave out --offline", ref)
+		return nil, errdefs.Mark(ErrOffline, errdefs.Errorf(errdefs.BadInput, "%s is in a registry", ref))
 	}
-	for _, given := range [][2]string{{"--authfile", o.AuthFile}, {"--cert-dir", o.CertDir}} {
+	for _, given := range []struct {
+		path string
+		mark error
+	}{{o.AuthFile, ErrAuthFile}, {o.CertDir, ErrCertDir}} {
 		// The library takes a missing one for an empty one.
-		if given[1] == "" {
+		if given.path == "" {
 			continue
 		}
-		if _, err := os.Stat(given[1]); err != nil {
-			return nil, errdefs.Errorf(errdefs.BadInput, "%s: %w", given[0], err)
+		if _, err := os.Stat(given.path); err != nil {
+			return nil, errdefs.Mark(given.mark, errdefs.With(errdefs.BadInput, err))
 		}
 	}
 	sys := &types.SystemContext{
@@ -90,7 +69,7 @@ func (o Options) System(ref Ref) (*types.SystemContext, error) {
 		SystemRegistriesConfPath: os.Getenv("CONTAINERS_REGISTRIES_CONF"),
 		DockerCertPath:           o.CertDir,
 		BigFilesTemporaryDir:     cmp.Or(o.TempDir, os.TempDir()),
-		DockerRegistryUserAgent:  "hostlayer/" + command.Version,
+		DockerRegistryUserAgent:  "hostlayer/" + version.Version,
 	}
 	if o.Insecure {
 		// Otherwise left unset, so that `insecure` in registries.conf holds.

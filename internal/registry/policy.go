@@ -69,28 +69,24 @@ func (img *Image) CheckPolicy(ctx context.Context) error {
 			}
 			reason = err
 		}
-		return Final(errdefs.Errorf(errdefs.Refused, "the signature policy %s refuses %s: %w%s", img.policy.file, img.Ref, reason, img.cure(reason)))
+		return Final(errdefs.Errorf(errdefs.Refused, "the signature policy %s refuses %s: %w", img.policy.file, img.Ref, img.explain(reason)))
 	})
 }
 
-// bundleCure is needed since the library does not see such a signature at all.
-const bundleCure = "; cosign 3's default bundle format is not read, so give `cosign sign` --new-bundle-format=false --use-signing-config=false"
-
-// cure explains the refusals that an image may meet though the right key signed it.
-func (img *Image) cure(reason error) string {
+// explain adds to the refusals that an image may meet though the right key signed it.
+func (img *Image) explain(reason error) error {
 	switch text := fmt.Sprint(reason); {
 	case !img.policy.sigstore:
-		return ""
 	case strings.Contains(text, "for identity") && !img.Ref.Remote():
-		return ": a folder has no name of its own, so set the rule's signedIdentity to exactRepository"
+		return fmt.Errorf("%w: a folder has no name of its own, so set the rule's signedIdentity to exactRepository", reason)
 	case strings.Contains(text, "for identity"):
-		return ": pull it by that name, or set the rule's signedIdentity to matchRepository or remapIdentity"
+		return fmt.Errorf("%w: pull it by that name, or set the rule's signedIdentity to matchRepository or remapIdentity", reason)
 	case strings.Contains(text, "no signature exists"):
-		return ": sign it with `hostlayer build --sign-key`, and keep it in a registry or in dir:" + bundleCure
+		return errdefs.Mark(ErrUnsigned, reason)
 	case strings.Contains(text, "signature verification failed"):
-		return ": sign it with a key that the policy names" + bundleCure
+		return errdefs.Mark(ErrWrongKey, reason)
 	}
-	return ""
+	return reason
 }
 
 // attachmentSettings makes a registries.d that holds the host's files, and one

@@ -15,10 +15,26 @@ import (
 
 	"github.com/containers/image/v5/docker"
 	"github.com/docker/distribution/registry/api/errcode"
+
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 // ErrWrongBytes is in the chain of an error about bytes that do not match their digest.
 var ErrWrongBytes = errors.New("wrong bytes")
+
+// These mark the errors for which the command line has advice.
+var (
+	ErrOffline           = errors.New("the network is forbidden")
+	ErrAuthFile          = errors.New("the auth file cannot be read")
+	ErrCertDir           = errors.New("the folder of certificates cannot be read")
+	ErrCredentialHelper  = errors.New("the credential helper failed")
+	ErrUnauthorized      = errors.New("the registry wants a login")
+	ErrPlainHTTP         = errors.New("the registry speaks plain http")
+	ErrCertificate       = errors.New("the registry's certificate is not trusted")
+	ErrPlatformNotListed = errors.New("no index lists the platform")
+	ErrUnsigned          = errors.New("the image has no signature")
+	ErrWrongKey          = errors.New("no trusted key signed the image")
+)
 
 var errStalled = errors.New("the registry stalled")
 
@@ -83,7 +99,7 @@ func (o Options) Retry(ctx context.Context, ref Ref, attempt func(context.Contex
 		case err == nil, ctx.Err() != nil, !ref.Remote():
 			return err
 		case !mayPass(err):
-			return withCure(err)
+			return classify(err)
 		case try >= cmp.Or(o.Attempts, 5):
 			return &TryLaterError{try, err}
 		}
@@ -172,16 +188,17 @@ func statusOf(err error) int {
 	return status
 }
 
-func withCure(err error) error {
+// classify marks the failures that a user can fix.
+func classify(err error) error {
 	switch status, text := statusOf(err), err.Error(); {
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
-		return fmt.Errorf("%w: log in to the registry, or give --authfile", err)
+		return errdefs.Mark(ErrUnauthorized, err)
 	case strings.Contains(text, "HTTP response to HTTPS client"):
-		return fmt.Errorf("%w: for a registry on plain http, give --tls-verify=false", err)
+		return errdefs.Mark(ErrPlainHTTP, err)
 	case strings.Contains(text, http.StatusText(http.StatusProxyAuthRequired)):
 		return fmt.Errorf("%w: put the proxy's login in HTTPS_PROXY, as http://USER:PASSWORD@HOST:PORT", err)
 	case strings.Contains(text, "x509: "):
-		return fmt.Errorf("%w: give the registry's CA with --cert-dir", err)
+		return errdefs.Mark(ErrCertificate, err)
 	}
 	return err
 }

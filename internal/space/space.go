@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	units "github.com/docker/go-units"
 	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/internal/errdefs"
@@ -151,7 +152,7 @@ func (p Plan) Unknown() []Filesystem {
 	return unknown
 }
 
-// Err names every filesystem that is too small, with errdefs.NoSpace. The caller adds the cure.
+// Err names every filesystem that is too small, with errdefs.NoSpace. The caller adds the fix.
 func (p Plan) Err() error {
 	var lines []string
 	for _, fs := range p {
@@ -163,4 +164,9 @@ func (p Plan) Err() error {
 		return nil
 	}
 	return errdefs.With(errdefs.NoSpace, errors.New(strings.Join(lines, "\n")))
+}
+
+// Format writes a number of bytes for people.
+func Format(bytes int64) string {
+	return units.CustomSize("%.4g %s", float64(bytes), 1024, []string{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"})
 }

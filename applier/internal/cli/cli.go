@@ -19,7 +19,6 @@ import (
 	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/hostfiles"
-	"github.com/hostlayer/hostlayer/internal/notice"
 )
 
 // Machine is what the commands take from the machine that they run on.
@@ -81,7 +80,7 @@ func (a *app) host(cmd *cobra.Command) (*native.Host, error) {
 	if err == nil && a.boot != "" {
 		root.Boot, err = filepath.Abs(a.boot)
 	}
-	return &native.Host{Root: root, Log: notice.New(cmd.ErrOrStderr()), Programs: a.machine.Programs}, err
+	return &native.Host{Root: root, Log: command.Advice{}.Log(cmd.ErrOrStderr()), Programs: a.machine.Programs}, err
 }
 
 func (a *app) root(cmd *cobra.Command) (*sysroot.Root, error) {

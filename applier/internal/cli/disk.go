@@ -6,14 +6,14 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/native"
 	"github.com/hostlayer/hostlayer/applier/internal/native/install"
+	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
-	"github.com/hostlayer/hostlayer/internal/space"
 )
 
 // diskFlags are the flags of an install that makes a whole disk.
 type diskFlags struct {
 	path string
-	size space.Size
+	size command.Size
 	wipe bool
 }
 

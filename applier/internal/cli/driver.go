@@ -9,6 +9,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/native"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree"
+	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 )
@@ -27,7 +28,7 @@ type anyHost struct {
 // detect returns the host that the flags name. It writes nothing, and runs no program.
 func (a *app) detect(cmd *cobra.Command) (*anyHost, error) {
 	given := cmd.Flags().Changed
-	if host := ostree.Running(a.machine.Top, notice.New(cmd.ErrOrStderr())); host != nil && !given("sysroot") {
+	if host := ostree.Running(a.machine.Top, command.Advice{}.Log(cmd.ErrOrStderr())); host != nil && !given("sysroot") {
 		if given("boot") {
 			return nil, errdefs.Errorf(errdefs.BadInput, "ostree keeps this host's boot entries in /boot: leave out --boot")
 		}

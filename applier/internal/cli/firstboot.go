@@ -11,12 +11,12 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/firstboot"
-	"github.com/hostlayer/hostlayer/internal/space"
+	"github.com/hostlayer/hostlayer/internal/command"
 )
 
 func (a *app) firstboot() *cobra.Command {
 	var request backend.Request
-	var minFree space.Size
+	var minFree command.Size
 	var seedOnly bool
 	var timeout time.Duration
 	cmd := &cobra.Command{
@@ -75,7 +75,7 @@ hostlayer-seed.service and hostlayer-firstboot.service run this at boot.`,
 		}, printFirstboot),
 	}
 	flags := cmd.Flags()
-	request.Registry.AddFlags(flags)
+	command.AddRegistryFlags(flags, &request.Registry)
 	flags.Var(&minFree, "min-free", "leave this much free on each filesystem (default 3% of it, at most 1 GiB)")
 	flags.BoolVar(&seedOnly, "seed-only", false, "write the seed, and leave the image for a later run")
 	flags.DurationVar(&timeout, "timeout", 0, "give up after `DURATION`, such as 90s (default: never)")

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/native"
+	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/registry"
@@ -21,14 +22,14 @@ oci-archive:, dir: or containers-storage:.`
 // imageFlags are the flags of the commands that pull an image.
 type imageFlags struct {
 	registry registry.Options
-	minFree  space.Size
+	minFree  command.Size
 	digest   string
 	dryRun   bool
 }
 
 func (f *imageFlags) addTo(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	f.registry.AddFlags(flags)
+	command.AddRegistryFlags(flags, &f.registry)
 	flags.Var(&f.minFree, "min-free", "leave this much free on each filesystem (default 3% of it, at most 1 GiB)")
 	flags.StringVar(&f.digest, "expect-digest", "", "refuse the image unless it, or its index, has this `DIGEST`")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "check and print the plan; pull no layer and write nothing")

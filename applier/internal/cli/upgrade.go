@@ -14,13 +14,13 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/upgrade"
-	"github.com/hostlayer/hostlayer/internal/space"
+	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
 func (a *app) upgrade() *cobra.Command {
 	var request backend.Request
-	var minFree space.Size
+	var minFree command.Size
 	var given upgrade.Settings
 	var m mover
 	cmd := &cobra.Command{
@@ -65,7 +65,7 @@ runs this command every 15 minutes.`,
 		})),
 	}
 	flags := cmd.Flags()
-	request.Registry.AddFlags(flags)
+	command.AddRegistryFlags(flags, &request.Registry)
 	flags.Var(&minFree, "min-free", "leave this much free on each filesystem (default 3% of it, at most 1 GiB)")
 	flags.BoolVar(&request.DryRun, "dry-run", false, "say whether there is an update; pull no layer and write nothing")
 	flags.BoolVar(&given.Now, "now", false, "move to an update at once, as apply --now does")

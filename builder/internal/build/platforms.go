@@ -51,7 +51,7 @@ func (d *draft) sibling(ctx context.Context, src Source, instance registry.Insta
 	if other.opened, err = d.opened.Sibling(ctx, instance); err != nil {
 		return nil, err
 	}
-	var own problem.List
+	own := problem.List{Advise: problems.Advise}
 	src.Packages.cachedOnly = src.Packages.cachedOnly || stopped(problems, src.Strict)
 	if err = other.indexBase(ctx, src, &own); err == nil {
 		err = other.compose(ctx, src, &own)

@@ -13,14 +13,13 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/sign"
 	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
-	"github.com/hostlayer/hostlayer/internal/space"
 )
 
 func buildCommand() *cobra.Command {
 	var (
 		opts       build.Options
-		minFree    space.Size
-		cacheLimit space.Size
+		minFree    command.Size
+		cacheLimit command.Size
 		asJSON     bool
 		signing    signFlags
 	)
@@ -49,7 +48,7 @@ or in a user namespace. Their digest is stable for as long as that layer is cach
 			if opts.SignKey, err = signing.load(cmd); err != nil {
 				return err
 			}
-			var problems problem.List
+			problems := problem.List{Advise: advice.Apply}
 			result, err := build.Run(cmd.Context(), opts, &problems)
 			if err := report(cmd.ErrOrStderr(), &problems, err); err != nil {
 				return err

@@ -14,13 +14,12 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/review"
 	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
-	"github.com/hostlayer/hostlayer/internal/space"
 )
 
 // diffRun is one run of diff.
 type diffRun struct {
 	src              build.Source
-	cacheLimit       space.Size
+	cacheLimit       command.Size
 	format           string
 	asJSON, exitCode bool
 	reader           review.Reader
@@ -126,7 +125,7 @@ func (r *diffRun) withConfigs(cmd *cobra.Command, from []*review.Image) (*review
 	if !cmd.Flags().Changed("no-applier") && r.src.ApplierDir == "" {
 		r.src.NoApplier = from[0].BuiltWithoutApplier()
 	}
-	var problems problem.List
+	problems := problem.List{Advise: advice.Apply}
 	preview, err := build.Unwritten(cmd.Context(), r.src, &problems)
 	if err := report(cmd.ErrOrStderr(), &problems, err); err != nil {
 		return nil, err

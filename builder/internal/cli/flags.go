@@ -7,8 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hostlayer/hostlayer/builder/internal/build"
-	"github.com/hostlayer/hostlayer/internal/notice"
-	"github.com/hostlayer/hostlayer/internal/space"
+	"github.com/hostlayer/hostlayer/internal/command"
 )
 
 // addInputFlags adds the flags of every command that reads configs.
@@ -29,11 +28,11 @@ func addBaseFlags(cmd *cobra.Command, src *build.Source) {
 	flags.StringVar(&src.CacheRepo, "cache-repo", "", "share the cache through the registry repository `NAME`, which must be as trusted and as private as the base")
 	flags.StringVar(&src.Packages.File, "packages", "", "read the packages of extensions and kernel types, and mounts for installing them, from `FILE`")
 	flags.BoolVar(&src.NoApplier, "no-applier", false, "leave the host programs out of the image")
-	src.Registry.AddFlags(flags)
+	command.AddRegistryFlags(flags, &src.Registry)
 }
 
 // addPackFlags adds the flags of the commands that make an image, and so fill the cache.
-func addPackFlags(cmd *cobra.Command, src *build.Source, cacheLimit *space.Size) {
+func addPackFlags(cmd *cobra.Command, src *build.Source, cacheLimit *command.Size) {
 	cmd.Flags().StringVar(&src.ApplierDir, "applier", "", "take the host programs from `DIR` (default beside this program)")
 	cmd.Flags().Var(cacheLimit, "cache-limit", "most that the cache folder may hold (default 512MiB)")
 	cmd.MarkFlagsMutuallyExclusive("applier", "no-applier")
@@ -48,7 +47,7 @@ func addRehearsalFlags(cmd *cobra.Command, src *build.Source) {
 // completeSource adds what comes from the process and not from a flag.
 func completeSource(cmd *cobra.Command, src *build.Source, paths []string) {
 	src.Paths, src.Config.Stdin = paths, cmd.InOrStdin()
-	src.Registry.Offline, src.Registry.Log = src.Config.Offline, notice.New(cmd.ErrOrStderr())
+	src.Registry.Offline, src.Registry.Log = src.Config.Offline, advice.Log(cmd.ErrOrStderr())
 	// An account with no home builds without a cache.
 	if dir, err := os.UserCacheDir(); err == nil && src.Cache.Path == "" {
 		src.Cache.Path = filepath.Join(dir, "hostlayer")

@@ -9,7 +9,6 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/review"
 	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
-	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/registry"
 )
 
@@ -33,7 +32,7 @@ goes by the image's records, and reads no base layer.`,
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			opts.Log = notice.New(cmd.ErrOrStderr())
+			opts.Log = advice.Log(cmd.ErrOrStderr())
 			if strings.Contains(opts.Platform, ",") {
 				return errdefs.Errorf(errdefs.BadInput, "--platform is %q, and inspect shows one image: give one platform", opts.Platform)
 			}
@@ -63,6 +62,6 @@ goes by the image's records, and reads no base layer.`,
 	flags.StringVar(&opts.Platform, "platform", "", "take `OS/ARCH` of a multi-architecture image (default this machine's, else the first)")
 	flags.BoolVar(&opts.Offline, "offline", false, "refuse whatever needs the network")
 	flags.BoolVar(&asJSON, "json", false, "print the result as JSON")
-	opts.AddFlags(flags)
+	command.AddRegistryFlags(flags, &opts)
 	return cmd
 }

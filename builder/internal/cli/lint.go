@@ -40,7 +40,7 @@ nothing. Without --base it leaves out the checks that need the base.`,
 				return errdefs.Errorf(errdefs.BadInput, "--format is %q: give text, json or github", format)
 			}
 			completeSource(cmd, &src, paths)
-			var problems problem.List
+			problems := problem.List{Advise: advice.Apply}
 			err := build.Lint(cmd.Context(), src, &problems)
 			if format != "text" && err != nil && !errors.Is(err, build.ErrProblems) {
 				// A program that reads only stdout must not take this run for a clean one.

@@ -22,7 +22,7 @@ func renderCommand() *cobra.Command {
 		Args:    needPaths,
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			completeSource(cmd, &src, paths)
-			var problems problem.List
+			problems := problem.List{Advise: advice.Apply}
 			input := config.Load(cmd.Context(), src.Paths, src.Config, &problems)
 			if err := report(cmd.ErrOrStderr(), &problems, build.Verdict(&problems, src.Strict)); err != nil {
 				return err

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/hostlayer/hostlayer/internal/notice"
 )
 
 // Severity says what a problem does to the run.
@@ -47,23 +49,26 @@ func (p Problem) String() string {
 
 // List is safe for concurrent use, and its zero value is empty.
 type List struct {
+	// Advise, if set, rewords each error among the arguments of a message.
+	Advise func(error) error
+
 	mu    sync.Mutex
 	items []Problem
 }
 
 // Errorf adds an Error.
 func (l *List) Errorf(at Place, format string, args ...any) {
-	l.Add(Problem{Error, at, fmt.Sprintf(format, args...)})
+	l.Add(Problem{Error, at, fmt.Sprintf(format, notice.Reword(l.Advise, args)...)})
 }
 
 // Warnf adds a Warning.
 func (l *List) Warnf(at Place, format string, args ...any) {
-	l.Add(Problem{Warning, at, fmt.Sprintf(format, args...)})
+	l.Add(Problem{Warning, at, fmt.Sprintf(format, notice.Reword(l.Advise, args)...)})
 }
 
 // Notef adds a Notice.
 func (l *List) Notef(at Place, format string, args ...any) {
-	l.Add(Problem{Notice, at, fmt.Sprintf(format, args...)})
+	l.Add(Problem{Notice, at, fmt.Sprintf(format, notice.Reword(l.Advise, args)...)})
 }
 
 // Add adds ready problems.

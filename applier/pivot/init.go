@@ -130,8 +130,8 @@ func deploymentOf(root *sysroot.Root, program string) (int, error) {
 
 func findSystemd(image tree.FS) (string, error) {
 	for _, name := range []string{"/usr/lib/systemd/systemd", "/lib/systemd/systemd"} {
-		if _, node, ok := tree.Stat(image, name); ok && node.Type == layers.TypeFile && node.Mode&0o111 != 0 {
-			return name, nil
+		if _, node, err := tree.Stat(image, name); err != nil || node.Type == layers.TypeFile && node.Mode&0o111 != 0 {
+			return name, err
 		}
 	}
 	return "", errors.New("the image has no program /usr/lib/systemd/systemd: build it on a base that has systemd")

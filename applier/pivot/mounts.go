@@ -1,6 +1,8 @@
 package pivot
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -47,9 +49,19 @@ func (h *host) handOverMounts(view tree.FS, target string) error {
 	if err := writeUnit("sysroot.mount", sysrootMount); err != nil {
 		return err
 	}
+	state, errState := layerfs.StateDirs(view)
+	tmp, errTmp := tree.Lookup(view, "/tmp")
+	theirs, err := systemdMounts(view, append(state, "/opt", "/tmp", "/boot"))
+	if err = cmp.Or(errState, errTmp, err); err != nil {
+		// Only a deployment on trial has a fallback, and a host that runs can be repaired.
+		if isOnTrial(h.root, h.number) {
+			return err
+		}
+		h.log.Warnf("the host's own mounts may be missed: %v", err)
+	}
 	kept := []string{"/etc"}
-	for _, dir := range layerfs.StateDirs(view) {
-		if !systemdMounts(view, dir) {
+	for _, dir := range state {
+		if !theirs[dir] {
 			kept = append(kept, dir)
 			continue
 		}
@@ -59,7 +71,7 @@ func (h *host) handOverMounts(view tree.FS, target string) error {
 		}
 	}
 	// A live switch may mount there, and that must outlast a soft reboot.
-	if !systemdMounts(view, "/opt") {
+	if !theirs["/opt"] {
 		kept = append(kept, "/opt")
 	}
 	for _, dir := range kept {
@@ -67,12 +79,12 @@ func (h *host) handOverMounts(view tree.FS, target string) error {
 			return err
 		}
 	}
-	if tmp, _ := view.Lstat("/tmp"); tmp.Type != layers.TypeSymlink && !systemdMounts(view, "/tmp") {
+	if tmp.Type != layers.TypeSymlink && !theirs["/tmp"] {
 		if err := unix.Mount("tmpfs", target+"/tmp", "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=1777"); err != nil {
 			return fmt.Errorf("mount /tmp: %w", err)
 		}
 	}
-	if h.settings.NoBootloader || systemdMounts(view, "/boot") {
+	if h.settings.NoBootloader || theirs["/boot"] {
 		return nil
 	}
 	device, err := h.bootDevice()
@@ -89,32 +101,37 @@ func (h *host) handOverMounts(view tree.FS, target string) error {
 // mountUnit names the unit of a top-level directory.
 func mountUnit(dir string) string { return path.Base(dir) + ".mount" }
 
-// systemdMounts reports whether fstab or an enabled unit mounts a top-level directory at boot.
-func systemdMounts(view tree.FS, dir string) bool {
-	unit := mountUnit(dir)
-	if mask, _ := view.Lstat("/etc/systemd/system/" + unit); mask.Target == "/dev/null" {
-		return false
-	}
-	fstab, _ := tree.Read(view, "/etc/fstab")
+// systemdMounts tells which of the top-level directories fstab or an enabled unit
+// mounts at boot. It goes on past what it cannot read.
+func systemdMounts(view tree.FS, dirs []string) (map[string]bool, error) {
+	mounted := map[string]bool{}
+	fstab, err := tree.Read(view, "/etc/fstab")
+	failures := []error{tree.IgnoreMissing(err)}
 	for line := range strings.Lines(string(fstab)) {
 		fields := append(strings.Fields(line), "", "", "", "")
 		options := strings.Split(fields[3], ",")
-		if !strings.HasPrefix(fields[0], "#") && path.Clean(fields[1]) == dir &&
-			(!slices.Contains(options, "noauto") || slices.Contains(options, "x-systemd.automount")) {
-			return true
+		if !strings.HasPrefix(fields[0], "#") && (!slices.Contains(options, "noauto") || slices.Contains(options, "x-systemd.automount")) {
+			mounted[path.Clean(fields[1])] = true
 		}
 	}
+	var enabled []string
 	for _, units := range []string{"/etc/systemd/system", "/usr/lib/systemd/system"} {
-		for _, name := range view.List(units) {
-			if kind := path.Ext(name); kind != ".wants" && kind != ".requires" {
-				continue
-			}
-			if links := view.List(units + "/" + name); slices.Contains(links, unit) || slices.Contains(links, path.Base(dir)+".automount") {
-				return true
+		names, err := view.List(units)
+		failures = append(failures, err)
+		for _, name := range names {
+			if kind := path.Ext(name); kind == ".wants" || kind == ".requires" {
+				links, err := view.List(units + "/" + name)
+				enabled, failures = append(enabled, links...), append(failures, err)
 			}
 		}
 	}
-	return false
+	for _, dir := range dirs {
+		mask, err := tree.Lookup(view, "/etc/systemd/system/"+mountUnit(dir))
+		failures = append(failures, err)
+		mounted[dir] = mask.Target != "/dev/null" &&
+			(mounted[dir] || slices.Contains(enabled, mountUnit(dir)) || slices.Contains(enabled, path.Base(dir)+".automount"))
+	}
+	return mounted, errors.Join(failures...)
 }
 
 func writeUnit(name, text string) error {

@@ -32,7 +32,7 @@ LABEL=e /root/below xfs defaults`), 0o644))
 		"/var": true, "/d": true, "/tmp": true, "/home": true, "/auto": true,
 		"/mask": false, "/disabled": false, "/srv": false, "/mnt": false, "/root": false,
 	} {
-		if got := systemdMounts(layerfs.View(dir), point); got != want {
+		if got, err := systemdMounts(layerfs.View(dir), []string{point}); err != nil || got[point] != want {
 			t.Errorf("%s: got %v, want %v", point, got, want)
 		}
 	}

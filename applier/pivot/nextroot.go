@@ -1,6 +1,7 @@
 package pivot
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -59,9 +60,9 @@ func (h *host) mountNextRoot() (err error) {
 		return err
 	}
 	// Systemd would stay in the old root, without a word.
-	_, _, inEtc := tree.Stat(image, "/etc/os-release")
-	if _, _, inUsr := tree.Stat(image, "/usr/lib/os-release"); !inEtc && !inUsr {
-		return errors.New("the image has no os-release")
+	_, inEtc, errEtc := tree.Stat(image, "/etc/os-release")
+	if _, inUsr, err := tree.Stat(image, "/usr/lib/os-release"); !inEtc.Exists() && !inUsr.Exists() {
+		return cmp.Or(errEtc, err, errors.New("the image has no os-release"))
 	}
 	if err := activate.Activate(h.root, d, nextRootDir, h.log); err != nil {
 		return err

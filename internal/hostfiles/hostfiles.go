@@ -60,5 +60,5 @@ func (p Programs) Files(base tree.FS) ([]tarball.File, error) {
 			return nil, err
 		}
 	}
-	return tarball.WithParents(files, base), nil
+	return tarball.ReadParents(files, base)
 }

@@ -17,10 +17,15 @@ type Kernel struct {
 	Initramfs string
 }
 
-// Find returns the newest kernel, in bootc's layout or in Debian's and Fedora's /boot.
-func Find(fsys tree.FS) (Kernel, bool) {
-	versions := list(fsys, "/usr/lib/modules")
-	for _, name := range list(fsys, "/boot") {
+// Find returns the newest kernel, in bootc's layout or in Debian's and Fedora's
+// /boot. Where there is none, Version and Image are empty.
+func Find(fsys tree.FS) (Kernel, error) {
+	versions, errModules := list(fsys, "/usr/lib/modules")
+	boot, errBoot := list(fsys, "/boot")
+	if err := cmp.Or(errModules, errBoot); err != nil {
+		return Kernel{}, err
+	}
+	for _, name := range boot {
 		if version, ok := strings.CutPrefix(name, "vmlinuz-"); ok {
 			versions = append(versions, version)
 		}
@@ -28,30 +33,41 @@ func Find(fsys tree.FS) (Kernel, bool) {
 	slices.SortFunc(versions, func(a, b string) int { return compareVersions(b, a) })
 	for _, version := range versions {
 		modules := "/usr/lib/modules/" + version
-		if image := firstFile(fsys, modules+"/vmlinuz", "/boot/vmlinuz-"+version); image != "" {
-			initramfs := firstFile(fsys, modules+"/initramfs.img", modules+"/initramfs",
+		image, err := firstFile(fsys, modules+"/vmlinuz", "/boot/vmlinuz-"+version)
+		if err != nil {
+			return Kernel{}, err
+		}
+		if image != "" {
+			initramfs, err := firstFile(fsys, modules+"/initramfs.img", modules+"/initramfs",
 				"/boot/initrd.img-"+version, "/boot/initramfs-"+version+".img")
-			return Kernel{version, image, initramfs}, true
+			return Kernel{version, image, initramfs}, err
 		}
 	}
-	return Kernel{}, false
+	return Kernel{}, nil
 }
 
-func list(fsys tree.FS, dir string) []string {
-	resolved, _, ok := tree.Stat(fsys, dir)
-	if !ok {
-		return nil
+// In is Find for a tree in memory.
+func In(image tree.Memory) (Kernel, bool) {
+	found, _ := Find(image)
+	return found, found.Image != ""
+}
+
+func list(fsys tree.FS, dir string) ([]string, error) {
+	resolved, node, err := tree.Stat(fsys, dir)
+	if !node.Exists() {
+		return nil, err
 	}
-	return slices.Clone(fsys.List(resolved))
+	names, err := fsys.List(resolved)
+	return slices.Clone(names), err
 }
 
-func firstFile(fsys tree.FS, names ...string) string {
+func firstFile(fsys tree.FS, names ...string) (string, error) {
 	for _, name := range names {
-		if resolved, node, ok := tree.Stat(fsys, name); ok && node.Type == layers.TypeFile {
-			return resolved
+		if resolved, node, err := tree.Stat(fsys, name); err != nil || node.Type == layers.TypeFile {
+			return resolved, err
 		}
 	}
-	return ""
+	return "", nil
 }
 
 // compareVersions compares runs of digits as numbers, so 6.10 follows 6.9.

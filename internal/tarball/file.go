@@ -37,7 +37,13 @@ func Symlink(path, target string) File {
 // WithParents adds the directories above files. On overlayfs the topmost
 // layer's directory decides mode and owner, so each is copied from below, which
 // may be nil. One that is not there is 0755 and root's.
-func WithParents(files []File, below tree.FS) []File {
+func WithParents(files []File, below tree.Memory) []File {
+	all, _ := ReadParents(files, below)
+	return all
+}
+
+// ReadParents is WithParents for a tree that may fail to be read.
+func ReadParents(files []File, below tree.FS) ([]File, error) {
 	have := make(map[string]bool, len(files))
 	for _, file := range files {
 		have[file.Path] = true
@@ -48,12 +54,16 @@ func WithParents(files []File, below tree.FS) []File {
 			have[dir] = true
 			parent := Dir(dir, 0o755)
 			if below != nil {
-				if node, ok := below.Lstat(dir); ok && node.Type == layers.TypeDir {
+				node, err := tree.Lookup(below, dir)
+				if err != nil {
+					return nil, err
+				}
+				if node.Type == layers.TypeDir {
 					parent.Mode, parent.UID, parent.GID, parent.Xattrs = node.Mode, node.UID, node.GID, node.Xattrs
 				}
 			}
 			all = append(all, parent)
 		}
 	}
-	return all
+	return all, nil
 }

@@ -3,6 +3,7 @@
 package tree
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"path"
@@ -26,12 +27,16 @@ type Node struct {
 	Xattrs map[string]string
 }
 
+// Exists is false for the zero Node, which Lookup and Follow return for a missing path.
+func (n Node) Exists() bool { return n.Type != "" }
+
 // FS is a tree. Its methods take clean absolute paths and follow no symlink, in
-// any component; Resolve does that.
+// any component; Resolve does that. Only an error that wraps fs.ErrNotExist means
+// that a path is missing: after any other, nothing is known about it.
 type FS interface {
-	Lstat(path string) (Node, bool)
+	Lstat(path string) (Node, error)
 	// List returns the sorted names in a directory, or nil for anything else.
-	List(dir string) []string
+	List(dir string) ([]string, error)
 	// ReadFile returns a regular file's bytes, or an error that wraps fs.ErrNotExist.
 	ReadFile(path string) ([]byte, error)
 }
@@ -41,6 +46,23 @@ const MaxHops = 40
 
 // ErrLoop reports a path that passes more than MaxHops symlinks.
 var ErrLoop = fmt.Errorf("more than %d symlinks on the way, probably a loop", MaxHops)
+
+// Lookup is Lstat, but a missing path is the zero Node and no error.
+func Lookup(fsys FS, name string) (Node, error) {
+	node, err := fsys.Lstat(name)
+	if err != nil {
+		return Node{}, IgnoreMissing(err)
+	}
+	return node, nil
+}
+
+// IgnoreMissing returns err, or nil where it says that a path leads nowhere.
+func IgnoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrLoop) {
+		return nil
+	}
+	return err
+}
 
 // Resolve follows every symlink in name, as if the tree were the root: absolute
 // targets start at its top, and ".." stops there. The result need not exist.
@@ -53,8 +75,11 @@ func Resolve(fsys FS, name string) (string, error) {
 			continue
 		}
 		next := path.Join(done, part)
-		node, ok := fsys.Lstat(next)
-		if !ok || node.Type != layers.TypeSymlink {
+		node, err := Lookup(fsys, next)
+		if err != nil {
+			return "", err
+		}
+		if node.Type != layers.TypeSymlink {
 			done = next
 			continue
 		}
@@ -79,36 +104,44 @@ func ResolveParent(fsys FS, name string) (string, error) {
 	return path.Join(dir, last), nil
 }
 
-// Stat follows name to its end, and returns the resolved path and its node.
-func Stat(fsys FS, name string) (string, Node, bool) {
+// Stat follows name to its end, and returns the resolved path and its node. Where
+// nothing is there, or the links loop, it returns the zero Node and no error.
+func Stat(fsys FS, name string) (string, Node, error) {
 	resolved, err := Resolve(fsys, name)
 	if err != nil {
-		return "", Node{}, false
+		return "", Node{}, IgnoreMissing(err)
 	}
-	node, ok := fsys.Lstat(resolved)
-	return resolved, node, ok
+	node, err := Lookup(fsys, resolved)
+	return resolved, node, err
 }
 
 // Read follows name to its end and returns that file's bytes.
 func Read(fsys FS, name string) ([]byte, error) {
-	resolved, node, ok := Stat(fsys, name)
-	if !ok || node.Type != layers.TypeFile {
+	resolved, node, err := Stat(fsys, name)
+	if err != nil {
+		return nil, err
+	}
+	if node.Type != layers.TypeFile {
 		return nil, &fs.PathError{Op: "read", Path: name, Err: fs.ErrNotExist}
 	}
 	return fsys.ReadFile(resolved)
 }
 
-// Walk calls visit for everything below dir, parents first, in name order.
-func Walk(fsys FS, dir string, visit func(path string, node Node)) {
-	for _, name := range fsys.List(dir) {
-		child := path.Join(dir, name)
-		if node, ok := fsys.Lstat(child); ok {
-			visit(child, node)
-			if node.Type == layers.TypeDir {
-				Walk(fsys, child, visit)
-			}
+// Walk calls visit for everything below dir, parents first, in name order. It
+// stops at the first error.
+func Walk(fsys FS, dir string, visit func(path string, node Node) error) error {
+	names, err := fsys.List(dir)
+	for i := 0; i < len(names) && err == nil; i++ {
+		child := path.Join(dir, names[i])
+		var node Node
+		if node, err = Lookup(fsys, child); node.Exists() {
+			err = visit(child, node)
+		}
+		if err == nil && node.Type == layers.TypeDir {
+			err = Walk(fsys, child, visit)
 		}
 	}
+	return err
 }
 
 // Within reports whether name is dir or lies below it.

@@ -7,18 +7,18 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-// Repair is the cure for one dangling link. An empty New means: remove it.
+// Repair is the fix for one dangling link. An empty New means: remove it.
 type Repair struct{ Path, Old, New string }
 
 // Dangling lists, in path order, the links below Dir that lead nowhere. One is
 // repointed where its unit exists elsewhere. Masks stay, and so do links into
 // /run or machine state, which no image shows, and those that keep (if not nil) names.
-func Dangling(fsys tree.FS, keep func(path string) bool) []Repair {
+func Dangling(fsys tree.FS, keep func(path string) bool) ([]Repair, error) {
 	t := New(fsys)
 	var repairs []Repair
 	t.walkLinks(func(link string, node tree.Node) {
-		if end, err := tree.Resolve(fsys, link); err == nil {
-			if _, ok := fsys.Lstat(end); ok || end == MaskTarget || tree.Within(end, "/run") || layers.IsState(end) {
+		if end, err := tree.Resolve(fsys, link); t.check(err) {
+			if _, err := fsys.Lstat(end); t.check(err) || end == MaskTarget || tree.Within(end, "/run") || layers.IsState(end) {
 				return
 			}
 		}
@@ -26,7 +26,7 @@ func Dangling(fsys tree.FS, keep func(path string) bool) []Repair {
 			repairs = append(repairs, Repair{link, node.Target, t.newTarget(link, node.Target)})
 		}
 	})
-	return repairs
+	return answer(t, repairs)
 }
 
 // newTarget looks below masks, so that the link is right once the mask is lifted.

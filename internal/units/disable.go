@@ -8,16 +8,13 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-// Disable is Tree.Disable for one call. Each one walks Dir, so use a Tree for many.
-func Disable(fsys tree.FS, unit string) []string { return New(fsys).Disable(unit) }
-
 // Disable returns the sorted, resolved paths of the links that `systemctl disable`
 // would remove: those named after the unit, an instance of it or a unit of its
 // Also=, and those that lead to such a unit's file. Masks stay.
-func (t *Tree) Disable(unit string) []string {
+func (t *Tree) Disable(unit string) ([]string, error) {
 	n, err := parseName(unit)
 	if err != nil {
-		return nil
+		return nil, nil //nolint:nilerr // what is no unit has no links
 	}
 	if t.links == nil {
 		t.links = t.linksByUnit()
@@ -29,7 +26,7 @@ func (t *Tree) Disable(unit string) []string {
 		}
 	})
 	slices.Sort(paths)
-	return slices.Compact(paths)
+	return answer(t, slices.Compact(paths))
 }
 
 // linksByUnit files each link under every name whose disabling removes it.
@@ -41,7 +38,7 @@ func (t *Tree) linksByUnit() map[string][]string {
 			return
 		}
 		keys := fileNames(n)
-		if end, err := tree.Resolve(t.fsys, link); err == nil {
+		if end, err := tree.Resolve(t.fsys, link); t.check(err) {
 			if end == MaskTarget && !inDependencyDir(link) {
 				return
 			}
@@ -55,12 +52,13 @@ func (t *Tree) linksByUnit() map[string][]string {
 }
 
 func (t *Tree) walkLinks(visit func(link string, node tree.Node)) {
-	if dir, _, ok := tree.Stat(t.fsys, Dir); ok {
-		tree.Walk(t.fsys, dir, func(name string, node tree.Node) {
+	if dir, err := tree.Resolve(t.fsys, Dir); t.check(err) {
+		t.check(tree.Walk(t.fsys, dir, func(name string, node tree.Node) error {
 			if node.Type == layers.TypeSymlink {
 				visit(name, node)
 			}
-		})
+			return nil
+		}))
 	}
 }
 

@@ -3,8 +3,6 @@ package units
 import (
 	"path"
 	"strings"
-
-	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
 // Link is a symlink below Dir. Path's parents are not resolved, and may not exist.
@@ -25,11 +23,10 @@ type Plan struct {
 	Faults []string
 }
 
-// Enable is Tree.Enable for one call.
-func Enable(fsys tree.FS, unit string) Plan { return New(fsys).Enable(unit) }
-
 // Enable returns what `systemctl enable` would do.
-func (t *Tree) Enable(unit string) Plan {
+func (t *Tree) Enable(unit string) (Plan, error) { return answer(t, t.enable(unit)) }
+
+func (t *Tree) enable(unit string) Plan {
 	n, err := parseName(unit)
 	if err != nil {
 		return Plan{Missing: true, Faults: []string{CheckName(unit).Error()}}

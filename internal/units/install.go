@@ -3,7 +3,6 @@ package units
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"strings"
 
@@ -18,7 +17,7 @@ var dependencies = []struct{ key, dirSuffix string }{
 // install is the sum of the [Install] sections of a unit and its drop-ins.
 type install struct {
 	located
-	fsys tree.FS
+	tree *Tree
 	// lists holds Alias and the dependencies, with their specifiers unexpanded.
 	lists           map[string][]string
 	also            []name
@@ -27,16 +26,13 @@ type install struct {
 }
 
 func (t *Tree) load(unit located) *install {
-	in := &install{located: unit, fsys: t.fsys, lists: map[string][]string{}}
+	in := &install{located: unit, tree: t, lists: map[string][]string{}}
 	for _, file := range append([]string{unit.path}, t.dropIns(unit.name)...) {
 		data, err := tree.Read(t.fsys, file)
-		if errors.Is(err, fs.ErrNotExist) {
+		if !t.check(err) {
 			continue // A masked or dangling drop-in.
 		}
-		var settings []setting
-		if err == nil {
-			settings, err = parseInstall(string(data))
-		}
+		settings, err := parseInstall(string(data))
 		if err != nil {
 			in.faultf("%s: %v", file, err)
 		}
@@ -146,7 +142,7 @@ func (in *install) expand(word string) (string, error) {
 		case '%':
 			out.WriteByte('%')
 		case 'o', 'w', 'W', 'B', 'M', 'A':
-			out.WriteString(osRelease(in.fsys, osReleaseKeys[c]))
+			out.WriteString(in.tree.osRelease(osReleaseKeys[c]))
 		case 'a', 'b', 'H', 'l', 'm', 'q', 'v':
 			return "", fmt.Errorf("%%%c depends on the machine, and one image serves many: write the value out", c)
 		default:
@@ -157,10 +153,11 @@ func (in *install) expand(word string) (string, error) {
 }
 
 // osRelease returns a field of the tree's os-release, or nothing.
-func osRelease(fsys tree.FS, key string) string {
-	data, err := tree.Read(fsys, "/etc/os-release")
-	if err != nil {
-		data, _ = tree.Read(fsys, "/usr/lib/os-release")
+func (t *Tree) osRelease(key string) string {
+	data, err := tree.Read(t.fsys, "/etc/os-release")
+	if !t.check(err) {
+		data, err = tree.Read(t.fsys, "/usr/lib/os-release")
+		t.check(err)
 	}
 	value := ""
 	for line := range strings.Lines(string(data)) {

@@ -33,10 +33,29 @@ func Dirs() []string { return []string{Dir, localDir, vendorDir, splitDir} }
 // Tree answers many questions about one tree. Find, Masked and Enable follow
 // changes to it, as long as the unit directories are not turned into symlinks.
 // Disable lists the links once, at its first call. It is not safe for concurrent use.
+// Once a read has failed, every method returns that error.
 type Tree struct {
 	fsys  tree.FS
 	dirs  []searchDir
 	links map[string][]string
+	err   error
+}
+
+// check keeps an error that says more than "missing", and reports success.
+func (t *Tree) check(err error) bool {
+	if err != nil && t.err == nil {
+		t.err = tree.IgnoreMissing(err)
+	}
+	return err == nil
+}
+
+// answer withholds a result that may rest on a failed read.
+func answer[T any](t *Tree, result T) (T, error) {
+	if t.err != nil {
+		var none T
+		return none, t.err
+	}
+	return result, nil
 }
 
 // searchDir has the name that links use, and the place where that leads.
@@ -45,31 +64,28 @@ type searchDir struct{ name, real string }
 // New returns a Tree that reads fsys.
 func New(fsys tree.FS) *Tree {
 	t := &Tree{fsys: fsys}
-	vendor, _ := tree.Resolve(fsys, vendorDir)
+	vendor, err := tree.Resolve(fsys, vendorDir)
+	t.check(err)
 	for _, dir := range searchPath {
 		// With a merged /usr, links name /usr/lib.
-		if resolved, err := tree.Resolve(fsys, dir); err == nil && (dir != splitDir || resolved != vendor) {
+		if resolved, err := tree.Resolve(fsys, dir); t.check(err) && (dir != splitDir || resolved != vendor) {
 			t.dirs = append(t.dirs, searchDir{dir, resolved})
 		}
 	}
 	return t
 }
 
-// Find is Tree.Find for one call.
-func Find(fsys tree.FS, unit string) (string, bool) { return New(fsys).Find(unit) }
-
-// Masked is Tree.Masked for one call.
-func Masked(fsys tree.FS, unit string) bool { return New(fsys).Masked(unit) }
-
 // Find returns the file that defines a unit, as a link would name it: the
-// template's for an instance, the real unit's for an alias. A masked unit has none.
-func (t *Tree) Find(unit string) (string, bool) {
-	found := t.lookupText(unit, stopAtMasks)
-	return found.path, found.state == present
+// template's for an instance, the real unit's for an alias. It is empty for
+// a unit that is missing or masked.
+func (t *Tree) Find(unit string) (string, error) {
+	return answer(t, t.lookupText(unit, stopAtMasks).path)
 }
 
 // Masked reports whether the unit's file is a link to /dev/null, or empty.
-func (t *Tree) Masked(unit string) bool { return t.lookupText(unit, stopAtMasks).state == masked }
+func (t *Tree) Masked(unit string) (bool, error) {
+	return answer(t, t.lookupText(unit, stopAtMasks).state == masked)
+}
 
 type state int
 
@@ -147,7 +163,8 @@ func (s *search) follow(n name, shown, resolved string) located {
 		if resolved == MaskTarget {
 			return located{state: masked, name: n}
 		}
-		node, ok := s.fsys.Lstat(resolved)
+		node, err := s.fsys.Lstat(resolved)
+		ok := s.check(err)
 		switch {
 		case ok && node.Type == layers.TypeFile && node.Size == 0:
 			return located{state: masked, name: n}
@@ -160,8 +177,7 @@ func (s *search) follow(n name, shown, resolved string) located {
 		if !path.IsAbs(target) {
 			target = path.Dir(resolved) + "/" + target
 		}
-		var err error
-		if resolved, err = tree.ResolveParent(s.fsys, target); err != nil {
+		if resolved, err = tree.ResolveParent(s.fsys, target); !s.check(err) {
 			return located{}
 		}
 		if shown, linked = s.shownName(resolved); linked {
@@ -201,14 +217,16 @@ func (t *Tree) dropIns(n name) []string {
 	byName := map[string]string{}
 	for _, file := range fileNames(n) {
 		for _, dir := range t.dirs {
-			if _, ok := t.fsys.Lstat(dir.real + "/" + file + ".d"); !ok {
+			if _, err := t.fsys.Lstat(dir.real + "/" + file + ".d"); !t.check(err) {
 				continue
 			}
-			resolved, _, _ := tree.Stat(t.fsys, dir.real+"/"+file+".d")
-			if resolved == "" {
+			resolved, err := tree.Resolve(t.fsys, dir.real+"/"+file+".d")
+			if !t.check(err) {
 				continue
 			}
-			for _, entry := range t.fsys.List(resolved) {
+			entries, err := t.fsys.List(resolved)
+			t.check(err)
+			for _, entry := range entries {
 				if byName[entry] == "" && strings.HasSuffix(entry, ".conf") && entry[0] != '.' {
 					byName[entry] = path.Join(resolved, entry)
 				}

@@ -120,7 +120,7 @@ func TestPresetAgreesWithTheLinks(t *testing.T) {
 	})
 	var want []string
 	for _, unit := range enabled {
-		want = append(want, units.Enable(root, unit).Links[0].Path)
+		want = append(want, must(units.New(root).Enable(unit)).Links[0].Path)
 	}
 	output, err := exec.Command(systemctl, "--root", string(root), "preset-all").CombinedOutput()
 	if got := slices.Sorted(maps.Keys(root.Links())); err != nil || !slices.Equal(got, slices.Sorted(slices.Values(want))) {

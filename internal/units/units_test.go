@@ -1,6 +1,7 @@
 package units_test
 
 import (
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/internal/tree/treetest"
 	"github.com/hostlayer/hostlayer/internal/units"
 	"github.com/hostlayer/hostlayer/internal/units/unitstest"
 )
@@ -80,7 +82,7 @@ func TestEnable(t *testing.T) {
 		{"bad name", "../a.service", files{}, "missing", "not a unit name"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			plan := units.Enable(unitstest.NewRoot(t, c.files), c.unit)
+			plan := must(units.New(unitstest.NewRoot(t, c.files)).Enable(c.unit))
 			faults := strings.Join(plan.Faults, "\n")
 			if got := describe(plan); got != c.want || (faults == "") != (c.fault == "") || !strings.Contains(faults, c.fault) {
 				t.Errorf("got  %s with faults %q\nwant %s with %q", got, faults, c.want, c.fault)
@@ -109,7 +111,7 @@ func TestDisable(t *testing.T) {
 		"t@3.service":     "",
 		"missing.service": "etc:m.wants/missing.service",
 	} {
-		if got := shorten(strings.Join(all.Disable(unit), " ")); got != want {
+		if got := shorten(strings.Join(must(all.Disable(unit)), " ")); got != want {
 			t.Errorf("%s: got %q, want %q", unit, got, want)
 		}
 	}
@@ -133,7 +135,7 @@ func TestDangling(t *testing.T) {
 		"etc:m.wants/declared.service": "-> /later",
 	})
 	var got []string
-	for _, repair := range units.Dangling(root, func(link string) bool { return path.Base(link) == "declared.service" }) {
+	for _, repair := range must(units.Dangling(root, func(link string) bool { return path.Base(link) == "declared.service" })) {
 		got = append(got, shorten(repair.Path+">"+repair.New))
 		if repair.Old != root.Links()[repair.Path] {
 			t.Errorf("%s: Old is %q", repair.Path, repair.Old)
@@ -146,6 +148,37 @@ func TestDangling(t *testing.T) {
 	if !slices.Equal(got, want) {
 		t.Errorf("got  %q\nwant %q", got, want)
 	}
+}
+
+func must[T any](result T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return result
+}
+
+func TestAnUnreadableUnitIsNotMissing(t *testing.T) {
+	root := unitstest.NewRoot(t, files{
+		"a.service": "[Install]\nWantedBy=%o.target\nAlso=b.socket", "b.socket": "#", "a.service.d/x.conf": "#",
+		"/usr/lib/os-release":   "ID=m",
+		"etc:m.wants/a.service": "-> " + vendor + "a.service",
+		"etc:alias.service":     "-> /old/a.service",
+	})
+	treetest.EachRead(t, func(f *treetest.Fault) error {
+		repairs, err := units.Dangling(f.Wrap(root), nil)
+		if f.Hit() == (len(repairs) == 1) {
+			t.Errorf("got %v with %v", repairs, err)
+		}
+		return err
+	})
+	treetest.EachRead(t, func(f *treetest.Fault) error {
+		all := units.New(f.Wrap(root))
+		_, errFind := all.Find("a.service")
+		_, errMasked := all.Masked("a.service")
+		_, errEnable := all.Enable("a.service")
+		_, errDisable := all.Disable("a.service")
+		return errors.Join(errFind, errMasked, errEnable, errDisable)
+	})
 }
 
 func TestCheckName(t *testing.T) {
@@ -179,15 +212,15 @@ type countingFS struct {
 	calls int
 }
 
-func (c *countingFS) Lstat(name string) (tree.Node, bool) {
+func (c *countingFS) Lstat(name string) (tree.Node, error) {
 	c.calls++
 	return c.FS.Lstat(name)
 }
 
-func (c *countingFS) List(dir string) []string {
-	names := c.FS.List(dir)
+func (c *countingFS) List(dir string) ([]string, error) {
+	names, err := c.FS.List(dir)
 	c.calls += len(names)
-	return names
+	return names, err
 }
 
 func TestWorkIsLinear(t *testing.T) {
@@ -199,8 +232,8 @@ func TestWorkIsLinear(t *testing.T) {
 		}
 		fsys := &countingFS{FS: unitstest.NewRoot(t, content)}
 		all := units.New(fsys)
-		for _, repair := range units.Dangling(fsys, nil) {
-			if unit := path.Base(repair.Path); len(all.Enable(unit).Links) != 1 || len(all.Disable(unit)) != 1 {
+		for _, repair := range must(units.Dangling(fsys, nil)) {
+			if unit := path.Base(repair.Path); len(must(all.Enable(unit)).Links) != 1 || len(must(all.Disable(unit))) != 1 {
 				t.Fatalf("%s has no link", unit)
 			}
 		}
@@ -225,7 +258,7 @@ func FuzzInstall(f *testing.F) {
 	root := unitstest.NewRoot(f, files{"a@.service": "#"})
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, unit := range []string{"a@.service", "a@x.service"} {
-			for _, link := range units.Enable(textFS{root, text}, unit).Links {
+			for _, link := range must(units.New(textFS{root, text}).Enable(unit)).Links {
 				rest, inside := strings.CutPrefix(link.Path, units.Dir+"/")
 				if !inside || strings.Count(rest, "/") > 1 || strings.Contains(link.Path, "/.wh.") ||
 					units.CheckName(path.Base(rest)) != nil || link.Target != vendor+"a@.service" {

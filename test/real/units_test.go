@@ -39,7 +39,7 @@ func TestUnitsAgreeWithDebiansSystemctl(t *testing.T) {
 	// The base has no unit with UpheldBy=, which older systemctls ignore.
 	root.Put(t, "/usr/lib/systemd/system/upheld@.service", "[Install]\nUpheldBy=a.target b@%i.target\nDefaultInstance=one\n")
 	var names []string
-	for _, name := range slices.Concat(root.List("/usr/lib/systemd/system"), root.List(units.Dir)) {
+	for _, name := range slices.Concat(root.Names("/usr/lib/systemd/system"), root.Names(units.Dir)) {
 		if units.CheckName(name) != nil {
 			continue
 		}
@@ -64,7 +64,7 @@ func TestUnitsAgreeWithDebiansSystemctl(t *testing.T) {
 	if len(names) < 100 || made == 0 || removed == 0 {
 		t.Error("the base has too few units to tell")
 	}
-	if repairs := units.Dangling(root, nil); repairs != nil {
-		t.Errorf("a fresh base has links to repair: %+v", repairs)
+	if repairs, err := units.Dangling(root, nil); err != nil || repairs != nil {
+		t.Errorf("a fresh base has links to repair: %+v, %v", repairs, err)
 	}
 }

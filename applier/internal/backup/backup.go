@@ -30,13 +30,14 @@ const (
 // is. An equal copy is not made twice, and no other is overwritten. The path is
 // empty if there is nothing to keep: no node, or a device, FIFO or socket.
 func Keep(varDir, name string, from tree.FS) (string, error) {
-	if node, ok := from.Lstat(name); !ok || node.Type == tree.TypeOther {
-		return "", nil
+	node, err := tree.Lookup(from, name)
+	if !node.Exists() || node.Type == tree.TypeOther {
+		return "", err
 	}
 	store := safefs.Dir(varDir)
 	place, done, err := placeFor(store, name, func(place string) bool { return equal(store, place, from, name) })
 	if err == nil && !done {
-		err = copyWhole(store, place, from, name)
+		err = copyWhole(store, place, from, name, node)
 	}
 	if err != nil {
 		return "", fmt.Errorf("save the local %s: %w", name, err)
@@ -64,14 +65,16 @@ func Prepare(varDir string) error {
 	}
 	store := safefs.Dir(varDir)
 	for _, parent := range []string{"/lib", path.Dir(inVar)} {
-		if _, ok := store.Lstat(parent); !ok {
-			if err := store.Put(parent, ownDir(0o755), nil); err != nil {
-				return err
-			}
+		_, err := store.Lstat(parent)
+		if errors.Is(err, fs.ErrNotExist) {
+			err = store.Put(parent, ownDir(0o755), nil)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	if node, ok := store.Lstat(inVar); ok && (node.Type != layers.TypeDir || node.Mode == 0o700) {
-		return nil
+	if node, err := tree.Lookup(store, inVar); err != nil || node.Exists() && (node.Type != layers.TypeDir || node.Mode == 0o700) {
+		return err
 	}
 	return store.Put(inVar, ownDir(0o700), nil)
 }
@@ -120,8 +123,8 @@ func pick(store safefs.Dir, dir, base string, fits func(place string) bool) (pla
 }
 
 // copyWhole fills a directory beside its place, or a cut would leave a part that looks like all of it.
-func copyWhole(store safefs.Dir, place string, from tree.FS, name string) error {
-	if node, _ := from.Lstat(name); node.Type != layers.TypeDir {
+func copyWhole(store safefs.Dir, place string, from tree.FS, name string, node tree.Node) error {
+	if node.Type != layers.TypeDir {
 		return copyTree(store, place, from, name)
 	}
 	if err := store.RemoveAll(unfinished); err != nil {
@@ -134,25 +137,29 @@ func copyWhole(store safefs.Dir, place string, from tree.FS, name string) error 
 }
 
 func copyTree(store safefs.Dir, place string, from tree.FS, name string) error {
-	node, ok := from.Lstat(name)
-	if !ok || node.Type == tree.TypeOther {
-		return nil
+	node, err := tree.Lookup(from, name)
+	if !node.Exists() || node.Type == tree.TypeOther {
+		return err
 	}
 	if err := store.Copy(place, node, from, name); err != nil {
 		return err
 	}
-	for _, child := range from.List(name) {
-		if err := copyTree(store, path.Join(place, child), from, path.Join(name, child)); err != nil {
-			return err
+	children, err := from.List(name)
+	for _, child := range children {
+		if err == nil {
+			err = copyTree(store, path.Join(place, child), from, path.Join(name, child))
 		}
 	}
-	return nil
+	return err
 }
 
+// equal is false for what cannot be read, so that the copy which follows reports it.
 func equal(store safefs.Dir, place string, from tree.FS, name string) bool {
 	kept, _ := store.Lstat(place)
-	node, _ := from.Lstat(name)
+	node, err := from.Lstat(name)
 	switch {
+	case err != nil:
+		return false
 	case node.Type == tree.TypeOther:
 		return true
 	case kept.Type != node.Type || kept.UID != node.UID || kept.GID != node.GID:
@@ -162,7 +169,8 @@ func equal(store safefs.Dir, place string, from tree.FS, name string) bool {
 	case kept.Mode != node.Mode:
 		return false
 	case node.Type == layers.TypeDir:
-		return !slices.ContainsFunc(from.List(name), func(child string) bool {
+		children, err := from.List(name)
+		return err == nil && !slices.ContainsFunc(children, func(child string) bool {
 			return !equal(store, path.Join(place, child), from, path.Join(name, child))
 		})
 	case kept.Size != node.Size:

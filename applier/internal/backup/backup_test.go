@@ -9,6 +9,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/backup"
 	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/internal/testkit"
+	"github.com/hostlayer/hostlayer/internal/tree/treetest"
 )
 
 func TestNoCopyIsLostOrMadeTwice(t *testing.T) {
@@ -49,7 +50,22 @@ func TestASavedSymlinkIsNeverFollowed(t *testing.T) {
 	kept, err := backup.Keep(host+"/var", "/x/y", safefs.Dir(local))
 	testkit.Must(t, err)
 	target, _ := os.Readlink(host + backup.Dir + "/x")
-	if kept != backup.Dir+"/x.1/y" || target != outside || len(safefs.Dir(outside).List("/")) > 0 {
+	leaked, _ := os.ReadDir(outside)
+	if kept != backup.Dir+"/x.1/y" || target != outside || len(leaked) > 0 {
 		t.Errorf("kept at %s, beside a link to %q", kept, target)
 	}
+}
+
+func TestAnUnreadableFileIsNotPassedOver(t *testing.T) {
+	local := t.TempDir()
+	testkit.Must(t, os.MkdirAll(local+"/etc/x/sub", 0o755))
+	testkit.Must(t, os.WriteFile(local+"/etc/x/sub/key", []byte("secret"), 0o600))
+	treetest.EachRead(t, func(f *treetest.Fault) error {
+		host := t.TempDir()
+		_, err := backup.Keep(host+"/var", "/etc/x", f.Wrap(safefs.Dir(local)))
+		if _, missing := os.Stat(host + backup.Dir + "/etc/x"); f.Hit() != (missing != nil) {
+			t.Errorf("after %v, the copy: %v", err, missing)
+		}
+		return err
+	})
 }

@@ -1,9 +1,9 @@
 package drift
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"path"
 	"slices"
@@ -38,7 +38,7 @@ func (h *Host) Check() ([]Finding, error) {
 	for _, m := range managed {
 		if !layers.IsState(m.Path) {
 			// The layer has the last word on metadata, since that is what the host was given.
-			want, _ := c.image.Lstat(m.Path)
+			want := c.lookup(c.image, m.Path)
 			if want.Type == "" && m.Type != layers.TypeAbsent {
 				want = statefiles.Node(m.Entry)
 			}
@@ -50,17 +50,14 @@ func (h *Host) Check() ([]Finding, error) {
 		return nil, err
 	}
 	for _, m := range state {
-		if _, err := h.State.Dest.Stat(m.Path); !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, safefs.ErrBlocked) {
-			c.err = errors.Join(c.err, err)
-		}
 		c.closed[m.Path] = m.Mode&0o001 == 0
 		if !m.Implied {
 			c.compare(m, statefiles.Node(m.Entry), h.State.Dest)
 		}
 	}
 	c.checkUnits(h.State.Contents.Summary.Units)
-	if err := errors.Join(c.err, readError(c.image), readError(c.host)); err != nil {
-		return nil, fmt.Errorf("check for drift: %w", err)
+	if c.err != nil {
+		return nil, fmt.Errorf("check for drift: %w", c.err)
 	}
 	findings := make([]Finding, 0, len(c.found))
 	for _, name := range slices.Sorted(maps.Keys(c.found)) {
@@ -69,17 +66,16 @@ func (h *Host) Check() ([]Finding, error) {
 	return findings, nil
 }
 
-// readError tells a path that cannot be read from a missing one, for the trees that can.
-func readError(fsys tree.FS) error {
-	if fsys, ok := fsys.(interface{ Err() error }); ok {
-		return fsys.Err()
-	}
-	return nil
+// lookup leaves a read error for Check to return, in place of all findings.
+func (c *checker) lookup(fsys tree.FS, name string) tree.Node {
+	node, err := tree.Lookup(fsys, name)
+	c.err = cmp.Or(c.err, err)
+	return node
 }
 
 // compare records how host differs from want at one path. An empty want is an absent path.
 func (c *checker) compare(m layers.Managed, want tree.Node, host tree.FS) {
-	have, _ := host.Lstat(m.Path)
+	have := c.lookup(host, m.Path)
 	f := Finding{Path: m.Path, Config: m.Config, local: fmt.Sprint(have.Size)}
 	differ := func(kind Kind, image, local string) {
 		if image != local {
@@ -135,7 +131,7 @@ func (c *checker) compareContents(f *Finding, e layers.Entry, want, have tree.No
 // isPublic reports whether everyone may read a file, which a closed directory above it prevents.
 func (c *checker) isPublic(fsys tree.FS, name string, file tree.Node) bool {
 	for dir := path.Dir(name); dir != "/"; dir = path.Dir(dir) {
-		if node, ok := fsys.Lstat(dir); ok && node.Mode&0o001 == 0 || c.closed[dir] {
+		if node := c.lookup(fsys, dir); node.Exists() && node.Mode&0o001 == 0 || c.closed[dir] {
 			return false
 		}
 	}
@@ -148,12 +144,15 @@ func (c *checker) checkUnits(list []layers.Unit) {
 	for _, unit := range list {
 		// Masking contradicts a config that enables the unit, but none that disables it.
 		decided := unit.Masked != nil || unit.Enabled != nil && *unit.Enabled
-		if decided && host.Masked(unit.Name) != image.Masked(unit.Name) {
-			kind := Masked
-			if image.Masked(unit.Name) {
-				kind = Unmasked
+		if decided {
+			want, errImage := image.Masked(unit.Name)
+			have, errHost := host.Masked(unit.Name)
+			switch c.err = cmp.Or(c.err, errImage, errHost); {
+			case have && !want:
+				c.blame(unit, Masked, units.Dir+"/"+unit.Name)
+			case want && !have:
+				c.blame(unit, Unmasked, units.Dir+"/"+unit.Name)
 			}
-			c.blame(unit, kind, units.Dir+"/"+unit.Name)
 		}
 		switch {
 		case unit.Enabled == nil:
@@ -162,7 +161,9 @@ func (c *checker) checkUnits(list []layers.Unit) {
 				c.blame(unit, Disabled, link)
 			}
 		default:
-			for _, link := range slices.Concat(unit.Links, host.Disable(unit.Name)) {
+			local, err := host.Disable(unit.Name)
+			c.err = cmp.Or(c.err, err)
+			for _, link := range slices.Concat(unit.Links, local) {
 				c.blame(unit, Enabled, link)
 			}
 		}
@@ -172,12 +173,11 @@ func (c *checker) checkUnits(list []layers.Unit) {
 // blame names the unit in the finding for a path, if that differs from the image.
 func (c *checker) blame(unit layers.Unit, kind Kind, name string) {
 	name, err := tree.ResolveParent(c.image, name)
-	if err != nil || !strings.HasPrefix(name, "/etc/") {
+	if c.err = cmp.Or(c.err, tree.IgnoreMissing(err)); !strings.HasPrefix(name, "/etc/") {
 		return
 	}
 	if c.found[name] == nil {
-		want, _ := c.image.Lstat(name)
-		c.compare(layers.Managed{Entry: layers.Entry{Path: name}}, want, c.host)
+		c.compare(layers.Managed{Entry: layers.Entry{Path: name}}, c.lookup(c.image, name), c.host)
 	}
 	f := c.found[name]
 	if f == nil || f.Unit != "" {

@@ -69,18 +69,22 @@ type restorer struct {
 func InEtc(name string) string { return path.Join("/", strings.TrimPrefix(name, "/etc")) }
 
 func (r *restorer) restore(name string) error {
-	want, wanted := r.State.Image.Lstat(name)
-	if wanted {
-		if err := r.makeDir(path.Dir(name)); err != nil {
-			return err
-		}
+	want, err := tree.Lookup(r.State.Image, name)
+	if want.Exists() {
+		err = r.makeDir(path.Dir(name))
+	}
+	if err != nil {
+		return err
 	}
 	return r.replace(name, want)
 }
 
 // replace makes name the image's node, or removes it for an empty one.
 func (r *restorer) replace(name string, want tree.Node) error {
-	have, _ := r.local.Lstat(name)
+	have, err := tree.Lookup(r.local, name)
+	if err != nil {
+		return err
+	}
 	if want.Type != layers.TypeDir || have.Type != layers.TypeDir {
 		if err := r.save(name); err != nil {
 			return err
@@ -102,12 +106,11 @@ func (r *restorer) makeDir(dir string) error {
 	if err := r.makeDir(path.Dir(dir)); err != nil {
 		return err
 	}
-	if node, _ := r.Etc.Lstat(InEtc(dir)); node.Type == layers.TypeDir {
-		r.ready[dir] = true
-		return nil
+	if node, err := tree.Lookup(r.Etc, InEtc(dir)); err != nil || node.Type == layers.TypeDir {
+		r.ready[dir] = err == nil
+		return err
 	}
-	want, _ := r.State.Image.Lstat(dir)
-	return r.replace(dir, want)
+	return r.restore(dir)
 }
 
 func (r *restorer) save(name string) error {

@@ -68,14 +68,16 @@ func (j Job) place(name string, file seedFile) error {
 // makeDir copies a directory that the host already shows, since Etc may be the
 // upper half of an overlay.
 func (j Job) makeDir(dir string) error {
-	if node, _ := j.Places.Etc.Lstat(drift.InEtc(dir)); dir == "/etc" || node.Type == layers.TypeDir {
-		return nil
+	if node, err := tree.Lookup(j.Places.Etc, drift.InEtc(dir)); err != nil || dir == "/etc" || node.Type == layers.TypeDir {
+		return err
 	}
 	if err := j.makeDir(path.Dir(dir)); err != nil {
 		return err
 	}
-	node, shown := j.Places.Files.Lstat(dir)
-	switch {
+	node, err := tree.Lookup(j.Places.Files, dir)
+	switch shown := node.Exists(); {
+	case err != nil:
+		return err
 	case shown && node.Type != layers.TypeDir:
 		return fmt.Errorf("%s is not a directory: make it one in the image", dir)
 	case !shown && dir == secretsDir:

@@ -124,11 +124,11 @@ func (b Boot) prepare(booted *sysroot.Deployment) (Check, error) {
 	}
 	image := layerfs.Image(root, booted)
 	if previous := predecessor(root, booted); previous != nil {
-		check.Changes = Changed(layerfs.Image(root, previous), image)
+		check.Changes, err = Changed(layerfs.Image(root, previous), image)
 	} else if !root.Healthy(booted.Number) {
 		check.Changes, err = Configured(image)
 	}
-	return check, errors.Join(err, image.Err())
+	return check, err
 }
 
 func wanted(root *sysroot.Root, args []string) (string, error) {

@@ -1,6 +1,7 @@
 package health
 
 import (
+	"errors"
 	"maps"
 	"path"
 	"strings"
@@ -31,8 +32,10 @@ func (c Changes) Has(unit string) bool {
 }
 
 // Changed returns the units whose file, drop-ins or enablement differ between two images.
-func Changed(previous, next tree.FS) Changes {
-	before, after := unitFiles(previous), unitFiles(next)
+func Changed(previous, next tree.FS) (Changes, error) {
+	// What cannot be read in the previous image counts as changed: its damage may not fail the next.
+	before, _ := unitFiles(previous)
+	after, err := unitFiles(next)
 	all := maps.Clone(before)
 	maps.Copy(all, after)
 	changes := Changes{}
@@ -41,7 +44,7 @@ func Changed(previous, next tree.FS) Changes {
 			changes.add(file)
 		}
 	}
-	return changes
+	return changes, err
 }
 
 // Configured returns the units that an image's configs touch, for a host with no earlier image.
@@ -50,13 +53,14 @@ func Configured(image tree.FS) (Changes, error) {
 	if err != nil {
 		return nil, err
 	}
-	files, changes := unitFiles(image), Changes{}
+	files, err := unitFiles(image)
+	changes := Changes{}
 	for _, entry := range contents.Managed() {
 		if file, ok := files[entry.Path]; ok {
 			changes.add(file)
 		}
 	}
-	return changes, nil
+	return changes, err
 }
 
 // unitFile is a file or link in a unit directory.
@@ -84,26 +88,28 @@ func (c Changes) add(file unitFile) {
 	}
 }
 
-func unitFiles(image tree.FS) map[string]unitFile {
+// unitFiles goes on past a file that it cannot read.
+func unitFiles(image tree.FS) (map[string]unitFile, error) {
 	files, seen := map[string]unitFile{}, map[string]bool{}
+	var failures []error
 	for _, dir := range units.Dirs() {
-		top, _, ok := tree.Stat(image, dir)
-		if !ok || seen[top] {
-			continue
+		top, node, err := tree.Stat(image, dir)
+		if node.Exists() && !seen[top] {
+			seen[top] = true
+			err = tree.Walk(image, top, func(name string, node tree.Node) error {
+				if node.Type == layers.TypeDir {
+					return nil
+				}
+				resolved, end, err := tree.Stat(image, name)
+				file := unitFile{inside: name[len(top)+1:], leadsTo: path.Base(resolved)}
+				if end.Type == layers.TypeFile {
+					file.sum, err = safefs.Sum(image, resolved)
+				}
+				files[name], failures = file, append(failures, err)
+				return nil
+			})
 		}
-		seen[top] = true
-		tree.Walk(image, top, func(name string, node tree.Node) {
-			if node.Type == layers.TypeDir {
-				return
-			}
-			resolved, end, ok := tree.Stat(image, name)
-			file := unitFile{inside: name[len(top)+1:], leadsTo: path.Base(resolved)}
-			if ok && end.Type == layers.TypeFile {
-				// An unreadable file has no sum, and so differs from a readable one.
-				file.sum, _ = safefs.Sum(image, resolved)
-			}
-			files[name] = file
-		})
+		failures = append(failures, err)
 	}
-	return files
+	return files, errors.Join(failures...)
 }

@@ -28,7 +28,7 @@ func tree(t *testing.T, files map[string]string) safefs.Dir {
 
 func TestChangedUnits(t *testing.T) {
 	const etc, usr = "/etc/systemd/system/", "/usr/lib/systemd/system/"
-	changes := health.Changed(tree(t, map[string]string{
+	changes, err := health.Changed(tree(t, map[string]string{
 		usr + "same.service": "a", usr + "edited.service": "a", usr + "enabled.service": "a",
 		usr + "tpl@.service": "a", etc + "lost.service.d/a.conf": "a",
 	}), tree(t, map[string]string{
@@ -37,6 +37,7 @@ func TestChangedUnits(t *testing.T) {
 		etc + "multi-user.target.wants/enabled.service": usr + "enabled.service",
 		etc + "same.service.d/README":                   "no drop-in",
 	}))
+	testkit.Must(t, err)
 	for unit, want := range map[string]bool{
 		"edited.service": true, "enabled.service": true, "tpl@one.service": true, "lost.service": true, "new.timer": true, "pre-fix.service": true,
 		"same.service": false, "prefix.service": false, "new.service": false, "multi-user.target": false,

@@ -19,35 +19,40 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-// checkBootable refuses an unpacked image that a native host could not start.
-func checkBootable(image tree.FS) error {
-	if !hasProgram(image, "/usr/lib/systemd/systemd") && !hasProgram(image, "/lib/systemd/systemd") {
-		return errors.New("it has no init, since there is no program /usr/lib/systemd/systemd: build it on a base that has systemd")
+// checkBootable says why a native host could not start an unpacked image.
+func checkBootable(image tree.FS) (problem, err error) {
+	if found, err := hasProgram(image, "/usr/lib/systemd/systemd", "/lib/systemd/systemd"); !found {
+		return errors.New("it has no init, since there is no program /usr/lib/systemd/systemd: build it on a base that has systemd"), err
 	}
-	config, _ := tree.Read(image, "/etc/selinux/config")
+	config, err := tree.Read(image, "/etc/selinux/config")
 	for line := range strings.Lines(string(config)) {
 		if key, value, _ := strings.Cut(line, "="); strings.TrimSpace(key) == "SELINUX" && strings.EqualFold(strings.Trim(value, "\"' \t\r\n"), "enforcing") {
-			return errors.New("its /etc/selinux/config says enforcing, and a native host has no SELinux labels: run this image on a bootc or rpm-ostree host")
+			return errors.New("its /etc/selinux/config says enforcing, and a native host has no SELinux labels: run this image on a bootc or rpm-ostree host"), nil
 		}
 	}
-	return nil
+	return nil, tree.IgnoreMissing(err)
 }
 
-func hasProgram(image tree.FS, name string) bool {
-	_, node, ok := tree.Stat(image, name)
-	return ok && node.Type == layers.TypeFile && node.Mode&0o100 != 0
+// hasProgram reports whether one of names is a program.
+func hasProgram(image tree.FS, names ...string) (bool, error) {
+	for _, name := range names {
+		if _, node, err := tree.Stat(image, name); err != nil || node.Type == layers.TypeFile && node.Mode&0o100 != 0 {
+			return err == nil, err
+		}
+	}
+	return false, nil
 }
 
-func findKernel(image *layerfs.Stack) (bootloader.Kernel, bool) {
-	found, ok := kernel.Find(image)
-	var files bootloader.Kernel
-	if ok {
-		files.Image, _ = image.Locate(found.Image)
+// findKernel leaves Image empty where there is no kernel.
+func findKernel(image *layerfs.Stack) (files bootloader.Kernel, err error) {
+	found, err := kernel.Find(image)
+	if err == nil && found.Image != "" {
+		files.Image, err = image.Locate(found.Image)
 	}
-	if found.Initramfs != "" {
-		files.Initramfs, _ = image.Locate(found.Initramfs)
+	if err == nil && found.Initramfs != "" {
+		files.Initramfs, err = image.Locate(found.Initramfs)
 	}
-	return files, ok
+	return files, err
 }
 
 // sharedKernel returns the name of a kernel that was copied from the same files
@@ -57,7 +62,7 @@ func (s *state) sharedKernel(files bootloader.Kernel) string {
 		if slot == nil || slot.Kernel == "" || !s.partition.HasKernel(slot.Kernel) {
 			continue
 		}
-		if theirs, _ := findKernel(layerfs.Image(s.root, slot.Deployment)); theirs == files {
+		if theirs, err := findKernel(layerfs.Image(s.root, slot.Deployment)); err == nil && theirs == files {
 			return slot.Kernel
 		}
 	}

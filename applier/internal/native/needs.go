@@ -69,7 +69,7 @@ func (s *state) deploymentNeeds(src *backend.Candidate, image *layerfs.Stack, la
 		need = need.Plus(etcmerge.AccountNeeds(s.root, s.booted.Deployment))
 	}
 	for _, dir := range slices.Concat(activate.APIDirs(), []string{"/sysroot", "/boot", "/tmp"}, layers.StateRoots()) {
-		if _, found := image.Lstat(dir); !found {
+		if _, err := image.Lstat(dir); err != nil {
 			need = need.Plus(blocks(1))
 		}
 	}
@@ -103,8 +103,8 @@ func (s *state) stateNeeds(src *backend.Candidate) (need layers.Usage) {
 		booted, next := layerfs.Image(s.root, s.booted.Deployment), s.partialImage(src)
 		for _, entry := range survey.Placed {
 			file, _ := booted.Locate(entry.ShipPath())
-			same, stays := next.Locate(entry.ShipPath())
-			if cost := statefiles.Cost(entry); stays && (same == file || entry.Type == layers.TypeDir) {
+			same, err := next.Locate(entry.ShipPath())
+			if cost := statefiles.Cost(entry); err == nil && (same == file || entry.Type == layers.TypeDir) {
 				need = layers.Usage{Bytes: max(0, need.Bytes-cost.Bytes), Inodes: max(0, need.Inodes-1)}
 			}
 		}

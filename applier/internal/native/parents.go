@@ -1,15 +1,18 @@
 package native
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"io/fs"
 	"maps"
-	"os"
 	"path"
 
 	"github.com/opencontainers/go-digest"
 
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/internal/tarball"
+	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
@@ -31,36 +34,38 @@ func (st *staging) mendParents(ctx context.Context) error {
 	image := layerfs.Image(st.Root, st.d)
 	var mended []tarball.File
 	for name := range names {
-		declared, found := declaredDir(image, name, madeUp)
-		if !found {
-			continue
-		}
-		want, err := layerfs.NodeAt(declared)
-		if err != nil {
+		want, errWant := declaredDir(image, name, madeUp)
+		shown, err := tree.Lookup(image, name)
+		if err = cmp.Or(errWant, err); err != nil {
 			return err
 		}
-		if shown, _ := image.Lstat(name); shown.Mode != want.Mode || shown.UID != want.UID || shown.GID != want.GID || !maps.Equal(shown.Xattrs, want.Xattrs) {
+		if want.Type != layers.TypeDir {
+			continue
+		}
+		if shown.Mode != want.Mode || shown.UID != want.UID || shown.GID != want.GID || !maps.Equal(shown.Xattrs, want.Xattrs) {
 			mended = append(mended, tarball.File{Path: name, Type: layers.TypeDir, Mode: want.Mode, UID: want.UID, GID: want.GID, Xattrs: want.Xattrs})
 		}
 	}
-	if err := image.Err(); err != nil || mended == nil {
+	mended, err := tarball.ReadParents(mended, image)
+	if mended == nil {
 		return err
 	}
-	layer, err := layerOf(tarball.WithParents(mended, image))
+	layer, err := layerOf(mended)
 	if err != nil {
 		return err
 	}
 	return st.add(ctx, layer)
 }
 
-// declaredDir returns the highest real directory at name that had an entry in
+// declaredDir returns the highest node at name that had an entry in
 // its layer. It looks past an opaque one, which hides only what lies in it.
-func declaredDir(image *layerfs.Stack, name string, madeUp map[string]bool) (string, bool) {
-	for _, parent := range image.Sources(path.Dir(name)) {
+func declaredDir(image *layerfs.Stack, name string, madeUp map[string]bool) (tree.Node, error) {
+	parents, err := image.Sources(path.Dir(name))
+	for _, parent := range parents {
 		dir := path.Join(parent, path.Base(name))
-		if info, err := os.Lstat(dir); err == nil && (!info.IsDir() || !madeUp[dir]) {
-			return dir, info.IsDir()
+		if node, err := layerfs.NodeAt(dir); !errors.Is(err, fs.ErrNotExist) && (err != nil || node.Type != layers.TypeDir || !madeUp[dir]) {
+			return node, err
 		}
 	}
-	return "", false
+	return tree.Node{}, err
 }

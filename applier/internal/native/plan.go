@@ -66,7 +66,7 @@ func (s *state) newKernelSize(src *backend.Candidate) int64 {
 		}
 		return size
 	}
-	if files, ok := findKernel(s.partialImage(src)); ok && s.sharedKernel(files) != "" && (src.Needs == nil || files.Size() == size) {
+	if files, err := findKernel(s.partialImage(src)); err == nil && files.Image != "" && s.sharedKernel(files) != "" && (src.Needs == nil || files.Size() == size) {
 		return 0
 	}
 	return size

@@ -32,17 +32,19 @@ func (s *state) registrySettings() (root string, remove func(), err error) {
 		return s.root.Dir, func() {}, nil
 	}
 	host, physical := layerfs.Host(s.root, current.Deployment), layerfs.View(s.root.Dir)
-	own := locateFiles(host)
-	if len(own) == 0 {
-		return s.root.Dir, func() {}, host.Err()
+	own, err := locateFiles(host)
+	if err != nil || len(own) == 0 {
+		return s.root.Dir, func() {}, err
 	}
-	files := locateFiles(physical)
+	files, err := locateFiles(physical)
+	if err != nil {
+		return "", nil, err
+	}
 	maps.Copy(files, own)
 	if root, err = os.MkdirTemp("", "hostlayer-settings-"); err != nil {
 		return "", nil, err
 	}
 	remove = func() { _ = os.RemoveAll(root) }
-	err = errors.Join(host.Err(), physical.Err())
 	for name, file := range files {
 		err = errors.Join(err, os.MkdirAll(filepath.Dir(root+name), 0o700), os.Symlink(file, root+name))
 	}
@@ -53,18 +55,22 @@ func (s *state) registrySettings() (root string, remove func(), err error) {
 }
 
 // locateFiles maps each file below registryDirs to the real file that holds it.
-func locateFiles(stack *layerfs.Stack) map[string]string {
+func locateFiles(stack *layerfs.Stack) (map[string]string, error) {
 	files := map[string]string{}
 	for _, dir := range registryDirs {
-		top, _, ok := tree.Stat(stack, dir)
-		if !ok {
-			continue
+		top, node, err := tree.Stat(stack, dir)
+		if node.Exists() {
+			err = tree.Walk(stack, top, func(name string, _ tree.Node) error {
+				resolved, node, err := tree.Stat(stack, name)
+				if node.Type == layers.TypeFile {
+					files[filepath.Join(dir, name[len(top):])], err = stack.Locate(resolved)
+				}
+				return err
+			})
 		}
-		tree.Walk(stack, top, func(name string, _ tree.Node) {
-			if resolved, node, ok := tree.Stat(stack, name); ok && node.Type == layers.TypeFile {
-				files[filepath.Join(dir, name[len(top):])], _ = stack.Locate(resolved)
-			}
-		})
+		if err != nil {
+			return nil, err
+		}
 	}
-	return files
+	return files, nil
 }

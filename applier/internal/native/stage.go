@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -109,23 +110,31 @@ func (st *staging) add(ctx context.Context, wanted ...store.Layer) error {
 // inspect makes the checks that need the image's files, and adds an applier where there is none.
 func (st *staging) inspect(ctx context.Context) error {
 	image := layerfs.Image(st.Root, st.d)
-	contents, problem := layers.ReadContents(func(name string) ([]byte, error) { return tree.Read(image, name) })
+	var errRead error
+	contents, problem := layers.ReadContents(func(name string) ([]byte, error) {
+		data, err := tree.Read(image, name)
+		errRead = cmp.Or(errRead, tree.IgnoreMissing(err))
+		return data, err
+	})
 	if problem == nil {
 		st.contents, st.d.KernelArguments = contents, contents.Summary.KernelArguments
 		_, problem = bootloader.CommandLine(st.s.settings, st.d)
 	}
-	problem = errors.Join(problem, checkBootable(image))
-	var found bool
-	if st.kernel, found = findKernel(image); !found && !st.s.settings.NoBootloader {
+	unbootable, errBoot := checkBootable(image)
+	problem = errors.Join(problem, unbootable)
+	var errKernel error
+	if st.kernel, errKernel = findKernel(image); st.kernel.Image == "" && !st.s.settings.NoBootloader {
 		problem = errors.Join(problem, backend.ErrNoKernel)
 	}
-	if err := image.Err(); err != nil {
+	hasInit, errInit := hasProgram(image, layers.InitPath)
+	hasApplier, errApplier := hasProgram(image, layers.ApplierPath)
+	if err := cmp.Or(errRead, errBoot, errKernel, errInit, errApplier); err != nil {
 		return err
 	}
 	if problem != nil {
 		return st.src.Refuse("%w", problem)
 	}
-	if hasProgram(image, layers.InitPath) && hasProgram(image, layers.ApplierPath) {
+	if hasInit && hasApplier {
 		return nil
 	}
 	st.Log.Infof("the image has no applier, so the running one is added as a local layer")
@@ -165,9 +174,12 @@ func (st *staging) write(context.Context) error {
 	}
 	// A hard link takes no space, and keeps the kernel's command line short.
 	image := layerfs.Image(st.Root, st.d)
-	resolved, _, _ := tree.Stat(image, layers.InitPath)
-	program, _ := image.Locate(resolved)
-	if err := os.Link(program, st.Root.DeploymentPath(st.d.Number, sysroot.InitFile)); err != nil {
+	resolved, errResolve := tree.Resolve(image, layers.InitPath)
+	program, err := image.Locate(resolved)
+	if err = cmp.Or(errResolve, err); err == nil {
+		err = os.Link(program, st.Root.DeploymentPath(st.d.Number, sysroot.InitFile))
+	}
+	if err != nil {
 		return fmt.Errorf("give the deployment its init: %w", err)
 	}
 	if err := activate.Prepare(st.Root, st.d); err != nil {

@@ -77,8 +77,11 @@ func (b Boot) check(ctx context.Context) error {
 	var err error
 	image := adopt.Image(h.Top)
 	if previous, found := adopt.Previous(h.Top); found {
-		check.Changes = health.Changed(previous, image)
-	} else if check.Changes, err = health.Configured(image); err != nil {
+		check.Changes, err = health.Changed(previous, image)
+	} else {
+		check.Changes, err = health.Configured(image)
+	}
+	if err != nil {
 		return err
 	}
 	return check.Run(ctx)

@@ -71,13 +71,20 @@ func (s *state) queueRollback(ctx context.Context) error {
 func (h *Host) leftBehind(older *tool.Deployment) []string {
 	image, now, then := adopt.Image(h.Top), safefs.Dir(h.Top), safefs.Dir(h.path(older.Dir()))
 	left := []string{}
-	visit := func(name string, _ tree.Node) {
-		if name != adopt.MarkPath && !adopt.Alike(now, image, name) && !adopt.Alike(now, then, name) {
+	// A file that cannot be read is listed, and no damage stops a rollback.
+	alike := func(other tree.FS, name string) bool {
+		same, _ := adopt.Alike(now, other, name)
+		return same
+	}
+	visit := func(name string, _ tree.Node) error {
+		if name != adopt.MarkPath && !alike(image, name) && !alike(then, name) {
 			left = append(left, name)
 		}
+		return nil
 	}
-	tree.Walk(now, "/etc", visit)
-	tree.Walk(image, "/etc", visit)
+	if err := errors.Join(tree.Walk(now, "/etc", visit), tree.Walk(image, "/etc", visit)); err != nil {
+		h.Log.Warnf("not all local changes in /etc can be listed: %v", err)
+	}
 	slices.Sort(left)
 	return slices.Compact(left)
 }
@@ -122,7 +129,9 @@ type stock struct {
 
 func (h *Host) takeStock() stock {
 	top := safefs.Dir(h.Top)
-	found := stock{layers: len(top.List(layerRefs)), kernels: len(top.List("/boot/ostree"))}
+	refs, _ := top.List(layerRefs)
+	kernels, _ := top.List("/boot/ostree")
+	found := stock{layers: len(refs), kernels: len(kernels)}
 	seen := map[unix.Fsid]bool{}
 	for _, dir := range []string{h.Root.Dir, h.Root.Boot} {
 		if stat := new(unix.Statfs_t); unix.Statfs(dir, stat) == nil && !seen[stat.Fsid] {

@@ -81,9 +81,12 @@ func (h *Host) plan(s *state, img *backend.Candidate, minFree *int64) (*backend.
 
 // etcUsage stands for the new deployment's /etc, which is a copy.
 func (h *Host) etcUsage() (usage layers.Usage) {
-	tree.Walk(safefs.Dir(h.Top), "/etc", func(_ string, node tree.Node) {
+	if err := tree.Walk(safefs.Dir(h.Top), "/etc", func(_ string, node tree.Node) error {
 		usage = usage.Plus(layers.Usage{Bytes: tarball.Blocks(max(node.Size, 1)), Inodes: 1})
-	})
+		return nil
+	}); err != nil {
+		h.Log.Warnf("the size of /etc is not known in full: %v", err)
+	}
 	return usage
 }
 

@@ -82,8 +82,8 @@ func (h *Host) complete(ctx context.Context, s *state, wanted *image) error {
 	}
 	staged := adopt.Image(h.path(s.Staged.Dir()))
 	next, err := staged.Contents()
-	if _, there := staged.Lstat("/usr"); err != nil || !there {
-		return cmp.Or(err, fmt.Errorf("%s has staged the image, and there is no checkout at %s: hostlayer works with its ostree backend only", s.tool.Name(), s.Staged.Dir()))
+	if usr, errUsr := tree.Lookup(staged, "/usr"); err != nil || !usr.Exists() {
+		return cmp.Or(err, errUsr, fmt.Errorf("%s has staged the image, and there is no checkout at %s: hostlayer works with its ostree backend only", s.tool.Name(), s.Staged.Dir()))
 	}
 	if err := h.checkMerge(staged); err != nil {
 		return err
@@ -111,15 +111,22 @@ func (h *Host) complete(ctx context.Context, s *state, wanted *image) error {
 }
 
 // checkMerge finds what would make ostree give up at shutdown: a local file where the new /etc has a directory.
-func (h *Host) checkMerge(staged adopt.Image) (err error) {
+func (h *Host) checkMerge(staged adopt.Image) error {
 	local := safefs.Dir(h.Top)
-	tree.Walk(staged, "/etc", func(name string, node tree.Node) {
+	var conflicts []error
+	err := tree.Walk(staged, "/etc", func(name string, node tree.Node) error {
 		if node.Type != layers.TypeDir {
-			return
+			return nil
 		}
-		if have, there := local.Lstat(name); there && have.Type != layers.TypeDir && !adopt.Alike(local, adopt.Image(h.Top), name) {
-			err = errors.Join(err, fmt.Errorf("the image has a directory at %q, and ostree cannot merge this host's %s there: move it away", name, have.Type))
+		have, err := tree.Lookup(local, name)
+		if !have.Exists() || have.Type == layers.TypeDir {
+			return err
 		}
+		shipped, err := adopt.Alike(local, adopt.Image(h.Top), name)
+		if err == nil && !shipped {
+			conflicts = append(conflicts, fmt.Errorf("the image has a directory at %q, and ostree cannot merge this host's %s there: move it away", name, have.Type))
+		}
+		return err
 	})
-	return err
+	return errors.Join(append(conflicts, err)...)
 }

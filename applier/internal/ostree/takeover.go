@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -93,8 +94,8 @@ func (h *Host) adopt(ctx context.Context, result *Adoption) (reboot bool, err er
 
 // adopts reports whether an image runs Adopt when it boots.
 func adopts(image adopt.Image) bool {
-	_, found := image.Lstat("/usr/lib/systemd/system/hostlayer-adopt.service")
-	return found
+	_, err := image.Lstat("/usr/lib/systemd/system/hostlayer-adopt.service")
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 // awaitAdoption returns the error of this boot's Adopt. Units that fail before it may do so for an old file.

@@ -21,11 +21,11 @@ type system struct {
 	summary layers.Summary
 }
 
-func (s system) List(string) []string                 { return nil }
+func (s system) List(string) ([]string, error)        { return nil, nil }
 func (s system) ReadFile(name string) ([]byte, error) { return []byte(s.files[name]), nil }
-func (s system) Lstat(name string) (tree.Node, bool) {
+func (s system) Lstat(name string) (tree.Node, error) {
 	_, ok := s.files[name]
-	return tree.Node{Type: layers.TypeFile}, ok
+	return tree.Found(tree.Node{Type: layers.TypeFile}, ok)
 }
 
 var base = system{files: map[string]string{

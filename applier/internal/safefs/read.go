@@ -73,7 +73,7 @@ func (d Dir) at(op, name string, do func(dir int, base string) error) error {
 	return nil
 }
 
-// Stat is Lstat with the reason for a failure. It reads no extended attributes.
+// Stat is Lstat, but tells a blocked path from a missing one. It reads no extended attributes.
 func (d Dir) Stat(name string) (tree.Node, error) {
 	var node tree.Node
 	err := d.at("stat", name, func(dir int, base string) error {
@@ -101,22 +101,32 @@ func (d Dir) Stat(name string) (tree.Node, error) {
 }
 
 // Lstat implements tree.FS.
-func (d Dir) Lstat(name string) (tree.Node, bool) {
+func (d Dir) Lstat(name string) (tree.Node, error) {
 	node, err := d.Stat(name)
-	return node, err == nil
+	if isMissing(err) {
+		err = &fs.PathError{Op: "stat", Path: path.Join(string(d), name), Err: fs.ErrNotExist}
+	}
+	return node, err
+}
+
+func isMissing(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrBlocked) || errors.Is(err, unix.ENAMETOOLONG)
 }
 
 // List implements tree.FS.
-func (d Dir) List(dir string) []string {
+func (d Dir) List(dir string) ([]string, error) {
 	fd, err := d.openDir(dir)
-	if err != nil {
-		return nil
+	if isMissing(err) {
+		return nil, nil
 	}
-	file := os.NewFile(uintptr(fd), dir)
+	if err != nil {
+		return nil, &fs.PathError{Op: "list", Path: path.Join(string(d), dir), Err: err}
+	}
+	file := os.NewFile(uintptr(fd), path.Join(string(d), dir))
 	defer func() { _ = file.Close() }()
-	names, _ := file.Readdirnames(0)
+	names, err := file.Readdirnames(0)
 	slices.Sort(names)
-	return names
+	return names, err
 }
 
 // ReadFile implements tree.FS.
@@ -180,8 +190,8 @@ func stream(fsys tree.FS, name string) (io.ReadCloser, error) {
 	switch fsys := fsys.(type) {
 	case Dir:
 		return fsys.open(name)
-	case interface{ Locate(string) (string, bool) }:
-		if kept, ok := fsys.Locate(name); ok {
+	case interface{ Locate(string) (string, error) }:
+		if kept, err := fsys.Locate(name); err == nil {
 			// Only the part that the tree named is in users' hands.
 			if top, ok := strings.CutSuffix(kept, name); ok && top != "" {
 				return Dir(top).open(name)

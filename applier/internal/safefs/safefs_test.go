@@ -29,8 +29,8 @@ func TestEachTypeReplacesEachOther(t *testing.T) {
 			testkit.Must(t, dir.Put(name, own(first, 0o700), strings.NewReader("first")))
 			testkit.Must(t, dir.Put(name, own(second, 0o4751), strings.NewReader("second")))
 			node, _ := dir.Lstat(name)
-			if node.Type != second || second != layers.TypeSymlink && node.Mode != 0o4751 || len(dir.List("/")) != 1 {
-				t.Errorf("%s over %s gives %+v in %q", second, first, node, dir.List("/"))
+			if node.Type != second || second != layers.TypeSymlink && node.Mode != 0o4751 || len(list(t, dir, "/")) != 1 {
+				t.Errorf("%s over %s gives %+v in %q", second, first, node, list(t, dir, "/"))
 			}
 		}
 	}
@@ -54,8 +54,8 @@ func TestFailedWritesChangeNothing(t *testing.T) {
 		}
 	}
 	testkit.Must(t, dir.Remove("/link/f"))
-	if data, _ := dir.ReadFile("/d/f"); string(data) != "old" || !slices.Equal(dir.List("/d"), []string{"f"}) {
-		t.Errorf("the file holds %q, in %q", data, dir.List("/d"))
+	if data, _ := dir.ReadFile("/d/f"); string(data) != "old" || !slices.Equal(list(t, dir, "/d"), []string{"f"}) {
+		t.Errorf("the file holds %q, in %q", data, list(t, dir, "/d"))
 	}
 }
 
@@ -97,7 +97,14 @@ func TestParentSwappedForASymlinkMeanwhile(t *testing.T) {
 	}
 	close(stop)
 	testkit.Must(t, <-stopped)
-	if names := safefs.Dir(outside).List("/"); len(names) > 0 || written == 0 {
+	if names := list(t, safefs.Dir(outside), "/"); len(names) > 0 || written == 0 {
 		t.Errorf("after %d writes the link's target holds %q", written, names)
 	}
+}
+
+func list(t *testing.T, dir safefs.Dir, name string) []string {
+	t.Helper()
+	names, err := dir.List(name)
+	testkit.Must(t, err)
+	return names
 }

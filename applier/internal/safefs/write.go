@@ -26,8 +26,11 @@ const temp = durable.TempSuffix
 func (d Dir) Put(name string, node tree.Node, contents io.Reader) error {
 	return d.at("write", name, func(dir int, base string) error {
 		if node.Type == layers.TypeDir {
-			if fd, err := unix.Openat(dir, base, dirFlags, 0); err == nil {
+			switch fd, err := unix.Openat(dir, base, dirFlags, 0); {
+			case err == nil:
 				return finish(fd, node, nil)
+			case !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENOTDIR) && !errors.Is(err, unix.ELOOP):
+				return err
 			}
 		}
 		return replace(dir, base, func() error { return create(dir, node, contents) })
@@ -71,7 +74,11 @@ func (d Dir) Remove(name string) error {
 
 // RemoveAll is Remove for a directory with all that it holds.
 func (d Dir) RemoveAll(name string) error {
-	for _, child := range d.List(name) {
+	children, err := d.List(name)
+	if err != nil {
+		return err
+	}
+	for _, child := range children {
 		if err := d.RemoveAll(path.Join(name, child)); err != nil {
 			return err
 		}

@@ -72,10 +72,11 @@ func (h *host) sync(deployment string, image files) {
 // read describes what is below dir.
 func (h *host) read(dir string) files {
 	all, fsys := files{}, safefs.Dir(h.dir)
-	tree.Walk(fsys, dir, func(name string, node tree.Node) {
+	testkit.Must(h.t, tree.Walk(fsys, dir, func(name string, node tree.Node) error {
 		data, _ := fsys.ReadFile(name)
 		all[name] = map[layers.Type]string{layers.TypeDir: "dir", layers.TypeSymlink: "-> " + node.Target, layers.TypeFile: string(data)}[node.Type]
-	})
+		return nil
+	}))
 	return all
 }
 

@@ -1,12 +1,14 @@
 package statefiles
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
@@ -18,23 +20,22 @@ type mount struct {
 }
 
 // mountOf finds the mount that holds name, or that would once name is made.
-func (j *Job) mountOf(name string, known map[string]mount) mount {
+func (j *Job) mountOf(name string, known map[string]mount) (mount, error) {
 	// The ledger is on /var, so it always speaks of the /var that is there.
-	if name == "/" || name == "/var" {
-		return mount{}
+	if found, ok := known[name]; ok || name == "/" || name == "/var" {
+		return found, nil
 	}
-	found, ok := known[name]
-	if ok {
-		return found
-	}
-	found = j.mountOf(path.Dir(name), known)
-	if node, _ := j.Dest.Lstat(name); node.Type == layers.TypeDir {
+	found, errParent := j.mountOf(path.Dir(name), known)
+	node, err := tree.Lookup(j.Dest, name)
+	if node.Type == layers.TypeDir {
 		if here, isMount := statMount(string(j.Dest), name); isMount && !j.isEarly(name, &here) {
 			found = mount{name, fmt.Sprintf(" on %d.%09d", here.Btime.Sec, here.Btime.Nsec)}
 		}
 	}
-	known[name] = found
-	return found
+	if err = cmp.Or(errParent, err); err == nil {
+		known[name] = found
+	}
+	return found, err
 }
 
 // isEarly reports whether the mount at name only shows the same directory of Early.

@@ -68,8 +68,8 @@ func (j *Job) link(e layers.Entry) bool {
 	if e.Type != layers.TypeHardlink || !layers.IsState(e.Target) {
 		return false
 	}
-	target, ok := j.Dest.Lstat(e.Target)
-	return ok && j.isOneOf(e.Target, target, wantedVersion(e)) &&
+	target, err := j.Dest.Lstat(e.Target)
+	return err == nil && j.isOneOf(e.Target, target, wantedVersion(e)) &&
 		(j.Dest.SameFile(e.Path, e.Target) || j.Dest.Link(e.Path, e.Target) == nil)
 }
 

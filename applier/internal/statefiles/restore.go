@@ -28,12 +28,12 @@ func (j *Job) Restore(paths []string) error {
 		return err
 	}
 	// The ledger learns of a path before it is written, also if Sync never got to it.
-	if len(j.plan(book, wanted)) > 0 {
+	steps, failures := j.plan(book, wanted)
+	if len(steps) > 0 {
 		if err := j.writeLedger(book); err != nil {
 			return err
 		}
 	}
-	var failures []error
 	for _, m := range wanted {
 		if err := j.put(m.Entry, nil, true); err != nil {
 			failures = append(failures, fmt.Errorf("restore %s: %w", m.Path, err))

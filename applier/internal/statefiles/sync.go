@@ -4,6 +4,7 @@
 package statefiles
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"os"
@@ -60,17 +61,16 @@ func (j *Job) Sync() error {
 	known := len(book)
 	maps.DeleteFunc(book, func(at place, _ *record) bool { return j.Disowned != nil && j.Disowned(at.Path) })
 	forgotten := known - len(book)
-	steps := j.plan(book, wanted)
+	steps, failures := j.plan(book, wanted)
 	stale := j.stale(book, wanted)
 	if len(steps)+len(stale)+forgotten == 0 {
 		// Another deployment may have been cut off in its first write.
 		_ = os.Remove(filepath.Join(string(j.Dest), LedgerPath+durable.TempSuffix))
-		return nil
+		return errors.Join(failures...)
 	}
 	if err := j.writeLedger(book); err != nil {
 		return err
 	}
-	var failures []error
 	for _, r := range stale {
 		if err := j.remove(r); err != nil {
 			failures = append(failures, j.excuse(r.Path, "removed", err))
@@ -90,11 +90,17 @@ func (j *Job) Sync() error {
 	return errors.Join(append(failures, j.writeLedger(book))...)
 }
 
-// plan returns what is to be placed, and enters it in book.
-func (j *Job) plan(book ledger, wanted []layers.Managed) (steps []step) {
+// plan returns what is to be placed, and enters it in book. It leaves out the
+// paths that cannot be read, and returns their errors.
+func (j *Job) plan(book ledger, wanted []layers.Managed) (steps []step, failures []error) {
 	mounts := map[string]mount{}
 	for _, m := range wanted {
-		on := j.mountOf(m.Path, mounts)
+		on, errMount := j.mountOf(m.Path, mounts)
+		node, err := tree.Lookup(j.Dest, m.Path)
+		if err = cmp.Or(errMount, err); err != nil {
+			failures = append(failures, j.excuse(m.Path, "placed", err))
+			continue
+		}
 		at, done := place{m.Path, on.point}, j.Deployment+on.birth
 		if book[at] == nil {
 			book[at] = &record{place: at}
@@ -107,12 +113,12 @@ func (j *Job) plan(book ledger, wanted []layers.Managed) (steps []step) {
 		if v := wantedVersion(m.Entry); !slices.Contains(r.Versions, v) {
 			r.Versions = append(r.Versions, v)
 		}
-		if node, _ := j.Dest.Lstat(m.Path); m.Type == layers.TypeDir && node.Type != layers.TypeDir {
+		if m.Type == layers.TypeDir && node.Type != layers.TypeDir {
 			r.Made = path.Dir(m.Path) != "/"
 		}
 		steps = append(steps, step{m.Entry, r, done})
 	}
-	return steps
+	return steps, failures
 }
 
 // stale returns what is to be removed, children first, and marks it in book.
@@ -122,8 +128,8 @@ func (j *Job) stale(book ledger, wanted []layers.Managed) (stale []*record) {
 		keep[m.Path] = true
 	}
 	for _, r := range slices.Backward(book.sorted()) {
-		// What is on a filesystem that is out of sight waits for its return.
-		if !keep[r.Path] && j.mountOf(r.Path, mounts).point == r.Mount {
+		// What is on a filesystem that is out of sight, or unreadable, waits for its return.
+		if on, err := j.mountOf(r.Path, mounts); err == nil && !keep[r.Path] && on.point == r.Mount {
 			r.Done = ""
 			stale = append(stale, r)
 		}

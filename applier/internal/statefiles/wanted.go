@@ -31,7 +31,9 @@ func Wanted(image tree.FS, contents *layers.Contents, host tree.FS) ([]layers.Ma
 	}
 	for _, name := range slices.Collect(maps.Keys(byPath)) {
 		for dir := path.Dir(name); dir != "/" && byPath[dir].Path == ""; dir = path.Dir(dir) {
-			byPath[dir] = implied(image, dir)
+			if byPath[dir], err = implied(image, dir); err != nil {
+				return nil, err
+			}
 		}
 	}
 	var nodes, links []layers.Managed
@@ -54,12 +56,13 @@ func Wanted(image tree.FS, contents *layers.Contents, host tree.FS) ([]layers.Ma
 }
 
 // implied describes a parent that no record lists, as the base has it if it does.
-func implied(image tree.FS, dir string) layers.Managed {
+func implied(image tree.FS, dir string) (layers.Managed, error) {
 	entry := layers.Entry{Path: dir, Type: layers.TypeDir, Mode: 0o755, Implied: true}
-	if node, _ := image.Lstat(dir); node.Type == layers.TypeDir {
+	node, err := tree.Lookup(image, dir)
+	if node.Type == layers.TypeDir {
 		entry.Mode, entry.UID, entry.GID = node.Mode, node.UID, node.GID
 	}
-	return layers.Managed{Entry: entry}
+	return layers.Managed{Entry: entry}, err
 }
 
 // Node returns what stands at an entry's path once it is in place.

@@ -37,7 +37,7 @@ type Remote interface {
 	Put(ctx context.Context, name string, index []byte) error
 }
 
-// Index is the tree of a base's stacked layers. It implements tree.FS, and is safe
+// Index is the tree of a base's stacked layers. It implements tree.Memory, and is safe
 // for concurrent use.
 type Index struct {
 	// ctx is Open's, kept because ReadFile takes none.

@@ -61,7 +61,7 @@ func TestDirectoryMetadata(t *testing.T) {
 	d.PAXRecords = map[string]string{
 		xattrPrefix + "user.a": "\x00b", xattrPrefix + "trusted.overlay.opaque": "y", xattrPrefix + "security.selinux": "label",
 	}
-	got, _ := imageOf(archive(t, d)).open(t, Options{}).Lstat("/d")
+	got, _ := imageOf(archive(t, d)).open(t, Options{}).Node("/d")
 	if got.Mode != 0o2750 || got.UID != 3 || got.GID != 4 || !maps.Equal(got.Xattrs, map[string]string{"user.a": "\x00b"}) {
 		t.Errorf("got %+v", got)
 	}
@@ -82,7 +82,7 @@ func TestOstreeLayoutTakesOnePass(t *testing.T) {
 	ix := img.open(t, Options{})
 	wantFile(t, ix, "/etc/passwd", "root:x:0:0")
 	wantFile(t, ix, "/usr/lib/systemd/system/a.service", long)
-	if n, _ := ix.Lstat("/usr/lib/systemd/system/b.service"); n.Type != layers.TypeSymlink || n.Target != "a.service" {
+	if n, _ := ix.Node("/usr/lib/systemd/system/b.service"); n.Type != layers.TypeSymlink || n.Target != "a.service" {
 		t.Errorf("the hard link to a symlink is %+v", n)
 	}
 	needs := ix.Needs()
@@ -217,7 +217,7 @@ func TestOpenAnImage(t *testing.T) {
 	ix, err := Open(t.Context(), img, Options{})
 	testkit.Must(t, err)
 	for _, f := range files {
-		if n, _ := ix.Lstat(f.Path); n.Type != f.Type || n.Mode != f.Mode || n.Target != f.Target {
+		if n, _ := ix.Node(f.Path); n.Type != f.Type || n.Mode != f.Mode || n.Target != f.Target {
 			t.Errorf("%s is %+v", f.Path, n)
 		}
 		if f.Type == layers.TypeFile {
@@ -255,7 +255,7 @@ func FuzzScan(f *testing.F) {
 		if back, err := decode(index.encode()); err != nil || !bytes.Equal(back.encode(), index.encode()) {
 			t.Fatalf("the index does not survive the cache: %v", err)
 		}
-		if len(ix.Needs().Layers) != 2 || ix.List("/..") != nil {
+		if len(ix.Needs().Layers) != 2 || ix.Names("/..") != nil {
 			t.Errorf("bad tree: %s", listing(ix))
 		}
 	})
@@ -272,7 +272,7 @@ func TestLayersAreIndexedSideBySide(t *testing.T) {
 			return b.read(ctx, use)
 		}
 	}
-	if got := img.open(t, Options{}).List("/"); len(got) != 3 {
+	if got := img.open(t, Options{}).Names("/"); len(got) != 3 {
 		t.Errorf("the root holds %q", got)
 	}
 }

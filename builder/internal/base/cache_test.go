@@ -157,7 +157,7 @@ func FuzzDecode(f *testing.F) {
 			t.Skip()
 		}
 		ix.Needs()
-		tree.Walk(ix, "/", func(name string, _ tree.Node) {
+		tree.Each(ix, "/", func(name string, _ tree.Node) {
 			if !isClean(name) {
 				t.Errorf("bad path %q", name)
 			}

@@ -85,7 +85,7 @@ func (img *image) wantReads(t *testing.T, want int32) {
 	}
 }
 
-func wantFile(t *testing.T, fsys tree.FS, name, want string) {
+func wantFile(t *testing.T, fsys tree.Memory, name, want string) {
 	t.Helper()
 	if got, err := fsys.ReadFile(name); err != nil || string(got) != want {
 		t.Errorf("%s holds %.40q (%v), want %.40q", name, got, err, want)
@@ -93,9 +93,9 @@ func wantFile(t *testing.T, fsys tree.FS, name, want string) {
 }
 
 // listing shows a file's size, a link's target, and a directory's mode unless it is 755.
-func listing(fsys tree.FS) string {
+func listing(fsys tree.Memory) string {
 	var words []string
-	tree.Walk(fsys, "/", func(name string, n tree.Node) {
+	tree.Each(fsys, "/", func(name string, n tree.Node) {
 		switch {
 		case n.Type == layers.TypeFile:
 			name += fmt.Sprint("=", n.Size)

@@ -15,7 +15,7 @@ func (ix *Index) Needs() layers.Needs {
 	for i, s := range ix.slots {
 		needs.Layers[i] = s.index.needs
 	}
-	if found, ok := kernel.Find(ix); ok {
+	if found, ok := kernel.In(ix); ok {
 		needs.Kernel = ix.bootFile(found.Image)
 		if found.Initramfs != "" {
 			needs.Initramfs = ix.bootFile(found.Initramfs)
@@ -42,9 +42,9 @@ func (ix *Index) seed() layers.Usage {
 		meter.Count(&head)
 	}
 	for _, dir := range layers.StateRoots() {
-		if n, ok := ix.Lstat(dir); ok && n.Type == layers.TypeDir {
+		if n, ok := ix.Node(dir); ok && n.Type == layers.TypeDir {
 			count(dir, n)
-			tree.Walk(ix, dir, count)
+			tree.Each(ix, dir, count)
 		}
 	}
 	return meter.Needs().Usage

@@ -13,7 +13,7 @@ import (
 
 var errStale = errors.New("a layer does not match its index: remove the cached or published index, and build again")
 
-// ReadFile implements tree.FS. For bytes that are not in the index it streams
+// ReadFile implements tree.Memory. For bytes that are not in the index it streams
 // their layer, so name them all to Prefetch first.
 func (ix *Index) ReadFile(name string) ([]byte, error) {
 	n := ix.root.find(name)
@@ -41,7 +41,7 @@ func (ix *Index) ReadFile(name string) ([]byte, error) {
 func (ix *Index) Prefetch(paths []string) error {
 	var files []*node
 	for _, name := range paths {
-		if resolved, _, ok := tree.Stat(ix, name); ok {
+		if resolved, _, ok := tree.Find(ix, name); ok {
 			if n := ix.root.find(resolved); n.kind == kindFile {
 				files = append(files, n)
 			}

@@ -140,8 +140,8 @@ func (s *stacker) makeDir(name string) *node {
 	return dir
 }
 
-// Lstat implements tree.FS.
-func (ix *Index) Lstat(name string) (tree.Node, bool) {
+// Node implements tree.Memory.
+func (ix *Index) Node(name string) (tree.Node, bool) {
 	n := ix.root.find(name)
 	if n == nil {
 		return tree.Node{}, false
@@ -164,11 +164,17 @@ func (ix *Index) Lstat(name string) (tree.Node, bool) {
 	return out, true
 }
 
-// List implements tree.FS.
-func (ix *Index) List(dir string) []string {
+// Names implements tree.Memory.
+func (ix *Index) Names(dir string) []string {
 	n := ix.root.find(dir)
 	if n == nil {
 		return nil
 	}
 	return slices.Sorted(maps.Keys(n.children))
 }
+
+// Lstat implements tree.FS.
+func (ix *Index) Lstat(name string) (tree.Node, error) { return tree.Found(ix.Node(name)) }
+
+// List implements tree.FS.
+func (ix *Index) List(dir string) ([]string, error) { return ix.Names(dir), nil }

@@ -95,7 +95,7 @@ func (d *draft) indexBase(ctx context.Context, src Source, problems *problem.Lis
 	if err != nil {
 		return fmt.Errorf("index the base: %w", err)
 	}
-	if _, _, squashed := tree.Stat(index, layers.SummaryPath); squashed {
+	if _, _, squashed := tree.Find(index, layers.SummaryPath); squashed {
 		return publish.Buried(ref)
 	}
 	d.index = index

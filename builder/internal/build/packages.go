@@ -47,7 +47,7 @@ func (d *draft) compose(ctx context.Context, src Source, problems *problem.List)
 
 // below is what the configs are rendered on. It is nil with no base, and while
 // packages are missing: the base alone would lack their units and accounts.
-func (d *draft) below() tree.FS {
+func (d *draft) below() tree.Memory {
 	if d.index == nil || d.packages == nil && packages.Wanted(d.input.Spec) {
 		return nil
 	}

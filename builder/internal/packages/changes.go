@@ -22,16 +22,16 @@ const maxBytes = 4 << 30
 
 const opaqueMarker = tarball.WhiteoutPrefix + tarball.WhiteoutPrefix + ".opq"
 
-// changes is what an installation did to the base. As a tree.FS it is the two together.
+// changes is what an installation did to the base. As a tree.Memory it is the two together.
 type changes struct {
-	base  tree.FS
+	base  tree.Memory
 	files map[string]tarball.File
 	// inodes gives, for each name of a hard-linked file, the name that came first.
 	inodes map[string]string
 }
 
 // readChanges gives the same result whichever storage driver wrote the layer.
-func readChanges(layer io.Reader, base tree.FS) (*changes, error) {
+func readChanges(layer io.Reader, base tree.Memory) (*changes, error) {
 	c := &changes{base: base, files: map[string]tarball.File{}, inodes: map[string]string{}}
 	var (
 		opaque []string
@@ -55,7 +55,7 @@ func readChanges(layer io.Reader, base tree.FS) (*changes, error) {
 		}
 	}
 	for _, dir := range opaque {
-		tree.Walk(base, dir, func(name string, _ tree.Node) {
+		tree.Each(base, dir, func(name string, _ tree.Node) {
 			if _, kept := c.files[name]; !kept && c.files[path.Dir(name)].Type == layers.TypeDir {
 				c.files[name] = tarball.File{Path: name, Type: layers.TypeAbsent}
 			}
@@ -115,7 +115,7 @@ func (c *changes) forget(name string) {
 // remove takes name out of the image.
 func (c *changes) remove(name string) {
 	c.forget(name)
-	if _, ok := c.Lstat(name); ok {
+	if _, ok := c.Node(name); ok {
 		c.files[name] = tarball.File{Path: name, Type: layers.TypeAbsent}
 	}
 }
@@ -126,7 +126,7 @@ func (c *changes) list() []tarball.File {
 	linked := map[string]string{}
 	for _, name := range slices.Sorted(maps.Keys(c.files)) {
 		file := c.files[name]
-		old, existed := c.base.Lstat(name)
+		old, existed := c.base.Node(name)
 		switch inode := c.inodes[name]; {
 		case file.Type == layers.TypeAbsent && !existed:
 			continue
@@ -143,8 +143,8 @@ func (c *changes) list() []tarball.File {
 	return tarball.WithParents(files, c.base)
 }
 
-// Lstat implements tree.FS.
-func (c *changes) Lstat(name string) (tree.Node, bool) {
+// Node implements tree.Memory.
+func (c *changes) Node(name string) (tree.Node, bool) {
 	if file, ok := c.files[name]; ok {
 		node := tree.Node{Type: file.Type, Mode: file.Mode, UID: file.UID, GID: file.GID, Size: int64(len(file.Data)), Target: file.Target}
 		return node, file.Type != layers.TypeAbsent
@@ -154,12 +154,12 @@ func (c *changes) Lstat(name string) (tree.Node, bool) {
 			return tree.Node{}, false
 		}
 	}
-	return c.base.Lstat(name)
+	return c.base.Node(name)
 }
 
-// List implements tree.FS.
-func (c *changes) List(dir string) []string {
-	names := slices.Clone(c.base.List(dir))
+// Names implements tree.Memory.
+func (c *changes) Names(dir string) []string {
+	names := slices.Clone(c.base.Names(dir))
 	for name := range c.files {
 		if path.Dir(name) == dir {
 			names = append(names, path.Base(name))
@@ -167,14 +167,14 @@ func (c *changes) List(dir string) []string {
 	}
 	slices.Sort(names)
 	return slices.DeleteFunc(slices.Compact(names), func(name string) bool {
-		_, ok := c.Lstat(path.Join(dir, name))
+		_, ok := c.Node(path.Join(dir, name))
 		return !ok
 	})
 }
 
-// ReadFile implements tree.FS.
+// ReadFile implements tree.Memory.
 func (c *changes) ReadFile(name string) ([]byte, error) {
-	if node, ok := c.Lstat(name); !ok || node.Type != layers.TypeFile {
+	if node, ok := c.Node(name); !ok || node.Type != layers.TypeFile {
 		return nil, &fs.PathError{Op: "read", Path: name, Err: fs.ErrNotExist}
 	}
 	if file, ok := c.files[name]; ok {
@@ -182,3 +182,7 @@ func (c *changes) ReadFile(name string) ([]byte, error) {
 	}
 	return c.base.ReadFile(name)
 }
+
+func (c *changes) Lstat(name string) (tree.Node, error) { return tree.Found(c.Node(name)) }
+
+func (c *changes) List(dir string) ([]string, error) { return c.Names(dir), nil }

@@ -13,13 +13,13 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-type nothing struct{ tree.FS }
+type nothing struct{ tree.Memory }
 
-func (nothing) Lstat(string) (tree.Node, bool) { return tree.Node{}, false }
-func (nothing) List(string) []string           { return nil }
+func (nothing) Node(string) (tree.Node, bool) { return tree.Node{}, false }
+func (nothing) Names(string) []string         { return nil }
 
 // image has a file for each PATH or PATH=CONTENTS.
-func image(names ...string) tree.FS {
+func image(names ...string) tree.Memory {
 	var files []tarball.File
 	for _, name := range names {
 		name, contents, _ := strings.Cut(name, "=")
@@ -33,7 +33,7 @@ func image(names ...string) tree.FS {
 }
 
 // changed reads a layer of DIR/, FILE and LINK>FILE.
-func changed(t *testing.T, base tree.FS, entries string) *changes {
+func changed(t *testing.T, base tree.Memory, entries string) *changes {
 	var layer bytes.Buffer
 	archive := tar.NewWriter(&layer)
 	for entry := range strings.FieldsSeq(entries) {
@@ -105,3 +105,7 @@ func TestGeneratedKeysAreFound(t *testing.T) {
 		t.Errorf("found %v", got)
 	}
 }
+
+func (n nothing) Lstat(name string) (tree.Node, error) { return tree.Found(n.Node(name)) }
+
+func (n nothing) List(dir string) ([]string, error) { return n.Names(dir), nil }

@@ -66,7 +66,7 @@ func (c *changes) clean(mounts []Mount) {
 	}
 	for _, name := range points {
 		c.forget(name)
-		for dir := path.Dir(name); dir != "/" && c.files[dir].Type == layers.TypeDir && len(c.List(dir)) == 0; dir = path.Dir(dir) {
+		for dir := path.Dir(name); dir != "/" && c.files[dir].Type == layers.TypeDir && len(c.Names(dir)) == 0; dir = path.Dir(dir) {
 			delete(c.files, dir)
 		}
 	}

@@ -35,7 +35,7 @@ func FIPSArguments(s *spec.Spec, problems *problem.List) []spec.Value {
 
 // CheckFIPS refuses an image that shows that it has no FIPS mode, and warns of
 // one that shows neither. It fails only where the image cannot be read.
-func CheckFIPS(image tree.FS, at problem.Place, problems *problem.List) error {
+func CheckFIPS(image tree.Memory, at problem.Place, problems *problem.List) error {
 	const cure = "use a base that is built for FIPS mode, or remove fips"
 	config, err := kernelConfig(image)
 	switch {
@@ -52,8 +52,8 @@ func CheckFIPS(image tree.FS, at problem.Place, problems *problem.List) error {
 	return nil
 }
 
-func kernelConfig(image tree.FS) ([]byte, error) {
-	found, ok := kernel.Find(image)
+func kernelConfig(image tree.Memory) ([]byte, error) {
+	found, ok := kernel.In(image)
 	if !ok {
 		return nil, fs.ErrNotExist
 	}
@@ -65,9 +65,9 @@ func kernelConfig(image tree.FS) ([]byte, error) {
 }
 
 // lacksFIPSProvider knows OpenSSL 3. Earlier ones have their FIPS mode inside the library.
-func lacksFIPSProvider(image tree.FS) (lacks bool) {
+func lacksFIPSProvider(image tree.Memory) (lacks bool) {
 	dirs := []string{"/usr/lib64", "/usr/lib"}
-	for _, name := range image.List("/usr/lib") {
+	for _, name := range image.Names("/usr/lib") {
 		if strings.Contains(name, "-linux-") {
 			dirs = append(dirs, "/usr/lib/"+name)
 		}
@@ -81,7 +81,7 @@ func lacksFIPSProvider(image tree.FS) (lacks bool) {
 	return lacks
 }
 
-func exists(image tree.FS, name string) bool {
-	_, _, ok := tree.Stat(image, name)
+func exists(image tree.Memory, name string) bool {
+	_, _, ok := tree.Find(image, name)
 	return ok
 }

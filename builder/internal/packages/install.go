@@ -28,7 +28,7 @@ var allowance = layers.Usage{Bytes: 1 << 30, Inodes: 20_000}
 // Base is what packages are installed on.
 type Base struct {
 	publish.Base
-	Tree  tree.FS
+	Tree  tree.Memory
 	Needs layers.Needs
 }
 

@@ -43,22 +43,22 @@ func (c *changes) switchKernel(kernelType string) error {
 			}
 		}
 	}
-	old, _ := kernel.Find(c.base)
-	if found, _ := kernel.Find(c); found.Initramfs == "" && old.Initramfs != "" {
+	old, _ := kernel.In(c.base)
+	if found, _ := kernel.In(c); found.Initramfs == "" && old.Initramfs != "" {
 		return fmt.Errorf("the kernel %s has no initramfs, so a host would not boot: put dracut in the base, or %s with it", found.Version, cure)
 	}
 	return nil
 }
 
 // kernels returns the versions that have a kernel image.
-func kernels(image tree.FS) (versions []string) {
+func kernels(image tree.Memory) (versions []string) {
 	modules, _ := tree.Resolve(image, modulesDir)
-	for _, version := range image.List(modules) {
+	for _, version := range image.Names(modules) {
 		if exists(image, modules+"/"+version+"/vmlinuz") {
 			versions = append(versions, version)
 		}
 	}
-	for _, name := range image.List("/boot") {
+	for _, name := range image.Names("/boot") {
 		if version, ok := strings.CutPrefix(name, "vmlinuz-"); ok && !strings.Contains(version, "rescue") {
 			versions = append(versions, version)
 		}

@@ -49,7 +49,7 @@ func Wanted(s *spec.Spec) bool { return len(s.Extensions) > 0 || s.KernelType.Te
 
 // NewPlan looks the names of s up. It returns nil where a problem says why, and
 // with a nil base, for which it checks only what holds for every base.
-func NewPlan(s *spec.Spec, settings Settings, base tree.FS, arch string, problems *problem.List) *Plan {
+func NewPlan(s *spec.Spec, settings Settings, base tree.Memory, arch string, problems *problem.List) *Plan {
 	p := &Plan{kernel: s.KernelType, Place: s.KernelType.Place, manager: dnf("arm64")}
 	if base != nil {
 		p.manager = managerOf(base, arch)

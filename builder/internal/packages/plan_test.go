@@ -40,7 +40,7 @@ func TestNamesBecomePackages(t *testing.T) {
 	rpm, deb := image("/usr/bin/dnf"), image("/usr/bin/apt-get", "/usr/bin/dnf", "/var/lib/dpkg/status", "/boot/vmlinuz-6.1-amd64")
 	own := Settings{Extensions: map[string][]string{"sysstat": {"atop"}}}
 	for _, c := range []struct {
-		base              tree.FS
+		base              tree.Memory
 		arch              string
 		spec              *spec.Spec
 		packages, problem string

@@ -30,7 +30,7 @@ func (c *changes) declareStateDirs() error {
 	var lines strings.Builder
 	for _, name := range slices.Sorted(maps.Keys(c.files)) {
 		dir := c.files[name]
-		if _, existed := c.base.Lstat(name); !existed && dir.Type == layers.TypeDir && tree.Within(name, "/var") && plainWord.MatchString(name) {
+		if _, existed := c.base.Node(name); !existed && dir.Type == layers.TypeDir && tree.Within(name, "/var") && plainWord.MatchString(name) {
 			fmt.Fprintf(&lines, "d %s %04o %s %s -\n", name, dir.Mode, nameOf(dir.UID, db.Passwd, db.LibPasswd), nameOf(dir.GID, db.Group, db.LibGroup))
 		}
 	}

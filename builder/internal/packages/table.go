@@ -58,7 +58,7 @@ func dnf(arch string) *manager {
 func MCOExtensions() []string { return slices.Sorted(maps.Keys(dnf("").extensions)) }
 
 // apt has Debian's packages for those of the MCO's names that have any.
-func apt(arch string, base tree.FS) *manager {
+func apt(arch string, base tree.Memory) *manager {
 	m := &manager{name: "apt", script: aptScript, extensions: map[string][]string{
 		"ipsec":       {"libreswan"},
 		"kerberos":    {"krb5-user"},
@@ -66,7 +66,7 @@ func apt(arch string, base tree.FS) *manager {
 		"two-node-ha": {"pacemaker", "pcs", "fence-agents"},
 		"usbguard":    {"usbguard"},
 	}, kernels: map[string][]string{}}
-	if found, ok := kernel.Find(base); ok && packageName.MatchString(found.Version) {
+	if found, ok := kernel.In(base); ok && packageName.MatchString(found.Version) {
 		m.extensions[kernelDevel] = []string{"linux-headers-" + found.Version}
 	}
 	if arch == "amd64" || arch == "arm64" {
@@ -76,7 +76,7 @@ func apt(arch string, base tree.FS) *manager {
 }
 
 // managerOf returns nil for a base with neither. Debian can have dnf as a mere tool.
-func managerOf(base tree.FS, arch string) *manager {
+func managerOf(base tree.Memory, arch string) *manager {
 	switch {
 	case exists(base, "/usr/bin/apt-get") && exists(base, "/var/lib/dpkg/status"):
 		return apt(arch, base)

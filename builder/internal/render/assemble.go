@@ -81,7 +81,7 @@ func (r *renderer) ship(e *entry) (tarball.File, bool) {
 	case layers.TypeHardlink:
 		file.Target, file.Data = e.source.ShipPath(), nil
 	case layers.TypeAbsent:
-		parent, ok := r.view.Lstat(path.Dir(e.Path))
+		parent, ok := r.view.Node(path.Dir(e.Path))
 		return file, ok && parent.Type == layers.TypeDir && exists(r.view.below, file.Path)
 	}
 	return file, true
@@ -100,7 +100,7 @@ func (r *renderer) shipStateParents(shipped *view, name string) {
 		_ = shipped.put(entryOf(tarball.Dir(layers.StateDir, 0o700), noLayer))
 	}
 	for dir := path.Dir(name); dir != "/" && shipped.entries[layers.StateDir+dir] == nil; dir = path.Dir(dir) {
-		node, _ := r.view.Lstat(dir)
+		node, _ := r.view.Node(dir)
 		parent := entryOf(tarball.Dir(layers.StateDir+dir, 0), noLayer)
 		parent.inherit(node)
 		shipped.set(parent)
@@ -129,8 +129,8 @@ func (r *renderer) withStateParents(listed []layers.Entry) []layers.Entry {
 	return all
 }
 
-func impliedDir(fsys tree.FS, dir string) layers.Entry {
-	node, _ := fsys.Lstat(dir)
+func impliedDir(fsys tree.Memory, dir string) layers.Entry {
+	node, _ := fsys.Node(dir)
 	return layers.Entry{Path: dir, Type: layers.TypeDir, Mode: node.Mode, UID: node.UID, GID: node.GID, Implied: true}
 }
 

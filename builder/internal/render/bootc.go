@@ -22,8 +22,8 @@ func MarksOstree(labels map[string]string) bool {
 	})
 }
 
-func hasOstreeLayout(base tree.FS) bool {
-	link, _ := base.Lstat("/ostree")
+func hasOstreeLayout(base tree.Memory) bool {
+	link, _ := base.Node("/ostree")
 	return link.Type == layers.TypeSymlink || exists(base, "/sysroot/ostree")
 }
 
@@ -84,7 +84,7 @@ func (r *renderer) checkDelivery(applier bool) {
 }
 
 func (r *renderer) checkOstreeImport(e *entry) {
-	old, _ := r.view.below.Lstat(e.Path)
+	old, _ := r.view.below.Node(e.Path)
 	switch {
 	case e.Type == layers.TypeFile && len(e.data) == 0 && slices.Contains([]string{"/etc/hostname", "/etc/resolv.conf"}, e.Path):
 		r.problems.Warnf(e.at, "bootc drops an empty %s: give it contents, or remove it", e.Path)
@@ -96,7 +96,7 @@ func (r *renderer) checkOstreeImport(e *entry) {
 }
 
 // hasOverlayRoot reports whether ostree mounts the image's root, and not just /usr.
-func hasOverlayRoot(base tree.FS) bool {
+func hasOverlayRoot(base tree.Memory) bool {
 	settings, _ := tree.Read(base, "/usr/lib/ostree/prepare-root.conf")
 	return overlayRoot.Match(settings)
 }

@@ -19,7 +19,7 @@ func (r *renderer) checkBootcLints(e *entry) {
 	switch {
 	case e.Type != layers.TypeFile || e.Path == layers.KargsPath:
 	case isKernel:
-		if base, found := kernel.Find(r.view.below); found && base.Version != path.Base(path.Dir(e.Path)) {
+		if base, found := kernel.In(r.view.below); found && base.Version != path.Base(path.Dir(e.Path)) {
 			r.problems.Errorf(e.at, "%s would be a second kernel beside %s, which ostree refuses: change the kernel in the base", e.Path, base.Version)
 		}
 	case path.Dir(e.Path) == path.Dir(layers.KargsPath) && path.Ext(e.Path) == ".toml":

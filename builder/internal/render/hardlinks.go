@@ -36,7 +36,7 @@ func (r *renderer) linkSource(link *entry) (*entry, error) {
 		if step != nil && step.Type == layers.TypeHardlink {
 			continue
 		}
-		node, ok := r.view.Lstat(target)
+		node, ok := r.view.Node(target)
 		switch {
 		case !ok && !r.hasBase:
 			return standIn(target), nil

@@ -122,7 +122,7 @@ func (r *renderer) writeKeys(user spec.User, row accounts.Row, keyFile string, l
 		return err
 	}
 	l.keyFiles[user.Name] = e.Path
-	old, _ := r.view.Lstat(e.Path)
+	old, _ := r.view.Node(e.Path)
 	switch other := r.view.entries[e.Path]; {
 	case other != nil && other.node != nil && other.Type == layers.TypeFile:
 		// Neither source of keys may lock the other's owners out.

@@ -99,7 +99,7 @@ func ignitionJSON(t *testing.T, nodes []spec.Node) string {
 }
 
 func unpack(t *testing.T, from stack, root string) {
-	tree.Walk(from, "/", func(name string, node tree.Node) {
+	tree.Each(from, "/", func(name string, node tree.Node) {
 		switch node.Type {
 		case layers.TypeSymlink:
 			testkit.Must(t, os.Symlink(node.Target, root+name))

@@ -123,9 +123,9 @@ func (w *watched) Prefetch(names []string) error {
 	return w.failure
 }
 
-func (w *watched) Lstat(name string) (tree.Node, bool) {
+func (w *watched) Node(name string) (tree.Node, bool) {
 	w.lookups++
-	return w.stack.Lstat(name)
+	return w.stack.Node(name)
 }
 
 func TestBaseFilesAreFetchedAtOnce(t *testing.T) {
@@ -188,3 +188,7 @@ func BenchmarkRender(b *testing.B) {
 		})
 	}
 }
+
+func (w *watched) Lstat(name string) (tree.Node, error) { return tree.Found(w.Node(name)) }
+
+func (w *watched) List(dir string) ([]string, error) { return w.Names(dir), nil }

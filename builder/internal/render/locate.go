@@ -68,7 +68,7 @@ func (r *renderer) locate() []*claim {
 // resolveAll follows the symlinks of the base and of the claims themselves.
 // Where a declared link lands can depend on other links, in any order, so it
 // repeats until nothing moves. That takes two rounds for most inputs.
-func resolveAll(claims []*claim, base tree.FS) {
+func resolveAll(claims []*claim, base tree.Memory) {
 	shape := newView(base)
 	for round, moved := 0, true; moved && round <= tree.MaxHops; round++ {
 		moved = false
@@ -93,7 +93,7 @@ func resolveAll(claims []*claim, base tree.FS) {
 
 // resolveNode follows the last component too for a directory, so that declaring
 // /opt does not replace the link that a base has there.
-func resolveNode(fsys tree.FS, node *spec.Node) (string, error) {
+func resolveNode(fsys tree.Memory, node *spec.Node) (string, error) {
 	if node.Type == layers.TypeDir && (!overwrites(node) || slices.Contains(layers.StateRoots(), node.Path)) {
 		return tree.Resolve(fsys, node.Path)
 	}

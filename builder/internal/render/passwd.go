@@ -43,7 +43,7 @@ func (r *renderer) applyPasswd() (*logins, error) {
 	}
 	l := &logins{DB: db, problems: r.problems, hasBase: r.hasBase, made: map[string]bool{}, keyFiles: map[string]string{}}
 	l.shell = "/bin/sh"
-	if _, _, ok := tree.Stat(r.view, "/bin/bash"); ok {
+	if _, _, ok := tree.Find(r.view, "/bin/bash"); ok {
 		l.shell = "/bin/bash"
 	}
 	l.reserveIDs(r.spec, r.ostree)
@@ -85,7 +85,7 @@ func (r *renderer) applyPasswd() (*logins, error) {
 // writeAccountFile also takes over a config's own version of the file, which
 // no record may list: hosts merge it, and never see it as drift.
 func (r *renderer) writeAccountFile(name string, data []byte, changed bool) {
-	resolved, old, taken := tree.Stat(r.view, name)
+	resolved, old, taken := tree.Find(r.view, name)
 	e := r.view.entries[resolved]
 	if !changed && (e == nil || e.Type != layers.TypeFile) {
 		return

@@ -37,7 +37,7 @@ func (r *renderer) entryFor(c *claim) (*entry, error) {
 	if c.Path != c.resolved {
 		e.Declared = c.Path
 	}
-	old, taken := r.view.Lstat(e.Path)
+	old, taken := r.view.Node(e.Path)
 	if err := r.checkReplaceable(e, old, taken); err != nil {
 		return nil, err
 	}
@@ -65,10 +65,10 @@ func (r *renderer) entryFor(c *claim) (*entry, error) {
 // keepBaseFile starts a file that has no source from the one that a reader of
 // its path finds in the base.
 func (r *renderer) keepBaseFile(e *entry) {
-	if _, taken := r.view.Lstat(e.Path); !taken {
+	if _, taken := r.view.Node(e.Path); !taken {
 		return
 	}
-	if resolved, old, ok := tree.Stat(r.view.below, e.Path); ok && old.Type == layers.TypeFile {
+	if resolved, old, ok := tree.Find(r.view.below, e.Path); ok && old.Type == layers.TypeFile {
 		e.keeps = resolved
 		e.inherit(old)
 	}
@@ -76,7 +76,7 @@ func (r *renderer) keepBaseFile(e *entry) {
 
 func (r *renderer) checkReplaceable(e *entry, old tree.Node, taken bool) error {
 	isDir := e.Type == layers.TypeDir
-	holdsFiles := func() bool { return taken && len(r.view.List(e.Path)) > 0 }
+	holdsFiles := func() bool { return taken && len(r.view.Names(e.Path)) > 0 }
 	switch {
 	case essential(e.Path) && isDir && e.empties:
 		return fmt.Errorf("overwrite: true would empty %s, which a host needs to boot: remove it", e.Path)
@@ -97,7 +97,7 @@ func (r *renderer) checkReplaceable(e *entry, old tree.Node, taken bool) error {
 }
 
 // readKept fills in each file's bytes, with one pass over the base for all.
-func (r *renderer) readKept(base tree.FS, declared []*entry) error {
+func (r *renderer) readKept(base tree.Memory, declared []*entry) error {
 	var kept []string
 	for _, e := range declared {
 		if name := e.inode().keeps; name != "" {
@@ -152,7 +152,7 @@ func (r *renderer) whiteOutReplaced(declared []*entry) {
 }
 
 func (r *renderer) whiteOutBelow(dir string, rank int) (removed int) {
-	for _, name := range r.view.below.List(dir) {
+	for _, name := range r.view.below.Names(dir) {
 		child := path.Join(dir, name)
 		switch e := r.view.entries[child]; {
 		case e == nil:
@@ -172,7 +172,7 @@ func (r *renderer) generate(name string, data []byte) {
 		r.problems.Errorf(r.blame(name), "%v", err)
 		return
 	}
-	if old := r.view.entries[e.Path]; old != nil || len(r.view.List(e.Path)) > 0 {
+	if old := r.view.entries[e.Path]; old != nil || len(r.view.Names(e.Path)) > 0 {
 		r.problems.Errorf(r.blame(e.Path), "hostlayer writes %s itself: choose another name", name)
 	} else if err := r.view.put(e); err != nil {
 		r.problems.Errorf(r.blame(e.Path), "%v", err)
@@ -193,8 +193,8 @@ func (r *renderer) resolve(e *entry) error {
 	return checkPath(resolved, label)
 }
 
-func exists(fsys tree.FS, name string) bool {
-	_, ok := fsys.Lstat(name)
+func exists(fsys tree.Memory, name string) bool {
+	_, ok := fsys.Node(name)
 	return ok
 }
 

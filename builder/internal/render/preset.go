@@ -27,7 +27,7 @@ func (r *renderer) writePreset(changes []unitChange) {
 		decided[name] = true
 		file, _ := after.Find(name)
 		linked := func(link units.Link) bool { return link.Target == file && exists(r.view, link.Path) }
-		switch plan := after.Enable(name); {
+		switch plan := r.planFor(after, name); {
 		case len(plan.Links) == 0:
 		case slices.ContainsFunc(plan.Links, linked):
 			enabled = append(enabled, name)
@@ -51,26 +51,26 @@ func (r *renderer) writePreset(changes []unitChange) {
 	}
 	for _, e := range r.view.entries {
 		if name := path.Base(e.Path); e.node != nil && e.Type != layers.TypeDir && units.CheckName(name) == nil {
-			if file, ok := after.Find(name); ok && r.leadsTo(file, e.Path) {
+			if file, _ := after.Find(name); file != "" && r.leadsTo(file, e.Path) {
 				pin(name)
 			}
 		}
 	}
 	if len(enabled)+len(disabled) > 0 {
-		r.generate(layers.PresetPath, append(ignoreLines(after, enabled, disabled), units.Preset(enabled, disabled)...))
+		r.generate(layers.PresetPath, append(r.ignoreLines(after, enabled, disabled), units.Preset(enabled, disabled)...))
 	}
 }
 
 // ignoreLines keeps a first boot from enabling a disabled unit through an enabled
 // one's Also=. Before version 254 systemd skips such lines, and goes by the next match.
-func ignoreLines(all *units.Tree, enabled, disabled []string) []byte {
+func (r *renderer) ignoreLines(all *units.Tree, enabled, disabled []string) []byte {
 	off := map[string]bool{}
 	for _, name := range disabled {
 		off[name] = true
 	}
 	var lines []byte
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(enabled))) {
-		if slices.ContainsFunc(all.Enable(name).Units, func(also string) bool { return off[also] }) {
+		if slices.ContainsFunc(r.planFor(all, name).Units, func(also string) bool { return off[also] }) {
 			lines = append(lines, "ignore "+name+"\n"...)
 		}
 	}

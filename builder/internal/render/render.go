@@ -37,7 +37,7 @@ type Image struct {
 	StateFiles layers.Usage
 	// Tree is the base with all layers on top, less the applier's two programs.
 	// State files are at their ship paths.
-	Tree tree.FS
+	Tree tree.Memory
 }
 
 // Layer holds what one config, or several neighbours, were the last to set.
@@ -55,12 +55,14 @@ type renderer struct {
 	// hasBase is false where checks that need a base are skipped.
 	hasBase, ostree bool
 	summary         layers.Summary
+	// readErr is the first failure to read a unit's file from the base.
+	readErr error
 }
 
 // Render adds what is wrong with the input to problems, and leaves the faulty
 // parts out of the Image. With a nil base it skips the checks that need one. It
 // fails only where the base cannot be read.
-func Render(s *spec.Spec, base tree.FS, opts Options, problems *problem.List) (*Image, error) {
+func Render(s *spec.Spec, base tree.Memory, opts Options, problems *problem.List) (*Image, error) {
 	r := &renderer{spec: s, problems: problems, hasBase: base != nil}
 	r.summary = layers.Summary{Format: layers.FormatVersion, Configs: s.Configs}
 	if base == nil {
@@ -84,7 +86,9 @@ func Render(s *spec.Spec, base tree.FS, opts Options, problems *problem.List) (*
 	}
 	r.setOwners(declared, logins)
 	r.makeHomes(logins)
-	r.applyUnits()
+	if r.applyUnits(); r.readErr != nil {
+		return nil, r.readErr
+	}
 	r.writeKernelArguments(opts.Applier)
 	r.whiteOutReplaced(declared)
 
@@ -96,7 +100,7 @@ func Render(s *spec.Spec, base tree.FS, opts Options, problems *problem.List) (*
 }
 
 // withApplierUnits lets configs enable and override the applier's units.
-func withApplierUnits(base tree.FS, applier bool) (tree.FS, error) {
+func withApplierUnits(base tree.Memory, applier bool) (tree.Memory, error) {
 	if !applier {
 		return base, nil
 	}

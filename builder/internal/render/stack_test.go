@@ -69,7 +69,7 @@ func (s stack) remove(name string) {
 	maps.DeleteFunc(s, func(other string, _ *inode) bool { return other == name || strings.HasPrefix(other, name+"/") })
 }
 
-func (s stack) Lstat(name string) (tree.Node, bool) {
+func (s stack) Node(name string) (tree.Node, bool) {
 	if name == "/" {
 		return tree.Node{Type: layers.TypeDir, Mode: 0o755}, true
 	}
@@ -79,7 +79,7 @@ func (s stack) Lstat(name string) (tree.Node, bool) {
 	return tree.Node{}, false
 }
 
-func (s stack) List(dir string) []string {
+func (s stack) Names(dir string) []string {
 	var names []string
 	for name := range s {
 		if path.Dir(name) == dir {
@@ -98,8 +98,8 @@ func (s stack) ReadFile(name string) ([]byte, error) {
 }
 
 // show gives a path as "file 644 0:0 bytes", "dir 755 0:0", "-> target" or "absent".
-func show(fsys tree.FS, name string) string {
-	node, ok := fsys.Lstat(name)
+func show(fsys tree.Memory, name string) string {
+	node, ok := fsys.Node(name)
 	switch {
 	case !ok:
 		return "absent"
@@ -112,8 +112,12 @@ func show(fsys tree.FS, name string) string {
 	return fmt.Sprintf("%s %o %d:%d %s", node.Type, node.Mode, node.UID, node.GID, data)
 }
 
-func listing(fsys tree.FS) map[string]string {
+func listing(fsys tree.Memory) map[string]string {
 	all := map[string]string{}
-	tree.Walk(fsys, "/", func(name string, _ tree.Node) { all[name] = show(fsys, name) })
+	tree.Each(fsys, "/", func(name string, _ tree.Node) { all[name] = show(fsys, name) })
 	return all
 }
+
+func (s stack) Lstat(name string) (tree.Node, error) { return tree.Found(s.Node(name)) }
+
+func (s stack) List(dir string) ([]string, error) { return s.Names(dir), nil }

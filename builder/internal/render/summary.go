@@ -25,14 +25,13 @@ func (r *renderer) completeSummary(opts Options, l *logins) {
 
 func (r *renderer) describeBoot(base layers.Needs) (boot layers.Boot) {
 	// Both units came with systemd 254, and Find passes over a masked one.
-	_, hasTarget := units.Find(r.view, "soft-reboot.target")
-	_, hasService := units.Find(r.view, "systemd-soft-reboot.service")
-	boot.SoftReboot = hasTarget && hasService
-	found, ok := kernel.Find(r.view)
+	all := units.New(r.view)
+	boot.SoftReboot = hasUnit(all, "soft-reboot.target") && hasUnit(all, "systemd-soft-reboot.service")
+	found, ok := kernel.In(r.view)
 	if !ok {
 		return boot
 	}
-	ofBase, _ := kernel.Find(r.view.below)
+	ofBase, _ := kernel.In(r.view.below)
 	file := func(name, nameInBase string, inBase layers.BootFile) layers.BootFile {
 		if e := r.view.entries[name]; e != nil {
 			data := e.inode().data
@@ -41,7 +40,7 @@ func (r *renderer) describeBoot(base layers.Needs) (boot layers.Boot) {
 		if name == nameInBase {
 			return inBase
 		}
-		node, _ := r.view.Lstat(name)
+		node, _ := r.view.Node(name)
 		return layers.BootFile{Size: node.Size}
 	}
 	boot.Version, boot.Kernel = found.Version, file(found.Image, ofBase.Image, base.Kernel)
@@ -66,7 +65,7 @@ func (r *renderer) checkPolicyServices() {
 		if units.CheckName(step.Unit) != nil {
 			continue
 		}
-		if _, ok := all.Find(step.Unit); !ok {
+		if !hasUnit(all, step.Unit) {
 			r.problems.Notef(r.spec.PolicyPlace, "the policy names %s, which is missing or masked in this image: check the name", step.Unit)
 		}
 	}

@@ -48,10 +48,13 @@ func (r *renderer) applyUnits() {
 	for i := range changes {
 		c := &changes[i]
 		if c.Enabled != nil {
-			c.plan = before.Enable(c.Name)
+			c.plan = r.planFor(before, c.Name)
 		}
 		if is(c.Enabled, false) {
-			disabled[c.Name], c.links = true, before.Disable(c.Name)
+			disabled[c.Name] = true
+			var err error
+			c.links, err = before.Disable(c.Name)
+			r.readErr = cmp.Or(r.readErr, err)
 		}
 	}
 	for i := range changes {
@@ -69,6 +72,17 @@ func (r *renderer) applyUnits() {
 	r.writePreset(changes)
 }
 
+func (r *renderer) planFor(all *units.Tree, unit string) units.Plan {
+	plan, err := all.Enable(unit)
+	r.readErr = cmp.Or(r.readErr, err)
+	return plan
+}
+
+func hasUnit(all *units.Tree, unit string) bool {
+	file, _ := all.Find(unit)
+	return file != ""
+}
+
 func (r *renderer) unmask(unit spec.Unit) {
 	name, err := tree.ResolveParent(r.view, path.Join(units.Dir, unit.Name))
 	if err != nil {
@@ -80,13 +94,13 @@ func (r *renderer) unmask(unit spec.Unit) {
 	if r.view.entries[name] == nil && r.isMask(name) {
 		r.view.set(absent(name, r.lastLayer()))
 	}
-	if units.Masked(r.view, unit.Name) {
+	if masked, _ := units.New(r.view).Masked(unit.Name); masked {
 		r.problems.Warnf(unit.Place, "%s stays masked, by a config's own link or empty file, or outside %s: remove that, or give the unit contents", unit.Name, units.Dir)
 	}
 }
 
 func (r *renderer) isMask(name string) bool {
-	end, node, ok := tree.Stat(r.view, name)
+	end, node, ok := tree.Find(r.view, name)
 	return end == units.MaskTarget || ok && end == name && node.Type == layers.TypeFile && node.Size == 0
 }
 
@@ -130,14 +144,14 @@ func (r *renderer) enable(c *unitChange, disabled map[string]bool) {
 		}
 		if err != nil {
 			r.problems.Errorf(c.Place, "%s cannot be enabled: %v", c.Name, err)
-		} else if end, _, _ := tree.Stat(r.view, e.Path); r.leadsTo(link.Target, end) {
+		} else if end, _, _ := tree.Find(r.view, e.Path); r.leadsTo(link.Target, end) {
 			c.links = append(c.links, e.Path)
 		}
 	}
 }
 
 func (r *renderer) leadsTo(name, end string) bool {
-	resolved, _, _ := tree.Stat(r.view, name)
+	resolved, _, _ := tree.Find(r.view, name)
 	return resolved == end
 }
 
@@ -157,11 +171,11 @@ func (r *renderer) warnOfPlan(c *unitChange) {
 
 // makeWay reports whether a unit's link may replace what stands at its path.
 func (r *renderer) makeWay(c *unitChange, link *entry) bool {
-	old, taken := r.view.Lstat(link.Path)
+	old, taken := r.view.Node(link.Path)
 	if !taken {
 		return true
 	}
-	end, _, resolves := tree.Stat(r.view, link.Path)
+	end, _, resolves := tree.Find(r.view, link.Path)
 	same, owner := r.leadsTo(link.Target, end), r.view.entries[link.Path]
 	switch {
 	case owner != nil && owner.node != nil:
@@ -188,7 +202,8 @@ func (r *renderer) makeWay(c *unitChange, link *entry) bool {
 
 func (r *renderer) repairDangling() {
 	ours := func(name string) bool { return r.view.entries[name] != nil }
-	for _, repair := range units.Dangling(r.view, ours) {
+	repairs, _ := units.Dangling(r.view, ours)
+	for _, repair := range repairs {
 		if checkPath(repair.Path, "") != nil {
 			continue // No layer can name it.
 		}

@@ -12,15 +12,15 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-// view is a tree.FS of entries on top of another tree.
+// view is a tree.Memory of entries on top of another tree.
 type view struct {
-	below   tree.FS
+	below   tree.Memory
 	entries map[string]*entry
 	// names holds the last components of the entries in each directory.
 	names map[string][]string
 }
 
-func newView(below tree.FS) *view {
+func newView(below tree.Memory) *view {
 	return &view{below: below, entries: map[string]*entry{}, names: map[string][]string{}}
 }
 
@@ -39,7 +39,7 @@ func (v *view) drop(name string) {
 	dir, last := path.Dir(name), path.Base(name)
 	v.names[dir] = slices.DeleteFunc(v.names[dir], func(other string) bool { return other == last })
 	delete(v.entries, name)
-	if parent := v.entries[dir]; parent != nil && parent.rank == noLayer && len(v.List(dir)) == 0 {
+	if parent := v.entries[dir]; parent != nil && parent.rank == noLayer && len(v.Names(dir)) == 0 {
 		v.drop(dir)
 	}
 }
@@ -48,7 +48,7 @@ func (v *view) drop(name string) {
 func (v *view) put(e *entry) error {
 	var missing []string
 	for dir := path.Dir(e.Path); dir != "/"; dir = path.Dir(dir) {
-		node, ok := v.Lstat(dir)
+		node, ok := v.Node(dir)
 		if !ok {
 			missing = append(missing, dir)
 			continue
@@ -92,21 +92,21 @@ func (v *view) hides(dir string) bool {
 	return false
 }
 
-func (v *view) Lstat(name string) (tree.Node, bool) {
+func (v *view) Node(name string) (tree.Node, bool) {
 	if e := v.entries[name]; e != nil {
 		return e.stat(), e.Type != layers.TypeAbsent
 	}
-	node, ok := v.below.Lstat(name)
+	node, ok := v.below.Node(name)
 	if !ok || v.hides(path.Dir(name)) {
 		return tree.Node{}, false
 	}
 	return node, true
 }
 
-func (v *view) List(dir string) []string {
+func (v *view) Names(dir string) []string {
 	var names []string
 	if !v.hides(dir) {
-		names = v.below.List(dir)
+		names = v.below.Names(dir)
 	}
 	if len(v.names[dir]) == 0 {
 		return names
@@ -120,7 +120,7 @@ func (v *view) List(dir string) []string {
 }
 
 func (v *view) ReadFile(name string) ([]byte, error) {
-	if node, ok := v.Lstat(name); !ok || node.Type != layers.TypeFile {
+	if node, ok := v.Node(name); !ok || node.Type != layers.TypeFile {
 		return nothing{}.ReadFile(name)
 	}
 	if e := v.entries[name]; e != nil {
@@ -132,12 +132,20 @@ func (v *view) ReadFile(name string) ([]byte, error) {
 // nothing is the empty tree, which stands in for a base that is not known.
 type nothing struct{}
 
-func (nothing) Lstat(name string) (tree.Node, bool) {
+func (nothing) Node(name string) (tree.Node, bool) {
 	return tree.Node{Type: layers.TypeDir, Mode: 0o755}, name == "/"
 }
 
-func (nothing) List(string) []string { return nil }
+func (nothing) Names(string) []string { return nil }
 
 func (nothing) ReadFile(name string) ([]byte, error) {
 	return nil, &fs.PathError{Op: "read", Path: name, Err: fs.ErrNotExist}
 }
+
+func (v *view) Lstat(name string) (tree.Node, error) { return tree.Found(v.Node(name)) }
+
+func (v *view) List(dir string) ([]string, error) { return v.Names(dir), nil }
+
+func (n nothing) Lstat(name string) (tree.Node, error) { return tree.Found(n.Node(name)) }
+
+func (n nothing) List(dir string) ([]string, error) { return n.Names(dir), nil }

@@ -47,8 +47,14 @@ func (r Root) Put(t testing.TB, name, text string) {
 	}
 }
 
-// Lstat implements tree.FS, for types, sizes and targets.
-func (r Root) Lstat(name string) (tree.Node, bool) {
+// Lstat implements tree.FS.
+func (r Root) Lstat(name string) (tree.Node, error) { return tree.Found(r.Node(name)) }
+
+// List implements tree.FS.
+func (r Root) List(dir string) ([]string, error) { return r.Names(dir), nil }
+
+// Node implements tree.Memory, for types, sizes and targets.
+func (r Root) Node(name string) (tree.Node, bool) {
 	info, err := os.Lstat(string(r) + name)
 	switch {
 	case err != nil:
@@ -64,8 +70,8 @@ func (r Root) Lstat(name string) (tree.Node, bool) {
 	return tree.Node{Type: tree.TypeOther}, true
 }
 
-// List implements tree.FS.
-func (r Root) List(dir string) []string {
+// Names implements tree.Memory.
+func (r Root) Names(dir string) []string {
 	entries, _ := os.ReadDir(string(r) + dir)
 	var names []string
 	for _, entry := range entries {
@@ -80,7 +86,7 @@ func (r Root) ReadFile(name string) ([]byte, error) { return os.ReadFile(string(
 // Links returns the symlinks below units.Dir, with their targets.
 func (r Root) Links() map[string]string {
 	links := map[string]string{}
-	tree.Walk(r, units.Dir, func(name string, node tree.Node) {
+	tree.Each(r, units.Dir, func(name string, node tree.Node) {
 		if node.Type == layers.TypeSymlink {
 			links[name] = node.Target
 		}
@@ -114,7 +120,9 @@ type Judge struct {
 // Enable checks the links, and whether the unit is refused. It leaves it enabled.
 func (j Judge) Enable(t testing.TB, unit string) units.Plan {
 	t.Helper()
-	plan, want := units.Enable(j.Root, unit), j.Root.Links()
+	plan, err := units.New(j.Root).Enable(unit)
+	testkit.Must(t, err)
+	want := j.Root.Links()
 	for _, link := range plan.Links {
 		want[link.Path] = link.Target
 	}
@@ -132,7 +140,9 @@ func (j Judge) Enable(t testing.TB, unit string) units.Plan {
 // Disable checks which links go, and returns how many did.
 func (j Judge) Disable(t testing.TB, unit string) int {
 	t.Helper()
-	gone, want := units.Disable(j.Root, unit), j.Root.Links()
+	gone, err := units.New(j.Root).Disable(unit)
+	testkit.Must(t, err)
+	want := j.Root.Links()
 	for _, name := range gone {
 		delete(want, name)
 	}
@@ -148,7 +158,7 @@ func (j Judge) Mask(t testing.TB, unit string) {
 	if output, err := j.Systemctl("mask", "--force", "--", unit); err != nil {
 		t.Fatalf("mask %s: %v: %s", unit, err, output)
 	}
-	if !units.Masked(j.Root, unit) || !j.Enable(t, unit).Masked {
+	if masked, _ := units.New(j.Root).Masked(unit); !masked || !j.Enable(t, unit).Masked {
 		t.Errorf("%s does not count as masked", unit)
 	}
 }

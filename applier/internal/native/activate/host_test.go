@@ -87,7 +87,7 @@ func (h *host) image(script, managed string, units ...layers.Unit) *sysroot.Depl
 	for name := range strings.FieldsSeq(managed) {
 		entry := layers.Entry{Path: name, Type: layers.TypeAbsent}
 		entry.Path, _ = tree.ResolveParent(view, name)
-		if node, ok := view.Lstat(entry.ShipPath()); ok {
+		if node, err := view.Lstat(entry.ShipPath()); err == nil {
 			entry.Type, entry.Mode, entry.Target = node.Type, node.Mode, node.Target
 		}
 		if entry.Path != name {

@@ -1,6 +1,7 @@
 package activate
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -28,11 +29,12 @@ type mounts struct {
 // relative. It returns errReadOnlyEtc only when all else is mounted.
 func (m *mounts) mountAll(upper, work string) error {
 	image := layerfs.Image(m.root, m.d)
-	rootLowers, etcLowers := m.lowers(image)
-	state := layerfs.StateDirs(image)
-	if err := image.Err(); err != nil {
+	etcSources, errEtc := image.Sources("/etc")
+	state, err := layerfs.StateDirs(image)
+	if err = cmp.Or(errEtc, err); err != nil {
 		return err
 	}
+	rootLowers, etcLowers := m.lowers(etcSources)
 	// Without these three, files in the upper directory would not be whole,
 	// and the overlay package could not read it.
 	options := "redirect_dir=nofollow,metacopy=off,index=off,"
@@ -42,7 +44,7 @@ func (m *mounts) mountAll(upper, work string) error {
 	if err := m.mount("hostlayer", "/", "overlay", unix.MS_RDONLY, options+"lowerdir="+rootLowers); err != nil {
 		return err
 	}
-	err := m.mount("hostlayer", "/etc", "overlay", 0, options+"lowerdir="+etcLowers+",upperdir="+upper+",workdir="+work)
+	err = m.mount("hostlayer", "/etc", "overlay", 0, options+"lowerdir="+etcLowers+",upperdir="+upper+",workdir="+work)
 	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
 		// On a full disk the kernel either fails, or does this without a word.
 		err = m.mount("hostlayer", "/etc", "overlay", unix.MS_RDONLY, options+"lowerdir="+upper+":"+etcLowers)
@@ -71,9 +73,8 @@ func (m *mounts) mountAll(upper, work string) error {
 // lowers returns the lowerdir options of / and /etc. The latter stacks the
 // layers itself: on top of the former, it would leave no room for a further
 // overlay, since the kernel nests only two.
-func (m *mounts) lowers(image *layerfs.Stack) (root, etc string) {
+func (m *mounts) lowers(etcSources []string) (root, etc string) {
 	rootLowers, etcLowers := []string{skeletonDir}, []string(nil)
-	etcSources := image.Sources("/etc")
 	seen := map[string]bool{}
 	for i, dir := range slices.Backward(m.root.LayerDirs(m.d)) {
 		// The kernel refuses a layer twice, and its lower place adds nothing.

@@ -3,6 +3,7 @@
 package activate
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,6 +16,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
+	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
@@ -45,10 +47,11 @@ func Stage(root *sysroot.Root, d *sysroot.Deployment) string {
 // is safe to repeat, and leaves syncing to the caller.
 func Prepare(root *sysroot.Root, d *sysroot.Deployment) error {
 	image := layerfs.Image(root, d)
-	if node, ok := image.Lstat("/etc"); !ok || node.Type != layers.TypeDir {
-		return errors.Join(image.Err(), errdefs.Errorf(errdefs.BadInput, "the image has no directory /etc: build it on the image of a whole system"))
+	if node, err := tree.Lookup(image, "/etc"); node.Type != layers.TypeDir {
+		return cmp.Or(err, errdefs.Errorf(errdefs.BadInput, "the image has no directory /etc: build it on the image of a whole system"))
 	}
-	if err := makeHome(root); err != nil {
+	state, err := layerfs.StateDirs(image)
+	if err = cmp.Or(err, makeHome(root)); err != nil {
 		return err
 	}
 	for _, dir := range []string{linksDir, skeletonDir, workDir, stageDir} {
@@ -63,13 +66,13 @@ func Prepare(root *sysroot.Root, d *sysroot.Deployment) error {
 			return err
 		}
 	}
-	if err := makeSkeleton(image, root.DeploymentPath(d.Number, skeletonDir)); err != nil {
+	if err := makeSkeleton(image, state, root.DeploymentPath(d.Number, skeletonDir)); err != nil {
 		return err
 	}
-	if err := makeStateDirs(root, image); err != nil {
+	if err := makeStateDirs(root, image, state); err != nil {
 		return err
 	}
-	return errors.Join(image.Err(), os.WriteFile(root.DeploymentPath(d.Number, spareFile), nil, 0o600))
+	return os.WriteFile(root.DeploymentPath(d.Number, spareFile), nil, 0o600)
 }
 
 func layerLink(i int) string { return linksDir + "/" + strconv.Itoa(i) }
@@ -78,11 +81,14 @@ func layerLink(i int) string { return linksDir + "/" + strconv.Itoa(i) }
 // below /sysroot, and old layers hold old secrets and unpatched setuid programs.
 func makeHome(root *sysroot.Root) error { return makeDir(root.Path(), 0o700) }
 
-func makeSkeleton(image *layerfs.Stack, skeleton string) error {
-	for _, dir := range slices.Concat(APIDirs(), []string{"/sysroot", "/boot", "/tmp"}, layerfs.StateDirs(image)) {
-		node, ok := image.Lstat(dir)
+func makeSkeleton(image *layerfs.Stack, state []string, skeleton string) error {
+	for _, dir := range slices.Concat(APIDirs(), []string{"/sysroot", "/boot", "/tmp"}, state) {
+		node, err := tree.Lookup(image, dir)
+		if err != nil {
+			return err
+		}
 		// A link at /sysroot would lead our mount out of the target.
-		if ok && (node.Type == layers.TypeDir || dir == "/tmp") {
+		if node.Exists() && (node.Type == layers.TypeDir || dir == "/tmp") {
 			continue
 		}
 		if err := makeDir(skeleton+dir, defaultMode(dir)); err != nil {
@@ -93,16 +99,16 @@ func makeSkeleton(image *layerfs.Stack, skeleton string) error {
 }
 
 // makeStateDirs adds the state directories that the host does not have yet, empty.
-func makeStateDirs(root *sysroot.Root, image *layerfs.Stack) error {
-	for _, dir := range layerfs.StateDirs(image) {
+func makeStateDirs(root *sysroot.Root, image *layerfs.Stack, state []string) error {
+	for _, dir := range state {
 		place := root.StatePath(dir)
 		if _, err := os.Lstat(place); !errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
 		// Made aside, or a cut could leave it with the wrong mode for good.
 		temp := place + ".new"
-		err := makeDir(temp, defaultMode(dir))
-		if model, ok := image.Locate(dir); ok && err == nil {
+		model, err := image.Locate(dir)
+		if err = cmp.Or(tree.IgnoreMissing(err), makeDir(temp, defaultMode(dir))); err == nil && model != "" {
 			err = clone.Metadata(model, temp)
 		}
 		if err == nil {

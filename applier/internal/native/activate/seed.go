@@ -1,8 +1,10 @@
 package activate
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 
@@ -31,42 +33,42 @@ var unshared = []string{
 // Seed makes the physical root of a new host from its first deployment. After
 // a cut it starts over, and on a seeded host it does nothing.
 func Seed(root *sysroot.Root, d *sysroot.Deployment, opts SeedOptions) error {
-	if etcmerge.HasIdentity(root) {
-		return nil
+	if seeded, err := etcmerge.HasIdentity(root); seeded || err != nil {
+		return err
 	}
 	image := layerfs.Image(root, d)
-	if err := makeHome(root); err != nil {
+	state, err := layerfs.StateDirs(image)
+	if err = cmp.Or(err, makeHome(root)); err != nil {
 		return err
 	}
-	if err := makeStateDirs(root, image); err != nil {
+	if err := makeStateDirs(root, image, state); err != nil {
 		return err
 	}
-	if err := copyState(root, image); err != nil {
+	if err := copyState(root, image, state); err != nil {
 		return fmt.Errorf("copy the image's state directories: %w", err)
 	}
 	if err := makeBootable(root, image); err != nil {
 		return err
 	}
-	if err := errors.Join(image.Err(), durable.SyncFS(root.Path())); err != nil {
+	if err := durable.SyncFS(root.Path()); err != nil {
 		return err
 	}
 	return etcmerge.NewIdentity(root, opts.Generic)
 }
 
-func copyState(root *sysroot.Root, image *layerfs.Stack) error {
+func copyState(root *sysroot.Root, image *layerfs.Stack, state []string) error {
 	var copier clone.Copier
-	var err error
-	copyOne := func(name string, node tree.Node) {
-		if from, ok := image.Locate(name); ok && err == nil && (node.Target != "" || !slices.Contains(unshared, name)) {
-			err = copier.Copy(from, root.StatePath(name))
+	copyOne := func(name string, node tree.Node) error {
+		from, err := image.Locate(name)
+		if err != nil || node.Target == "" && slices.Contains(unshared, name) {
+			return tree.IgnoreMissing(err)
 		}
+		return copier.Copy(from, root.StatePath(name))
 	}
-	for _, dir := range layerfs.StateDirs(image) {
-		copyOne(dir, tree.Node{})
-		tree.Walk(image, dir, copyOne)
-	}
-	if err != nil {
-		return err
+	for _, dir := range state {
+		if err := cmp.Or(copyOne(dir, tree.Node{}), tree.Walk(image, dir, copyOne)); err != nil {
+			return err
+		}
 	}
 	return copier.Finish()
 }
@@ -83,11 +85,13 @@ func makeBootable(root *sysroot.Root, image *layerfs.Stack) error {
 	for _, name := range []string{"/usr/lib/os-release", "/etc/os-release"} {
 		if data, err := tree.Read(image, name); err == nil {
 			release = data
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return err
 		}
 	}
 	// One that is there belongs to a system that shares the filesystem.
-	if _, err := os.Lstat(root.Dir + "/etc/os-release"); err == nil {
-		return nil
+	if _, err := os.Lstat(root.Dir + "/etc/os-release"); !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
 	return durable.WriteFile(root.Dir+"/etc/os-release", release, 0o644)
 }

@@ -1,6 +1,7 @@
 package etcmerge
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"maps"
@@ -37,8 +38,9 @@ func LeftBehind(root *sysroot.Root, d, older *sysroot.Deployment) ([]string, err
 	paths := slices.AppendSeq(local.changed, maps.Keys(local.deleted))
 	slices.Sort(paths)
 	then := &image{Stack: layerfs.Host(root, older)}
+	// What cannot be read in the older one is listed, and does not stop a rollback.
 	return slices.DeleteFunc(paths, func(name string) bool {
-		if _, there := then.Lstat(name); !there {
+		if _, err := then.Lstat(name); errors.Is(err, fs.ErrNotExist) {
 			return local.deleted[name]
 		}
 		equal, err := same(host, then, name)
@@ -62,8 +64,7 @@ func compare(img *image, host *layerfs.Stack, upper string) (*difference, error)
 	if _, err := os.Lstat(upper); errors.Is(err, fs.ErrNotExist) {
 		return &c.difference, nil
 	}
-	err := c.visit("/etc")
-	return &c.difference, errors.Join(err, img.Err(), host.Err())
+	return &c.difference, c.visit("/etc")
 }
 
 type comparison struct {
@@ -78,13 +79,19 @@ func (c *comparison) visit(name string) error {
 	if name == machineID || slices.Contains(caches, name) || path.Base(name) == durable.TempSuffix {
 		return nil
 	}
-	node, ok := c.host.Lstat(name)
-	if !ok {
-		if _, had := c.image.Lstat(name); had {
-			c.deleted[name] = true
-			tree.Walk(c.image, name, func(below string, _ tree.Node) { c.deleted[below] = true })
+	node, err := tree.Lookup(c.host, name)
+	if err != nil {
+		return err
+	}
+	if !node.Exists() {
+		if had, err := tree.Lookup(c.image, name); !had.Exists() {
+			return err
 		}
-		return nil
+		c.deleted[name] = true
+		return tree.Walk(c.image, name, func(below string, _ tree.Node) error {
+			c.deleted[below] = true
+			return nil
+		})
 	}
 	equal, err := same(c.host, c.image, name)
 	switch {
@@ -116,9 +123,12 @@ func (c *comparison) children(dir string) ([]string, error) {
 			names = append(names, entry.Name())
 		}
 	}
-	if len(c.host.Sources(dir)) == 1 {
+	sources, errSources := c.host.Sources(dir)
+	if err = cmp.Or(err, errSources); err == nil && len(sources) == 1 {
 		// A replaced directory hides the image's entries without a whiteout for each.
-		names = append(names, c.image.List(dir)...)
+		var hidden []string
+		hidden, err = c.image.List(dir)
+		names = append(names, hidden...)
 	}
 	slices.Sort(names)
 	return slices.Compact(names), err
@@ -129,14 +139,14 @@ func inUpper(upper, name string) string { return upper + name[len("/etc"):] }
 // same reports whether both trees have the same thing at name. Times do not
 // count, nor does what a directory holds.
 func same(a *layerfs.Stack, b *image, name string) (bool, error) {
-	x, inA := a.Lstat(name)
-	y, inB := b.Lstat(name)
+	x, errA := tree.Lookup(a, name)
+	y, errB := tree.Lookup(b, name)
 	for _, xattrs := range []map[string]string{x.Xattrs, y.Xattrs} {
 		maps.DeleteFunc(xattrs, func(name, _ string) bool { return clone.IsLabel(name) })
 	}
-	if !inA || !inB || x.Type != y.Type || x.Mode != y.Mode || x.UID != y.UID || x.GID != y.GID ||
+	if !x.Exists() || x.Type != y.Type || x.Mode != y.Mode || x.UID != y.UID || x.GID != y.GID ||
 		x.Size != y.Size || x.Target != y.Target || !maps.Equal(x.Xattrs, y.Xattrs) {
-		return false, nil
+		return false, cmp.Or(errA, errB)
 	}
 	switch x.Type {
 	case layers.TypeFile:
@@ -153,7 +163,9 @@ func same(a *layerfs.Stack, b *image, name string) (bool, error) {
 
 func status(stack *layerfs.Stack, name string) (unix.Stat_t, error) {
 	var stat unix.Stat_t
-	file, _ := stack.Locate(name)
-	err := unix.Lstat(file, &stat)
-	return stat, os.NewSyscallError("lstat "+name, err)
+	file, err := stack.Locate(name)
+	if err == nil {
+		err = os.NewSyscallError("lstat "+name, unix.Lstat(file, &stat))
+	}
+	return stat, err
 }

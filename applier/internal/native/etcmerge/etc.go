@@ -9,6 +9,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/notice"
+	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
 // abandonedSuffix marks the /etc of a failed boot that a later merge replaced.
@@ -20,6 +21,9 @@ const abandonedSuffix = ".abandoned"
 func Merge(root *sysroot.Root, d *sysroot.Deployment, log *notice.Log) error {
 	upper := layerfs.Upper(root, d)
 	_, err := os.Lstat(upper)
+	if tree.IgnoreMissing(err) != nil {
+		return err
+	}
 	exists := err == nil
 	if exists && root.Healthy(d.Number) {
 		return nil

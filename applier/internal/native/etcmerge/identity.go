@@ -20,9 +20,9 @@ const machineID = "/etc/machine-id"
 func identityPath(root *sysroot.Root) string { return root.Path("machine-id") }
 
 // HasIdentity reports whether NewIdentity was called for this host.
-func HasIdentity(root *sysroot.Root) bool {
+func HasIdentity(root *sysroot.Root) (bool, error) {
 	_, err := os.Lstat(identityPath(root))
-	return err == nil
+	return err == nil, tree.IgnoreMissing(err)
 }
 
 // NewIdentity chooses the machine ID of the first activation. For a generic
@@ -42,7 +42,11 @@ func NewIdentity(root *sysroot.Root, generic bool) error {
 // keepIdentity sees to it that no machine ID or SSH host key of a base image,
 // which every host of a fleet would share, ever shows.
 func (m *merge) keepIdentity() error {
-	for _, name := range m.next.List("/etc/ssh") {
+	names, err := m.next.List("/etc/ssh")
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
 		key := "/etc/ssh/" + name
 		if isHostKey(name) && !m.next.managed[key] && !m.placed[key] {
 			if err := m.hide(key); err != nil {

@@ -21,9 +21,9 @@ type image struct {
 }
 
 // Lstat shows a path with the IDs that its owner has on the host.
-func (img *image) Lstat(name string) (tree.Node, bool) {
-	node, ok := img.Stack.Lstat(name)
-	return img.renumbered.Apply(name, node), ok
+func (img *image) Lstat(name string) (tree.Node, error) {
+	node, err := img.Stack.Lstat(name)
+	return img.renumbered.Apply(name, node), err
 }
 
 func readImage(stack, host *layerfs.Stack) (*image, error) {
@@ -49,7 +49,7 @@ func readImage(stack, host *layerfs.Stack) (*image, error) {
 	return img, err
 }
 
-func isDir(fsys tree.FS, name string) bool {
-	node, ok := fsys.Lstat(name)
-	return ok && node.Type == layers.TypeDir
+func isDir(fsys tree.FS, name string) (bool, error) {
+	node, err := tree.Lookup(fsys, name)
+	return node.Type == layers.TypeDir, err
 }

@@ -1,8 +1,10 @@
 package etcmerge
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path"
@@ -15,6 +17,8 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/notice"
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
 )
 
 // merge replays local changes into a new upper directory. It makes no opaque
@@ -61,7 +65,7 @@ func build(root *sysroot.Root, booted, d *sysroot.Deployment, upper string, log 
 			return err
 		}
 	}
-	return errors.Join(m.host.Err(), m.prior.Err(), m.next.Err())
+	return nil
 }
 
 func (m *merge) replayChanges() error {
@@ -72,28 +76,34 @@ func (m *merge) replayChanges() error {
 	}
 	// A new hard link to a file of the image keeps its twin, unless the image changed that.
 	for _, name := range m.local.touched {
-		if from, _ := m.host.Locate(name); !m.copier.Copied(from) || m.conflict(name) != "" {
-			continue
-		}
-		equal, err := same(m.host, m.next, name)
-		if equal && err == nil {
-			err = m.copy(name)
-		}
-		if err != nil {
+		if err := m.keepTwin(name); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 	}
 	return nil
 }
 
+func (m *merge) keepTwin(name string) error {
+	if from, err := m.host.Locate(name); err != nil || !m.copier.Copied(from) {
+		return err
+	}
+	if _, reason, err := m.conflict(name); err != nil || reason != "" {
+		return err
+	}
+	if equal, err := same(m.host, m.next, name); err != nil || !equal {
+		return err
+	}
+	return m.copy(name)
+}
+
 func (m *merge) replay(name string) error {
-	reason := m.conflict(name)
+	local, reason, err := m.conflict(name)
 	switch {
-	case reason == "" && m.mergesByLine(name):
-		return nil
+	case err != nil, reason == "" && mergesByLine(name, local):
+		return err
 	case reason == "":
 		return m.copy(name)
-	case isDir(m.host, name):
+	case local.Type == layers.TypeDir:
 		// What it holds is judged path by path.
 		return nil
 	}
@@ -103,35 +113,47 @@ func (m *merge) replay(name string) error {
 	return m.save(name, reason)
 }
 
-// conflict says why the host's version of name must give way, if it must.
-func (m *merge) conflict(name string) string {
+// conflict returns the host's version of name, and says why it must give way, if it must.
+func (m *merge) conflict(name string) (local tree.Node, reason string, err error) {
+	local, err = tree.Lookup(m.host, name)
+	nextIsDir, errNext := isDir(m.next, name)
 	switch {
+	case err != nil || errNext != nil:
+		return local, "", cmp.Or(err, errNext)
 	case m.next.managed[name]:
-		return "the image manages it"
+		return local, "the image manages it", nil
 	case m.prior.managed[name]:
-		return "the previous image managed it"
-	case m.next.onTheWay[name] && (!isDir(m.host, name) || !isDir(m.next, name)):
-		return "the image manages a path below it"
+		return local, "the previous image managed it", nil
+	case m.next.onTheWay[name] && (local.Type != layers.TypeDir || !nextIsDir):
+		return local, "the image manages a path below it", nil
 	}
 	for dir := path.Dir(name); dir != "/" && !m.dirs[dir]; dir = path.Dir(dir) {
-		if _, taken := m.next.Lstat(dir); (taken || m.next.managed[dir]) && !isDir(m.next, dir) {
-			return dir + " is not a directory in the image"
+		if node, err := tree.Lookup(m.next, dir); err != nil || (node.Exists() || m.next.managed[dir]) && node.Type != layers.TypeDir {
+			return local, dir + " is not a directory in the image", err
 		}
 	}
-	return ""
+	return local, "", nil
 }
 
 // copy puts the host's version of name into the new upper.
 func (m *merge) copy(name string) error {
-	if err := m.makeDir(path.Dir(name)); err != nil {
+	dir, err := isDir(m.host, name)
+	if err = cmp.Or(err, m.makeDir(path.Dir(name))); err != nil {
 		return err
 	}
-	if isDir(m.host, name) {
+	if dir {
 		m.dirs[name] = true
 	} else {
 		m.placed[name] = true
 	}
-	from, _ := m.host.Locate(name)
+	return m.copyFrom(m.host, name)
+}
+
+func (m *merge) copyFrom(model *layerfs.Stack, name string) error {
+	from, err := model.Locate(name)
+	if err != nil {
+		return err
+	}
 	return m.copier.Copy(from, m.place(name))
 }
 
@@ -145,12 +167,13 @@ func (m *merge) makeDir(dir string) error {
 		return err
 	}
 	model := m.next.Stack
-	if !isDir(model, dir) {
+	if shipped, err := isDir(model, dir); err != nil {
+		return err
+	} else if !shipped {
 		model = m.host
 	}
-	from, _ := model.Locate(dir)
 	m.dirs[dir] = true
-	return m.copier.Copy(from, m.place(dir))
+	return m.copyFrom(model, dir)
 }
 
 func (m *merge) write(name string, data []byte) error {
@@ -168,11 +191,15 @@ func (m *merge) replayDeletions() error {
 	gone := map[string]bool{}
 	names := slices.Sorted(maps.Keys(m.local.deleted))
 	for _, name := range slices.Backward(names) {
-		_, present := m.next.Lstat(name)
+		node, errNode := tree.Lookup(m.next, name)
+		children, err := m.next.List(name)
+		if err = cmp.Or(errNode, err); err != nil {
+			return err
+		}
 		// A deleted directory comes back for the sake of what is new in it.
-		gone[name] = present && !m.next.managed[name] && !m.prior.managed[name] && !m.next.onTheWay[name] &&
+		gone[name] = node.Exists() && !m.next.managed[name] && !m.prior.managed[name] && !m.next.onTheWay[name] &&
 			!m.placed[name] && !m.dirs[name] &&
-			!slices.ContainsFunc(m.next.List(name), func(child string) bool { return !gone[name+"/"+child] })
+			!slices.ContainsFunc(children, func(child string) bool { return !gone[name+"/"+child] })
 	}
 	for _, name := range names {
 		if gone[name] && !gone[path.Dir(name)] {
@@ -187,8 +214,8 @@ func (m *merge) replayDeletions() error {
 // hide whites out a path of the next image, unless the upper hides it already.
 func (m *merge) hide(name string) error {
 	for above := name; above != "/"; above = path.Dir(above) {
-		if _, err := os.Lstat(m.place(above)); err == nil && !m.dirs[above] {
-			return nil
+		if _, err := os.Lstat(m.place(above)); !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENOTDIR) && !m.dirs[above] {
+			return err
 		}
 	}
 	if err := m.makeDir(path.Dir(name)); err != nil {

@@ -17,11 +17,7 @@ func (m *merge) cleanUnits() error {
 	}
 	// Each step reads what the one before has left.
 	for _, step := range []func(*layerfs.Stack) error{m.dropMasks, m.repairDangling, m.dropEnablement} {
-		view := layerfs.Image(m.root, m.d).Cover("/etc", m.upper)
-		if err := step(view); err != nil {
-			return err
-		}
-		if err := view.Err(); err != nil {
+		if err := step(layerfs.Image(m.root, m.d).Cover("/etc", m.upper)); err != nil {
 			return err
 		}
 	}
@@ -35,8 +31,12 @@ func (m *merge) dropMasks(view *layerfs.Stack) error {
 		if unit.Masked != nil {
 			mustRun = !*unit.Masked
 		}
-		if mask := units.Dir + "/" + unit.Name; mustRun && m.placed[mask] && all.Masked(unit.Name) {
-			if err := m.drop(mask, "the config "+unit.Config+" does not let "+unit.Name+" be masked"); err != nil {
+		if mask := units.Dir + "/" + unit.Name; mustRun && m.placed[mask] {
+			masked, err := all.Masked(unit.Name)
+			if masked {
+				err = m.drop(mask, "the config "+unit.Config+" does not let "+unit.Name+" be masked")
+			}
+			if err != nil {
 				return err
 			}
 		}
@@ -50,7 +50,11 @@ func (m *merge) dropEnablement(view *layerfs.Stack) error {
 		if unit.Enabled == nil || *unit.Enabled {
 			continue
 		}
-		for _, link := range all.Disable(unit.Name) {
+		links, err := all.Disable(unit.Name)
+		if err != nil {
+			return err
+		}
+		for _, link := range links {
 			if err := m.drop(link, "the config "+unit.Config+" disables "+unit.Name); err != nil {
 				return err
 			}
@@ -60,7 +64,11 @@ func (m *merge) dropEnablement(view *layerfs.Stack) error {
 }
 
 func (m *merge) repairDangling(view *layerfs.Stack) error {
-	for _, repair := range units.Dangling(view, func(name string) bool { return !m.placed[name] }) {
+	repairs, err := units.Dangling(view, func(name string) bool { return !m.placed[name] })
+	if err != nil {
+		return err
+	}
+	for _, repair := range repairs {
 		if err := os.Remove(m.place(repair.Path)); err != nil {
 			return err
 		}

@@ -17,11 +17,14 @@ func Image(root *sysroot.Root, d *sysroot.Deployment) *Stack {
 // Host returns what a host that runs d sees: the image, d's writable /etc and
 // the state directories.
 func Host(root *sysroot.Root, d *sysroot.Deployment) *Stack {
-	host := Image(root, d)
-	state := StateDirs(host)
-	host.Cover("/etc", Upper(root, d))
-	for _, dir := range state {
-		host.graft(dir, []string{root.StatePath(dir)})
+	image, host := Image(root, d), Image(root, d).Cover("/etc", Upper(root, d))
+	for _, dir := range layers.StateRoots() {
+		host.grafts[dir] = func([]string) ([]string, error) {
+			if state, err := StateDirs(image); !slices.Contains(state, dir) {
+				return nil, err
+			}
+			return []string{root.StatePath(dir)}, nil
+		}
 	}
 	return host
 }
@@ -34,24 +37,27 @@ func Upper(root *sysroot.Root, d *sysroot.Deployment) string {
 
 // StateDirs returns the state roots that a host mounts: those that are
 // directories in the image, or missing from it. A link stays a link.
-func StateDirs(image tree.FS) []string {
-	return slices.DeleteFunc(layers.StateRoots(), func(dir string) bool {
-		node, ok := image.Lstat(dir)
-		return ok && node.Type != layers.TypeDir
-	})
+func StateDirs(image tree.FS) (dirs []string, err error) {
+	for _, dir := range layers.StateRoots() {
+		node, err := tree.Lookup(image, dir)
+		if err != nil {
+			return nil, err
+		}
+		if !node.Exists() || node.Type == layers.TypeDir {
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs, nil
 }
 
 // Cover lays upper, if it exists, over a top-level directory and returns s.
 // Nothing below dir may have been read yet.
 func (s *Stack) Cover(dir, upper string) *Stack {
-	if _, err := os.Lstat(upper); s.check(err) {
-		s.graft(dir, append([]string{upper}, s.Sources(dir)...))
+	s.grafts[dir] = func(sources []string) ([]string, error) {
+		if _, err := os.Lstat(upper); err != nil {
+			return sources, tree.IgnoreMissing(err)
+		}
+		return append([]string{upper}, sources...), nil
 	}
 	return s
-}
-
-func (s *Stack) graft(dir string, sources []string) {
-	s.dirs[dir] = &directory{sources: sources}
-	// This only makes List see the name, since lookups try s.dirs first.
-	s.holders(s.dirs["/"])[dir[1:]] = nil
 }

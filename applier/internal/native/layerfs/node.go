@@ -19,7 +19,12 @@ const (
 )
 
 func lstat(file string, stat *unix.Stat_t) error {
-	if err := unix.Lstat(file, stat); err != nil {
+	err := unix.Lstat(file, stat)
+	if errors.Is(err, unix.ENAMETOOLONG) {
+		// A link's text may hold a name that no file can have.
+		err = fs.ErrNotExist
+	}
+	if err != nil {
 		return &fs.PathError{Op: "lstat", Path: file, Err: err}
 	}
 	return nil
@@ -29,14 +34,17 @@ func isWhiteout(stat *unix.Stat_t) bool {
 	return stat.Mode&unix.S_IFMT == unix.S_IFCHR && stat.Rdev == 0
 }
 
-func isOpaque(dir string) bool {
+func isOpaque(dir string) (bool, error) {
 	for _, prefix := range []string{trustedPrefix, userPrefix} {
 		var value [1]byte
-		if n, err := unix.Lgetxattr(dir, prefix+"opaque", value[:]); err == nil && n == 1 && value[0] == 'y' {
-			return true
+		switch n, err := unix.Lgetxattr(dir, prefix+"opaque", value[:]); {
+		case err == nil && n == 1 && value[0] == 'y':
+			return true, nil
+		case err != nil && !errors.Is(err, unix.ENODATA) && !errors.Is(err, unix.ENOTSUP) && !errors.Is(err, unix.ERANGE):
+			return false, &fs.PathError{Op: "getxattr", Path: dir, Err: err}
 		}
 	}
-	return false
+	return false, nil
 }
 
 // NodeAt describes a real file.

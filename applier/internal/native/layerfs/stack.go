@@ -3,6 +3,7 @@
 package layerfs
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -24,7 +25,8 @@ import (
 type Stack struct {
 	mu   sync.Mutex
 	dirs map[string]*directory
-	err  error
+	// grafts turn a top-level directory's sources in the layers into those on a host.
+	grafts map[string]func(sources []string) ([]string, error)
 }
 
 // directory is one merged directory.
@@ -39,45 +41,48 @@ type directory struct {
 func View(lowestFirst ...string) *Stack {
 	sources := slices.Clone(lowestFirst)
 	slices.Reverse(sources)
-	return &Stack{dirs: map[string]*directory{"/": {sources: sources}}}
-}
-
-// Err returns the first read error. To the methods of tree.FS, a path that
-// cannot be read is missing.
-func (s *Stack) Err() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.err
+	return &Stack{dirs: map[string]*directory{"/": {sources: sources}}, grafts: map[string]func([]string) ([]string, error){}}
 }
 
 // Lstat implements tree.FS. The overlay's own xattrs are left out.
-func (s *Stack) Lstat(name string) (tree.Node, bool) {
+func (s *Stack) Lstat(name string) (tree.Node, error) {
 	if name == "/" {
 		// A layer's top has whatever mode the store gave it.
-		return tree.Node{Type: layers.TypeDir, Mode: 0o755}, true
+		return tree.Node{Type: layers.TypeDir, Mode: 0o755}, nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	file, stat, ok := s.find(name)
-	if !ok {
-		return tree.Node{}, false
+	file, stat, err := s.find(name)
+	if err != nil {
+		return tree.Node{}, err
 	}
-	node, err := nodeOf(file, &stat)
-	return node, s.check(err)
+	return nodeOf(file, &stat)
 }
 
 // List implements tree.FS.
-func (s *Stack) List(dir string) []string {
+func (s *Stack) List(dir string) ([]string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	merged := s.directory(dir)
+	merged, err := s.directory(dir)
 	if merged == nil {
-		return nil
+		return nil, err
 	}
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.holders(merged))), func(name string) bool {
-		_, _, ok := s.find(path.Join(dir, name))
-		return !ok
+	if err := merged.list(); err != nil {
+		return nil, err
+	}
+	names := slices.Collect(maps.Keys(merged.holders))
+	if dir == "/" {
+		for name := range s.grafts {
+			names = append(names, name[1:])
+		}
+	}
+	slices.Sort(names)
+	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool {
+		_, _, failure := s.find(path.Join(dir, name))
+		err = cmp.Or(err, tree.IgnoreMissing(failure))
+		return failure != nil
 	})
+	return names, err
 }
 
 // ReadFile implements tree.FS.
@@ -94,110 +99,120 @@ func (s *Stack) ReadFile(name string) ([]byte, error) {
 func (s *Stack) Open(name string) (*os.File, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	file, stat, ok := s.find(name)
-	switch {
-	case ok && stat.Mode&unix.S_IFMT == unix.S_IFREG:
-		// On a running host, a user may have swapped the file since.
-		return os.OpenFile(file, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
-	case !ok && s.err != nil:
-		return nil, s.err
+	file, stat, err := s.find(name)
+	if err != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return nil, cmp.Or(err, missing(name))
 	}
-	return nil, &fs.PathError{Op: "read", Path: name, Err: fs.ErrNotExist}
+	// On a running host, a user may have swapped the file since.
+	return os.OpenFile(file, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
 }
 
 // Locate returns the real file that stands at a path; for a directory, the highest.
-func (s *Stack) Locate(name string) (string, bool) {
+func (s *Stack) Locate(name string) (string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	file, _, ok := s.find(name)
-	return file, ok
+	file, _, err := s.find(name)
+	return file, err
 }
 
 // Sources returns the real directories that make up dir, the highest first.
-func (s *Stack) Sources(dir string) []string {
+func (s *Stack) Sources(dir string) ([]string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if merged := s.directory(dir); merged != nil {
-		return slices.Clone(merged.sources)
+	merged, err := s.directory(dir)
+	if merged == nil {
+		return nil, err
 	}
-	return nil
+	return slices.Clone(merged.sources), nil
 }
 
-func (s *Stack) find(name string) (file string, stat unix.Stat_t, ok bool) {
+func missing(name string) error { return &fs.PathError{Op: "read", Path: name, Err: fs.ErrNotExist} }
+
+func (s *Stack) find(name string) (file string, stat unix.Stat_t, err error) {
 	var candidates []string
+	if s.grafts[name] != nil {
+		_, err = s.directory(name)
+	}
 	if merged := s.dirs[name]; merged != nil {
 		candidates = merged.sources
-	} else {
-		candidates = s.candidates(name)
+	} else if err == nil {
+		candidates, err = s.candidates(name)
 	}
-	if len(candidates) == 0 {
-		return "", stat, false
+	if len(candidates) > 0 {
+		if err = lstat(candidates[0], &stat); err == nil && !isWhiteout(&stat) {
+			return candidates[0], stat, nil
+		}
 	}
-	file = candidates[0]
-	return file, stat, s.check(lstat(file, &stat)) && !isWhiteout(&stat)
+	return "", stat, cmp.Or(tree.IgnoreMissing(err), missing(name))
 }
 
 // candidates returns the real files that may stand at name, the highest first.
-func (s *Stack) candidates(name string) []string {
+func (s *Stack) candidates(name string) ([]string, error) {
 	if name == "/" || !path.IsAbs(name) || path.Clean(name) != name {
-		return nil
+		return nil, nil
 	}
-	parent, base := s.directory(path.Dir(name)), path.Base(name)
+	parent, err := s.directory(path.Dir(name))
 	if parent == nil {
-		return nil
+		return nil, err
 	}
 	// A lone source is not listed: it may be a state directory of any size.
-	sources := parent.sources
+	sources, base := parent.sources, path.Base(name)
 	if len(sources) > 1 {
-		sources = s.holders(parent)[base]
+		if err := parent.list(); err != nil {
+			return nil, err
+		}
+		sources = parent.holders[base]
 	}
 	files := make([]string, len(sources))
 	for i, source := range sources {
 		files[i] = source + "/" + base
 	}
-	return files
+	return files, nil
 }
 
-func (s *Stack) directory(name string) *directory {
+// directory returns nil for what is no directory.
+func (s *Stack) directory(name string) (*directory, error) {
 	if merged := s.dirs[name]; merged != nil {
-		return merged
+		return merged, nil
 	}
+	candidates, err := s.candidates(name)
 	var sources []string
-	for _, file := range s.candidates(name) {
+	for _, file := range candidates {
 		var stat unix.Stat_t
-		if !s.check(lstat(file, &stat)) || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+		if err = lstat(file, &stat); err != nil || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
 			break
 		}
-		if sources = append(sources, file); isOpaque(file) {
+		sources = append(sources, file)
+		var opaque bool
+		if opaque, err = isOpaque(file); err != nil || opaque {
 			break
 		}
 	}
-	if sources == nil {
-		return nil
+	if err = tree.IgnoreMissing(err); err == nil && s.grafts[name] != nil {
+		sources, err = s.grafts[name](sources)
+	}
+	if err != nil || sources == nil {
+		return nil, err
 	}
 	s.dirs[name] = &directory{sources: sources}
-	return s.dirs[name]
+	return s.dirs[name], nil
 }
 
-func (s *Stack) holders(merged *directory) map[string][]string {
-	if merged.holders == nil {
-		merged.holders = map[string][]string{}
-		for _, source := range merged.sources {
-			entries, err := os.ReadDir(source)
-			s.check(err)
-			for _, entry := range entries {
-				merged.holders[entry.Name()] = append(merged.holders[entry.Name()], source)
-			}
+// list fills holders, once it has read every source.
+func (d *directory) list() error {
+	if d.holders != nil {
+		return nil
+	}
+	holders := map[string][]string{}
+	for _, source := range d.sources {
+		entries, err := os.ReadDir(source)
+		if tree.IgnoreMissing(err) != nil {
+			return err
+		}
+		for _, entry := range entries {
+			holders[entry.Name()] = append(holders[entry.Name()], source)
 		}
 	}
-	return merged.holders
-}
-
-// check reports success, and keeps an error that says more than "not there".
-func (s *Stack) check(err error) bool {
-	absent := errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENAMETOOLONG)
-	if s.err == nil && !absent {
-		s.err = err
-	}
-	return err == nil
+	d.holders = holders
+	return nil
 }

@@ -50,7 +50,9 @@ func compare(t *testing.T, view *layerfs.Stack, mount, dir string) (found int) {
 		name := filepath.Join(dir, base)
 		var stat unix.Stat_t
 		err := unix.Lstat(mount+name, &stat)
-		node, ok := view.Lstat(name)
+		node, failure := tree.Lookup(view, name)
+		testkit.Must(t, failure)
+		ok := node.Exists()
 		if ok != (err == nil) {
 			t.Fatalf("%s: the view has it: %v; the kernel says: %v", name, ok, err)
 		}
@@ -69,7 +71,7 @@ func compare(t *testing.T, view *layerfs.Stack, mount, dir string) (found int) {
 			var target string
 			target, err = os.Readlink(mount + name)
 			wantText = []byte(target)
-			if _, ok := view.Lstat(name + "/a"); ok {
+			if _, err := view.Lstat(name + "/a"); !errors.Is(err, fs.ErrNotExist) {
 				t.Fatalf("the view follows the link %s", name)
 			}
 		}
@@ -82,7 +84,7 @@ func compare(t *testing.T, view *layerfs.Stack, mount, dir string) (found int) {
 			t.Fatalf("%s: the view has %s, the kernel %s", name, got, want)
 		}
 	}
-	if got := view.List(dir); !slices.Equal(got, want) {
+	if got, err := view.List(dir); err != nil || !slices.Equal(got, want) {
 		t.Fatalf("%s: the view lists %q, the kernel %q", dir, got, want)
 	}
 	return found
@@ -109,7 +111,6 @@ func TestViewAgreesWithTheKernel(t *testing.T) {
 			testkit.Must(t, os.Mkdir(mount, 0o755))
 			testkit.Must(t, unix.Mount("overlay", mount, "overlay", unix.MS_RDONLY, options+"lowerdir="+strings.Join(dirs, ":")))
 			found += compare(t, view, mount, "/")
-			testkit.Must(t, view.Err())
 		})
 	}
 	if found < 600 {
@@ -128,6 +129,31 @@ func TestNoPathLeadsOutOfTheLayers(t *testing.T) {
 		_, resolved := tree.Read(view, name)
 		if !errors.Is(direct, fs.ErrNotExist) || !errors.Is(resolved, fs.ErrNotExist) {
 			t.Errorf("%s: got %v and %v", name, direct, resolved)
+		}
+	}
+}
+
+func TestAnUnreadableLayerIsNotEmpty(t *testing.T) {
+	dir := t.TempDir()
+	testkit.Must(t, os.MkdirAll(dir+"/low/etc", 0o755))
+	testkit.Must(t, os.Symlink("high", dir+"/high"))
+	views := []*layerfs.Stack{layerfs.View(dir+"/low", dir+"/high"), layerfs.View(dir+"/low").Cover("/etc", dir+"/high/etc")}
+	for _, view := range views {
+		_, errStat := view.Lstat("/etc/a")
+		_, errList := view.List("/etc")
+		_, errRead := view.ReadFile("/etc/a")
+		_, errLocate := view.Locate("/etc/a")
+		_, errSources := view.Sources("/etc")
+		for i, err := range []error{errStat, errList, errRead, errLocate, errSources} {
+			if !errors.Is(err, unix.ELOOP) {
+				t.Errorf("call %d: %v", i, err)
+			}
+		}
+	}
+	testkit.Must(t, errors.Join(os.Remove(dir+"/high"), os.MkdirAll(dir+"/high/etc/a", 0o755)))
+	for _, view := range views {
+		if _, err := view.Lstat("/etc/a"); err != nil {
+			t.Errorf("the failure outlasts its cause: %v", err)
 		}
 	}
 }

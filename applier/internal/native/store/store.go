@@ -72,14 +72,15 @@ func Locate(diffID digest.Digest) sysroot.Layer {
 	return sysroot.Layer{DiffID: diffID.String(), Dir: filepath.Join(storeDir, driver, diffID.Encoded(), "diff")}
 }
 
-// Has reports whether a layer is verified and on disk for good.
+// Has reports whether a layer is verified and on disk for good. One that cannot
+// be read counts too: pulling it again would first delete it, and it may be in use.
 func (s *Store) Has(diffID digest.Digest) bool {
 	return exists(s.path(markerDir, diffID.Encoded())) && exists(s.root.Path(Locate(diffID).Dir))
 }
 
 func exists(name string) bool {
 	_, err := os.Lstat(name)
-	return err == nil
+	return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENOTDIR) && !errors.Is(err, fs.ErrPermission)
 }
 
 func (s *Store) path(names ...string) string {

@@ -24,13 +24,16 @@ func (s *Store) Sweep() error {
 		s.sweep(driver+"/tempdirs", always),
 		s.sweep(index, func(name string) bool {
 			layer, headers := strings.CutSuffix(name, ".tar-split.gz")
-			return strings.HasPrefix(name, ".tmp-") || headers && !exists(s.Dir(digest.NewDigestFromEncoded(digest.SHA256, layer)))
+			return strings.HasPrefix(name, ".tmp-") || headers && isGone(s.Dir(digest.NewDigestFromEncoded(digest.SHA256, layer)))
 		}),
-		s.sweep(driver+"/l", func(name string) bool {
-			_, err := os.Stat(s.path(driver, "l", name))
-			return errors.Is(err, fs.ErrNotExist)
-		}),
+		s.sweep(driver+"/l", func(name string) bool { return isGone(s.path(driver, "l", name)) }),
 	)
+}
+
+// isGone is false for a path that cannot be read.
+func isGone(name string) bool {
+	_, err := os.Stat(name)
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 // probe matches the places in which the library tries out the kernel's overlayfs.

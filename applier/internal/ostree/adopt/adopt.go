@@ -1,6 +1,7 @@
 package adopt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -52,7 +53,7 @@ func Previous(top string) (Image, bool) {
 func checkoutWithID(top, id string) (Image, bool) {
 	dir, _, _ := strings.Cut(id, " ")
 	_, err := os.Stat(filepath.Join(top, dir, "usr"))
-	return Image(filepath.Join(top, dir)), dir != "" && err == nil
+	return Image(filepath.Join(top, dir)), dir != "" && !errors.Is(err, fs.ErrNotExist)
 }
 
 // Adopt takes each managed path over once for a deployment, so a later edit
@@ -89,11 +90,12 @@ func (s *System) Adopt(ctx context.Context, again bool) (changed []string, err e
 			return !released && (!again || now.Deployment != last.Deployment)
 		}
 		// Where the import has dropped a file, as it does an empty /etc/hostname, there is none to put back.
-		_, shipped := s.State.Image.Lstat(f.Path)
-		return !tree.Within(f.Path, "/etc") || !again && !released || missing && !shipped
+		_, errImage := s.State.Image.Lstat(f.Path)
+		return !tree.Within(f.Path, "/etc") || !again && !released || missing && errors.Is(errImage, fs.ErrNotExist)
 	})
 	if again {
-		due = append(due, s.dropped(last.Paths, now.Paths)...)
+		dropped, err := s.dropped(last.Paths, now.Paths)
+		due, stateErr = append(due, dropped...), errors.Join(stateErr, err)
 	}
 	touched := pathsOf(due)
 	for _, f := range due {
@@ -131,24 +133,35 @@ func pathsOf(findings []drift.Finding) (paths []string) {
 }
 
 // dropped finds the local edits of paths that only the last image managed. Ostree would keep them for ever.
-func (s *System) dropped(last, now []string) (findings []drift.Finding) {
+func (s *System) dropped(last, now []string) (findings []drift.Finding, err error) {
 	for _, name := range last {
-		_, managed := slices.BinarySearch(now, name)
-		local, _ := s.View().Lstat(name)
-		if !managed && tree.Within(name, "/etc") && !s.mco.has(name) && local.Type != layers.TypeDir && !Alike(s.State.Image, s.View(), name) {
+		if _, managed := slices.BinarySearch(now, name); managed || !tree.Within(name, "/etc") || s.mco.has(name) {
+			continue
+		}
+		local, errLocal := tree.Lookup(s.View(), name)
+		alike, errAlike := Alike(s.State.Image, s.View(), name)
+		if failure := cmp.Or(errLocal, errAlike); failure != nil {
+			err = errors.Join(err, failure)
+		} else if local.Type != layers.TypeDir && !alike {
 			findings = append(findings, drift.Finding{Path: name})
 		}
 	}
-	return findings
+	return findings, err
 }
 
 // cleanLinks repoints or removes the local unit links that lead nowhere, and returns the former.
 func (s *System) cleanLinks(managed []string) (repointed []string, err error) {
-	keep := func(name string) bool {
+	var errKeep error
+	repairs, err := units.Dangling(s.View(), func(name string) bool {
 		_, ours := slices.BinarySearch(managed, name)
-		return ours || s.mco.has(name) || Alike(s.State.Image, s.View(), name)
+		shipped, err := Alike(s.State.Image, s.View(), name)
+		errKeep = cmp.Or(errKeep, err)
+		return ours || s.mco.has(name) || shipped
+	})
+	if err = cmp.Or(err, errKeep); err != nil {
+		return nil, err
 	}
-	for _, repair := range units.Dangling(s.View(), keep) {
+	for _, repair := range repairs {
 		if repair.New == "" {
 			err = s.State.Dest.Remove(repair.Path)
 			s.log.Infof("removed the local link %q: %q is gone", repair.Path, repair.Old)

@@ -1,6 +1,8 @@
 package adopt
 
 import (
+	"cmp"
+
 	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
@@ -8,16 +10,19 @@ import (
 
 // Alike reports whether two trees have the same thing, or nothing, at name. As
 // in ostree's merge of /etc, times and extended attributes do not count.
-func Alike(a, b tree.FS, name string) bool {
-	x, _ := a.Lstat(name)
-	y, _ := b.Lstat(name)
+func Alike(a, b tree.FS, name string) (bool, error) {
+	x, errA := tree.Lookup(a, name)
+	y, errB := tree.Lookup(b, name)
+	if err := cmp.Or(errA, errB); err != nil {
+		return false, err
+	}
 	if x.Type != y.Type || x.Mode != y.Mode || x.UID != y.UID || x.GID != y.GID || x.Size != y.Size || x.Target != y.Target {
-		return false
+		return false, nil
 	}
 	if x.Type != layers.TypeFile {
-		return true
+		return true, nil
 	}
 	first, errA := safefs.Sum(a, name)
 	second, errB := safefs.Sum(b, name)
-	return errA == nil && errB == nil && first == second
+	return errA == nil && errB == nil && first == second, cmp.Or(errA, errB)
 }

@@ -78,7 +78,10 @@ func defaultCheckout(top string) (dir string, known bool) {
 	entries, _ := fs.Glob(os.DirFS(top), "boot/loader/entries/ostree-*.conf")
 	highest := 0
 	for _, name := range entries {
-		text, _ := os.ReadFile(filepath.Join(top, name))
+		text, err := os.ReadFile(filepath.Join(top, name))
+		if err != nil {
+			return "", true // It may be any checkout's, and the default.
+		}
 		fields := map[string]string{}
 		for line := range strings.Lines(string(text)) {
 			key, value, _ := strings.Cut(strings.TrimSpace(line), " ")

@@ -1,9 +1,11 @@
 package adopt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"path"
 	"strings"
 
@@ -28,20 +30,26 @@ func (s *System) carryForMCO(ctx context.Context, previous Image) (carried []str
 	var made []string
 	var carry func(name string) error
 	carry = func(name string) error {
-		if _, there := now.Lstat(path.Dir(name)); !there {
-			if err := carry(path.Dir(name)); err != nil {
-				return err
-			}
+		_, errParent := now.Lstat(path.Dir(name))
+		if errors.Is(errParent, fs.ErrNotExist) {
+			errParent = carry(path.Dir(name))
 		}
-		node, _ := then.Lstat(name)
+		node, err := then.Lstat(name)
+		if err = cmp.Or(errParent, err); err != nil {
+			return err
+		}
 		made = append(made, name)
 		return now.Copy(name, node, then, name)
 	}
 	for _, m := range contents.Managed() {
-		node, there := then.Lstat(m.Path)
-		lost := there && node.Type != layers.TypeDir && tree.Within(m.Path, "/etc") && s.mco.wrote(m.Path) &&
-			Alike(previous, then, m.Path) && !Alike(then, now, m.Path)
-		if !lost {
+		if !tree.Within(m.Path, "/etc") || !s.mco.wrote(m.Path) {
+			continue
+		}
+		node, errNode := tree.Lookup(then, m.Path)
+		shipped, errShipped := Alike(previous, then, m.Path)
+		kept, errKept := Alike(then, now, m.Path)
+		if failure := cmp.Or(errNode, errShipped, errKept); failure != nil || !node.Exists() || node.Type == layers.TypeDir || !shipped || kept {
+			err = errors.Join(err, failure)
 			continue
 		}
 		s.log.Infof("keeping the MCO's %q, which ostree took for the previous image's", m.Path)

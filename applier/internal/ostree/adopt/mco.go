@@ -1,6 +1,7 @@
 package adopt
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -20,10 +22,11 @@ import (
 // CurrentConfig is the MachineConfig that the Machine Config Operator has put on a node.
 const CurrentConfig = "/etc/machine-config-daemon/currentconfig"
 
-// UnderMCO reports whether the MCO is in charge of the host whose root is top.
+// UnderMCO reports whether the MCO is in charge of the host whose root is top. Where
+// that cannot be read it is taken to be, so that nothing of the MCO's is touched.
 func UnderMCO(top string) bool {
 	_, err := os.Lstat(filepath.Join(top, CurrentConfig))
-	return err == nil
+	return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR)
 }
 
 // claims is what the MCO owns. It degrades a node on which any of that changes.
@@ -66,7 +69,8 @@ func readClaims(root tree.FS) (*claims, error) {
 	c := &claims{paths: map[string]bool{}, units: map[string]bool{}, users: map[string]bool{}, written: map[string]bool{}, enabled: map[string]bool{}}
 	claim := func(name string) {
 		// The image's records have /var/usrlocal where a config has /usr/local.
-		if resolved, err := tree.ResolveParent(root, path.Join("/", name)); err == nil {
+		resolved, failure := tree.ResolveParent(root, path.Join("/", name))
+		if err = cmp.Or(err, tree.IgnoreMissing(failure)); failure == nil {
 			c.paths[resolved], c.written[resolved] = true, true
 		}
 	}
@@ -85,7 +89,7 @@ func readClaims(root tree.FS) (*claims, error) {
 	for _, user := range config.Passwd.Users {
 		c.users[user.Name] = true
 	}
-	return c, nil
+	return c, err
 }
 
 // has reports whether the MCO owns a path. A unit's file and the links that enable it bear its name.

@@ -2,7 +2,9 @@ package adopt
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path"
@@ -27,7 +29,7 @@ func (s *System) label(ctx context.Context, paths []string, except *claims) erro
 	for _, name := range paths {
 		for ; name != "/"; name = path.Dir(name) {
 			// This passes over a path that leads through a user's symlink, which restorecon would follow.
-			if _, there := s.View().Lstat(name); there && !except.has(name) {
+			if _, err := s.View().Lstat(name); !errors.Is(err, fs.ErrNotExist) && !except.has(name) {
 				files[filepath.Join(s.top, name)+"\x00"] = true
 			}
 		}

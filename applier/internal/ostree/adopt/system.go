@@ -29,10 +29,10 @@ func inCheckout(name string) string {
 }
 
 // Lstat implements tree.FS.
-func (i Image) Lstat(name string) (tree.Node, bool) { return safefs.Dir(i).Lstat(inCheckout(name)) }
+func (i Image) Lstat(name string) (tree.Node, error) { return safefs.Dir(i).Lstat(inCheckout(name)) }
 
 // List implements tree.FS.
-func (i Image) List(dir string) []string { return safefs.Dir(i).List(inCheckout(dir)) }
+func (i Image) List(dir string) ([]string, error) { return safefs.Dir(i).List(inCheckout(dir)) }
 
 // ReadFile implements tree.FS.
 func (i Image) ReadFile(name string) ([]byte, error) {
@@ -40,7 +40,7 @@ func (i Image) ReadFile(name string) ([]byte, error) {
 }
 
 // Locate lets safefs.Open stream a file.
-func (i Image) Locate(name string) (string, bool) { return string(i) + inCheckout(name), true }
+func (i Image) Locate(name string) (string, error) { return string(i) + inCheckout(name), nil }
 
 // Contents reads what the image says about itself.
 func (i Image) Contents() (*layers.Contents, error) {

@@ -221,7 +221,7 @@ func TestBootcContract(t *testing.T) {
 			want:    paths{kargs: rootFile + `kargs = ["b=1", "a=\"x \\y\"", "b=1"]` + "\n"},
 		},
 		"root= is refused for a native host": {
-			configs: []config{{"root=/dev/a"}}, problems: []string{"c0.yaml:1: error*--karg"},
+			configs: []config{{"root=/dev/a"}}, problems: []string{"c0.yaml:1: error*belongs to one host"},
 		},
 		"root= is doubtful with no applier": {noApplier: true, configs: []config{{"root=/dev/a"}}, problems: []string{"c0.yaml:1: warning*only an ostree host"}},
 		"root= is an ostree host's to take": {

@@ -41,6 +41,7 @@ type draft struct {
 
 // prepare goes on past problems, so that one run lists them all.
 func prepare(ctx context.Context, src Source, needBase bool, problems *problem.List) (*draft, error) {
+	problems.Ignore = src.Ignore
 	repo, err := publish.NewCacheRepo(src.CacheRepo, src.Registry)
 	if err != nil {
 		return nil, err

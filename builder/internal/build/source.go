@@ -35,6 +35,8 @@ type Source struct {
 	Handover bool
 	// Strict makes warnings stop the run.
 	Strict bool
+	// Ignore names the warnings and notices to leave out.
+	Ignore problem.Ignores
 }
 
 // Verdict returns ErrProblems if problems holds one that stops a run.

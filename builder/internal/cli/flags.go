@@ -28,6 +28,7 @@ func addBaseFlags(cmd *cobra.Command, src *build.Source) {
 	flags.StringVar(&src.CacheRepo, "cache-repo", "", "share the cache through the registry repository `NAME`, which must be as trusted and as private as the base")
 	flags.StringVar(&src.Packages.File, "packages", "", "read the packages of extensions and kernel types, and mounts for installing them, from `FILE`")
 	flags.BoolVar(&src.NoApplier, "no-applier", false, "leave the host programs out of the image")
+	flags.Var(&src.Ignore, "ignore", "leave out the warnings of `CHECK[:GLOB]`; the glob is for a path on the host, a file or a config's name")
 	command.AddRegistryFlags(flags, &src.Registry)
 }
 

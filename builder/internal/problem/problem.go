@@ -30,18 +30,24 @@ type Place struct {
 	Field string `json:"field,omitempty"`
 }
 
-// Problem is one finding. Its message ends with the cure.
+// Problem is one finding. Its message ends with the fix.
 type Problem struct {
 	Severity Severity `json:"severity"`
+	Check    Check    `json:"check"`
 	Place
+	// Path is the path on a host that the problem is about, if there is one.
+	Path    string `json:"path,omitempty"`
 	Message string `json:"message"`
 }
 
-// String has the form "file:line: severity: config: field: message".
+// String has the form "file:line: severity: config: field: message [check]".
 func (p Problem) String() string {
 	file := p.File
 	if p.Line > 0 {
 		file = fmt.Sprintf("%s:%d", file, p.Line)
+	}
+	if p.Check != General && p.Check != "" {
+		p.Message += " [" + string(p.Check) + "]"
 	}
 	parts := []string{file, string(p.Severity), p.Config, p.Field, p.Message}
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ": ")
@@ -51,6 +57,8 @@ func (p Problem) String() string {
 type List struct {
 	// Advise, if set, rewords each error among the arguments of a message.
 	Advise func(error) error
+	// Ignore hides warnings and notices, also those that were added before it was set.
+	Ignore Ignores
 
 	mu    sync.Mutex
 	items []Problem
@@ -58,31 +66,44 @@ type List struct {
 
 // Errorf adds an Error.
 func (l *List) Errorf(at Place, format string, args ...any) {
-	l.Add(Problem{Error, at, fmt.Sprintf(format, notice.Reword(l.Advise, args)...)})
+	l.add(Error, General, at, "", format, args...)
 }
 
 // Warnf adds a Warning.
 func (l *List) Warnf(at Place, format string, args ...any) {
-	l.Add(Problem{Warning, at, fmt.Sprintf(format, notice.Reword(l.Advise, args)...)})
+	l.add(Warning, General, at, "", format, args...)
 }
 
 // Notef adds a Notice.
 func (l *List) Notef(at Place, format string, args ...any) {
-	l.Add(Problem{Notice, at, fmt.Sprintf(format, notice.Reword(l.Advise, args)...)})
+	l.add(Notice, General, at, "", format, args...)
+}
+
+// Report adds what a check found at a path on the host, with the check's severity.
+func (l *List) Report(check Check, at Place, path, format string, args ...any) {
+	info, _ := check.info()
+	l.add(info.Severity, check, at, path, format, args...)
+}
+
+func (l *List) add(severity Severity, check Check, at Place, path, format string, args ...any) {
+	l.Add(Problem{severity, check, at, path, fmt.Sprintf(format, notice.Reword(l.Advise, args)...)})
 }
 
 // Add adds ready problems.
 func (l *List) Add(problems ...Problem) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.items = append(l.items, problems...)
+	for _, p := range problems {
+		p.Check = cmp.Or(p.Check, General)
+		l.items = append(l.items, p)
+	}
 }
 
-// All returns the problems by file and line, without repeats.
+// All returns the problems by file and line, without repeats and those that are ignored.
 func (l *List) All() []Problem {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.Compact(slices.SortedFunc(slices.Values(l.items), func(a, b Problem) int {
+	return slices.Compact(slices.SortedFunc(slices.Values(slices.DeleteFunc(slices.Clone(l.items), l.Ignore.covers)), func(a, b Problem) int {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Field, b.Field), cmp.Compare(a.Message, b.Message))
 	}))
 }

@@ -28,24 +28,24 @@ func (r *renderer) warnOfSecrets() {
 		}
 		for _, secret := range secretPatterns {
 			if holds(e.node, secret.marker, secret.pattern) {
-				r.warnOfSecret(e.at, e.node.Path+" holds "+secret.what)
+				r.warnOfSecret(e.at, e.node.Path, e.node.Path+" holds "+secret.what)
 			}
 		}
 	}
 	for _, user := range r.spec.Users {
 		if !user.Absent && isHash(user.PasswordHash) {
-			r.warnOfSecret(user.Place, "user "+user.Name+" has a password hash")
+			r.warnOfSecret(user.Place, "", "user "+user.Name+" has a password hash")
 		}
 	}
 	for _, group := range r.spec.Groups {
 		if !group.Absent && isHash(group.PasswordHash) {
-			r.warnOfSecret(group.Place, "group "+group.Name+" has a password hash")
+			r.warnOfSecret(group.Place, "", "group "+group.Name+" has a password hash")
 		}
 	}
 }
 
-func (r *renderer) warnOfSecret(at problem.Place, finding string) {
-	r.problems.Warnf(at, "%s, which anyone who can pull the image can read: keep the repository private, or give the secret to hosts at their first boot", finding)
+func (r *renderer) warnOfSecret(at problem.Place, path, finding string) {
+	r.problems.Report(problem.Secret, at, path, "%s, which anyone who can pull the image can read: keep the repository private, or give the secret to hosts at their first boot", finding)
 }
 
 // holds looks at the config's own bytes only; the base's are in a registry already.

@@ -50,7 +50,7 @@ func prepare(ctx context.Context, src Source, needBase bool, problems *problem.L
 	likely, _ := registry.Parse(src.Base)
 	early := registry.OpenEarly(ctx, likely, src.Registry)
 	defer early.Close()
-	d := &draft{input: config.Load(ctx, src.Paths, src.Config, problems), repo: repo}
+	d := &draft{input: src.Load(ctx, problems), repo: repo}
 	if src.Handover {
 		d.handover = handover.Split(d.input, problems)
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/cache"
 	"github.com/hostlayer/hostlayer/builder/internal/config"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/source"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 )
@@ -16,7 +17,7 @@ var ErrProblems = errdefs.With(errdefs.BadInput, errors.New("the input has probl
 
 // Source is the input of every command that renders configs.
 type Source struct {
-	Paths  []string
+	Input  source.Options
 	Config config.Options
 	// Base is a reference, or empty.
 	Base             string
@@ -37,6 +38,11 @@ type Source struct {
 	Strict bool
 	// Ignore names the warnings and notices to leave out.
 	Ignore problem.Ignores
+}
+
+// Load reads and merges the configs.
+func (s Source) Load(ctx context.Context, problems *problem.List) *config.Input {
+	return config.Merge(ctx, source.Read(s.Input, problems), s.Config, problems)
 }
 
 // Verdict returns ErrProblems if problems holds one that stops a run.

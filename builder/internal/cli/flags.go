@@ -47,7 +47,7 @@ func addRehearsalFlags(cmd *cobra.Command, src *build.Source) {
 
 // completeSource adds what comes from the process and not from a flag.
 func completeSource(cmd *cobra.Command, src *build.Source, paths []string) {
-	src.Paths, src.Config.Stdin = paths, cmd.InOrStdin()
+	src.Input.Paths, src.Input.Stdin = paths, cmd.InOrStdin()
 	src.Registry.Offline, src.Registry.Log = src.Config.Offline, advice.Log(cmd.ErrOrStderr())
 	// An account with no home builds without a cache.
 	if dir, err := os.UserCacheDir(); err == nil && src.Cache.Path == "" {

@@ -8,11 +8,23 @@ import (
 	"strings"
 
 	"github.com/hostlayer/hostlayer/builder/internal/build"
+	"github.com/hostlayer/hostlayer/builder/internal/config"
+	"github.com/hostlayer/hostlayer/builder/internal/config/fetch"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/textdiff"
 )
+
+// inputAdvice names the flags that fix problems in reading and merging configs.
+var inputAdvice = command.Advice{
+	command.On(config.ErrPoolName, "%.0s--pool"),
+	command.On(config.ErrDisks, "%s; pass --provisioning-out FILE to get this section as an Ignition config for the installer, or remove it"),
+	command.On(fetch.ErrOffline, "%s, which --offline forbids; embed it as a data URL, or drop --offline"),
+}
+
+func init() { advice = append(advice, inputAdvice...) }
 
 // report lists the problems, and returns the error with which the command ends.
 func report(stderr io.Writer, problems *problem.List, err error) error {

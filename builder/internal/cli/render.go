@@ -23,7 +23,7 @@ func renderCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			completeSource(cmd, &src, paths)
 			problems := problem.List{Advise: advice.Apply}
-			input := config.Load(cmd.Context(), src.Paths, src.Config, &problems)
+			input := src.Load(cmd.Context(), &problems)
 			if err := report(cmd.ErrOrStderr(), &problems, build.Verdict(&problems, src.Strict)); err != nil {
 				return err
 			}

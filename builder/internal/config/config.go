@@ -1,19 +1,20 @@
-// Package config loads MachineConfigs from files, selects those of one pool,
-// and merges them into a spec.Spec.
+// Package config selects the MachineConfigs of one pool from the documents that
+// package source has read, and merges them into a spec.Spec.
 package config
 
 import (
 	"context"
-	"io"
-	"runtime"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 
-	"github.com/hostlayer/hostlayer/builder/internal/config/document"
 	"github.com/hostlayer/hostlayer/builder/internal/config/fetch"
 	"github.com/hostlayer/hostlayer/builder/internal/config/merge"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/source"
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 	"github.com/hostlayer/hostlayer/builder/internal/spec"
 )
 
@@ -27,15 +28,20 @@ const (
 	controllerAnnotation = "machineconfiguration.openshift.io/generated-by-controller-version"
 )
 
-// Options steer Load.
+// Options steer Merge.
 type Options struct {
 	// Pool is empty to take every config, which then must not differ in role.
 	Pool string
 	// Offline refuses remote sources. Provisioning allows disks, filesystems, RAID and LUKS.
 	Offline, Provisioning bool
-	// Stdin is read for the path "-".
-	Stdin io.Reader
 }
+
+// Problems that an option would fix. They are parts of messages, which the command line completes.
+var (
+	ErrDisks = errors.New("an image cannot set up disks")
+	// ErrPoolName stands where a message speaks of Options.Pool.
+	ErrPoolName = errors.New("a pool's name")
+)
 
 // Input is the merged input. After an error it holds as much as could be read.
 type Input struct {
@@ -61,25 +67,19 @@ type Config struct {
 	Place    problem.Place
 }
 
-// Load reads files, folders and "-", and adds all that is wrong to problems.
-func Load(ctx context.Context, paths []string, opts Options, problems *problem.List) *Input {
+// Merge adds all that is wrong with the documents to problems. It changes them,
+// so each serves one call.
+func Merge(ctx context.Context, from *source.Input, opts Options, problems *problem.List) *Input {
 	errorsBefore := problems.Count(problem.Error)
-	files := readPaths(paths, opts.Stdin, problems)
-	parsed := make([][]document.Cursor, len(files))
-	inParallel(len(files), func(i int) {
-		parsed[i] = files[i].parse(problems)
-		files[i].data = nil
-	})
-	found := objects{pins: map[string]*document.Node{}}
-	for _, documents := range parsed {
-		found.addFile(documents)
+	found := objects{pins: map[string]*document.Node{}, unnamed: map[string]int{}}
+	for _, doc := range from.Documents {
+		found.add(doc)
 	}
-	found.checkKustomizations(files)
 	in := &Input{Spec: &spec.Spec{}, Pool: opts.Pool}
 	readPolicy(found.machineConfigurations, in.Spec)
 	if len(found.configs) == 0 {
-		if problems.Count(problem.Error) == errorsBefore {
-			problems.Errorf(problem.Place{File: strings.Join(paths, ", ")}, "no MachineConfig found; pass a file or folder with a document of kind MachineConfig, or an Ignition config")
+		if !from.Failed && problems.Count(problem.Error) == errorsBefore {
+			problems.Errorf(problem.Place{File: from.Name}, "no MachineConfig found; pass a file or folder with a document of kind MachineConfig, or an Ignition config")
 		}
 		return in
 	}
@@ -88,7 +88,7 @@ func Load(ctx context.Context, paths []string, opts Options, problems *problem.L
 	in.Pool = pool
 	in.notePools(&found)
 	fetcher := &fetch.Fetcher{Offline: opts.Offline}
-	inParallel(len(selected), func(i int) { selected[i].readSpec(ctx, fetcher, opts.Provisioning) })
+	source.InParallel(selected, func(c *machineConfig) { c.readSpec(ctx, fetcher, opts.Provisioning) })
 	if !ok {
 		// Each config was checked alone; a merge across pools would only add false problems.
 		return in
@@ -107,16 +107,90 @@ func Load(ctx context.Context, paths []string, opts Options, problems *problem.L
 	return in
 }
 
-// inParallel calls do for 0 to count-1, on every processor.
-func inParallel(count int, do func(int)) {
-	var next atomic.Int64
-	var workers sync.WaitGroup
-	for range min(count, runtime.GOMAXPROCS(0)) {
-		workers.Go(func() {
-			for i := int(next.Add(1)) - 1; i < count; i = int(next.Add(1)) - 1 {
-				do(i)
-			}
-		})
+// objects sorts documents by kind.
+type objects struct {
+	configs               []*machineConfig
+	pools                 []document.Cursor
+	machineConfigurations []document.Cursor
+	// pins has the configs that hostlayer wrote, by role.
+	pins map[string]*document.Node
+	// unnamed counts the configs of each file that take its name.
+	unnamed map[string]int
+}
+
+var embeddedConfig = regexp.MustCompile(`(?m)^[ \t-]*kind: *["']?MachineConfig["']?\s*$|"kind": *"MachineConfig"`)
+
+func (o *objects) add(doc source.Document) {
+	switch at := doc.Cursor; {
+	case doc.Kind == source.MachineConfig:
+		o.addConfig(readMachineConfig(at), doc)
+	case doc.Kind == source.Ignition:
+		o.addConfig(&machineConfig{Config: Config{Place: at.Place}, at: at, bare: true}, doc)
+	case doc.Kind == "MachineConfigPool":
+		o.pools = append(o.pools, at)
+	case doc.Kind == "MachineConfiguration":
+		o.machineConfigurations = append(o.machineConfigurations, at)
+	case refuseLost(at, doc.Kind):
+	case doc.Kind == source.Kustomization:
+		at.Notef("skipped a Kustomization")
+	default:
+		at.Notef("skipped %s", describeKind(doc.Kind))
 	}
-	workers.Wait()
+}
+
+func (o *objects) addConfig(c *machineConfig, doc source.Document) {
+	if _, generated := c.Annotations[GeneratedAnnotation]; generated {
+		c.at.Notef("skipped: hostlayer wrote this config, and as input it would freeze the base")
+		o.pins[c.Role] = c.at.Node
+		return
+	}
+	if c.Name == "" {
+		c.Name = nameOfFile(c.Place.File)
+		if o.unnamed[c.Place.File]++; o.unnamed[c.Place.File] > 1 {
+			c.Name += fmt.Sprintf("-%03d", o.unnamed[c.Place.File])
+		}
+		c.Place.Config, c.at.Place.Config = c.Name, c.Name
+	}
+	if doc.Warning != "" {
+		c.at.Warnf("%s", doc.Warning)
+	}
+	o.configs = append(o.configs, c)
+}
+
+var unsafeInName = regexp.MustCompile(`^\.|[^\w.+@-]`)
+
+func nameOfFile(file string) string {
+	name := unsafeInName.ReplaceAllString(source.Stem(file), "_")
+	return name[:min(len(name), maxNameBytes-8)]
+}
+
+func describeKind(kind string) string {
+	if kind == "" {
+		return "a document with no kind"
+	}
+	return fmt.Sprintf("a document of kind %q", kind)
+}
+
+// refuseLost reports whether a MachineConfig would be lost with a document of another kind.
+func refuseLost(at document.Cursor, kind string) bool {
+	what := describeKind(kind)
+	hidden := at.Find(func(n *document.Node) bool {
+		return n.Get("kind").Value() == "MachineConfig" && n.Get("spec") != nil ||
+			strings.Contains(n.Text, "MachineConfig") && strings.Contains(n.Text, "spec") && embeddedConfig.MatchString(n.Text)
+	})
+	looksLikeOne := at.Get("spec", "config", "ignition") != nil ||
+		slices.ContainsFunc([]string{"kernelArguments", "kernelType", "extensions", "fips", "osImageURL"}, func(key string) bool { return at.Get("spec", key) != nil })
+	switch {
+	case hidden != nil:
+		at.Place.Line = hidden.Line
+		at.Errorf("a MachineConfig is wrapped in %s, which hostlayer does not open; move it to a document of its own, or expand the wrapper first (oc process, kustomize build)", what)
+	case kind == "ControllerConfig": // The MCO's own settings have an osImageURL too.
+		return false
+	case strings.EqualFold(kind, "MachineConfig"),
+		looksLikeOne && (kind == "" || at.Get("apiVersion").Value() == APIVersion):
+		at.At("kind").Errorf("this is %s, but looks like a MachineConfig; write kind: MachineConfig", what)
+	default:
+		return false
+	}
+	return true
 }

@@ -68,7 +68,7 @@ func TestCorpus(t *testing.T) {
 func loadAnyPool(t *testing.T, path string) (in *config.Input, problems *problem.List) {
 	for _, pool := range []string{"", "worker", "master"} {
 		problems = &problem.List{}
-		in = config.Load(t.Context(), []string{path}, config.Options{Pool: pool, Offline: true, Provisioning: true}, problems)
+		in = loadPaths(t, []string{path}, config.Options{Pool: pool, Offline: true, Provisioning: true}, problems)
 		if !regexp.MustCompile("several roles|belongs to the pool").MatchString(report(problems)) {
 			break
 		}

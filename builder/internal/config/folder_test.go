@@ -28,7 +28,7 @@ func TestAFolderSaysWhereItDiffersFromItsTools(t *testing.T) {
 		testkit.Must(t, os.WriteFile(path, []byte(text), 0o644))
 	}
 	problems := &problem.List{}
-	config.Load(t.Context(), []string{dir}, config.Options{}, problems)
+	loadPaths(t, []string{dir}, config.Options{}, problems)
 	warnings := []string{
 		"retired.yaml:2: warning*no Kustomization lists",
 		"prod/kustomization.yaml:4: warning*elsewhere*not in the input",
@@ -65,7 +65,7 @@ func TestAFolderMayHoldOtherToolsFiles(t *testing.T) {
 			paths = []string{dir}
 		}
 		problems := &problem.List{}
-		config.Load(t.Context(), paths, config.Options{}, problems)
+		loadPaths(t, paths, config.Options{}, problems)
 		wantProblem(t, problems, c.want)
 		if problems.Count(problem.Error)+problems.Count(problem.Warning) != 1 {
 			t.Errorf("further problems:\n%s", report(problems))

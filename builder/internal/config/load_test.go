@@ -13,6 +13,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/builder/internal/config"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/source"
 	"github.com/hostlayer/hostlayer/builder/internal/spec"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 )
@@ -32,7 +33,7 @@ func v3(name, sections string) string { return ignition(name, "3.4.0", sections)
 func v2(name, sections string) string { return ignition(name, "2.2.0", sections) }
 func files(entries string) string     { return "storage: {files: [" + entries + "]}" }
 func units(entries string) string     { return "systemd: {units: [" + entries + "]}" }
-func source(url string) string        { return files(`{path: /a, contents: {source: "` + url + `"}}`) }
+func sourced(url string) string       { return files(`{path: /a, contents: {source: "` + url + `"}}`) }
 func base64URL(data []byte) string    { return "data:;base64," + base64.StdEncoding.EncodeToString(data) }
 
 func gzipped(t *testing.T, data []byte) []byte {
@@ -48,8 +49,15 @@ func gzipped(t *testing.T, data []byte) []byte {
 func load(t testing.TB, text string, opts config.Options) (*config.Input, *problem.List) {
 	t.Helper()
 	problems := &problem.List{}
-	opts.Stdin = strings.NewReader(text)
-	return config.Load(t.Context(), []string{"-"}, opts, problems), problems
+	return loadFrom(t, source.Options{Paths: []string{"-"}, Stdin: strings.NewReader(text)}, opts, problems), problems
+}
+
+func loadPaths(t testing.TB, paths []string, opts config.Options, problems *problem.List) *config.Input {
+	return loadFrom(t, source.Options{Paths: paths}, opts, problems)
+}
+
+func loadFrom(t testing.TB, from source.Options, opts config.Options, problems *problem.List) *config.Input {
+	return config.Merge(t.Context(), source.Read(from, problems), opts, problems)
 }
 
 func mustLoad(t *testing.T, text string, opts config.Options) *config.Input {
@@ -136,13 +144,13 @@ func TestMeaning(t *testing.T) {
 			"unit a.service enabled=true; unit b.service; unit c.service enabled=false"},
 		{"2.x create", v2("a", `passwd: {users: [{name: u, create: {groups: [wheel]}}]}`), "user u [] [wheel]"},
 		{"gzip and hash", v3("a", packed), `file /a "plain"`},
-		{"new source drops gzip and hash", v3("a", packed) + v3("b", source("data:,new")), `file /a "new"`},
+		{"new source drops gzip and hash", v3("a", packed) + v3("b", sourced("data:,new")), `file /a "new"`},
 		{"mode only keeps gzip", v3("a", packed) + v3("b", files(`{path: /a, mode: 0600}`)), `file /a 0600 "plain"`},
 		{"no source", v3("a", files(`{path: /a, overwrite: true}`)), "file /a"},
-		{"plus stays", v3("a", source("data:,a+b%20c")), `file /a "a+b c"`},
-		{"wrapped base64", v3("a", source(`data:;base64,aGVs\n bG8\n`)), `file /a "hello"`},
+		{"plus stays", v3("a", sourced("data:,a+b%20c")), `file /a "a+b c"`},
+		{"wrapped base64", v3("a", sourced(`data:;base64,aGVs\n bG8\n`)), `file /a "hello"`},
 		{"special bits", ignition("a", "3.6.0", files(`{path: /a, mode: 2541}`)), "file /a 04755"},
-		{"file, link, file", v3("a", files(`{path: /a, mode: 0600}`)) + v3("b", `storage: {links: [{path: /a, target: b}]}`) + v3("c", source("data:,c")), `file /a "c"`},
+		{"file, link, file", v3("a", files(`{path: /a, mode: 0600}`)) + v3("b", `storage: {links: [{path: /a, target: b}]}`) + v3("c", sourced("data:,c")), `file /a "c"`},
 		{"hard link", v3("a", `storage: {links: [{path: /a, target: /b, hard: true}]}`), "hardlink /a -> /b"},
 		{"enabled with no contents", v3("a", units(`{name: auditd.service, enabled: true}`)), "unit auditd.service enabled=true"},
 		{"text that only systemd parses", v3("a", units(`{name: a.service, contents: "[Unit]\nstray"}`)), `file ` + unitPath + ` 0644 "[Unit]\nstray"; unit a.service`},
@@ -176,7 +184,7 @@ func TestMeaning(t *testing.T) {
 }
 
 func TestOrigin(t *testing.T) {
-	in := mustLoad(t, v3("c", source("data:,c"))+v3("a", source("data:,a"))+v3("b", source("data:,b")), config.Options{})
+	in := mustLoad(t, v3("c", sourced("data:,c"))+v3("a", sourced("data:,a"))+v3("b", sourced("data:,b")), config.Options{})
 	got := in.Spec.Nodes[0].Origin
 	want := problem.Place{File: "stdin", Line: 7, Config: "c", Field: "spec.config.storage.files[0]"}
 	if got.Place != want || got.Rank != 2 || !slices.Equal(got.Overrides, []string{"a", "b"}) {
@@ -196,7 +204,7 @@ func TestSettings(t *testing.T) {
 func TestProvisioning(t *testing.T) {
 	text := v2("a", `storage: {filesystems: [{name: data, mount: {device: /dev/sdb, format: xfs}}], files: [{path: /a}]}`)
 	_, problems := load(t, text, config.Options{})
-	wantProblem(t, problems, "stdin:7: error: a: spec.config.storage.filesystems*--provisioning-out")
+	wantProblem(t, problems, "stdin:7: error: a: spec.config.storage.filesystems*cannot set up disks")
 	got, err := mustLoad(t, text, config.Options{Provisioning: true}).Provisioning()
 	testkit.Must(t, err)
 	want := `{"ignition":{"version":"3.5.0"},"storage":{"filesystems":[{"device":"/dev/sdb","format":"xfs"}]}}`
@@ -221,14 +229,14 @@ func TestFolders(t *testing.T) {
 	}
 	testkit.Must(t, os.Symlink("..", filepath.Join(dir, "deep/loop")))
 	problems := &problem.List{}
-	in := config.Load(t.Context(), []string{dir, filepath.Join(dir, "bare.ign")}, config.Options{}, problems)
+	in := loadPaths(t, []string{dir, filepath.Join(dir, "bare.ign")}, config.Options{}, problems)
 	if problems.Count(problem.Error) > 0 || !slices.Equal(in.Spec.Configs, []string{"bare", "unnamed"}) {
 		t.Errorf("got %v\n%s", in.Spec.Configs, report(problems))
 	}
 	wantProblem(t, problems, "own.yaml*notice*skipped")
 	wantProblem(t, problems, "notice*README.md")
 	wantProblem(t, problems, "notice*no spec.nodeDisruptionPolicy")
-	config.Load(t.Context(), []string{filepath.Join(dir, "absent")}, config.Options{}, problems)
+	loadPaths(t, []string{filepath.Join(dir, "absent")}, config.Options{}, problems)
 	wantProblem(t, problems, "absent: error: cannot read")
 }
 
@@ -245,7 +253,7 @@ func BenchmarkLoad(b *testing.B) {
 		}
 		b.Run(fmt.Sprint(count), func(b *testing.B) {
 			for b.Loop() {
-				if in := config.Load(b.Context(), []string{dir}, config.Options{}, &problem.List{}); len(in.Spec.Nodes) != 10*count {
+				if in := loadPaths(b, []string{dir}, config.Options{}, &problem.List{}); len(in.Spec.Nodes) != 10*count {
 					b.Fatal("files are missing")
 				}
 			}

@@ -2,14 +2,15 @@ package config
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"unicode"
 
-	"github.com/hostlayer/hostlayer/builder/internal/config/bind"
-	"github.com/hostlayer/hostlayer/builder/internal/config/document"
 	"github.com/hostlayer/hostlayer/builder/internal/config/fetch"
 	"github.com/hostlayer/hostlayer/builder/internal/config/fragment"
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 	"github.com/hostlayer/hostlayer/builder/internal/spec"
+	"github.com/hostlayer/hostlayer/internal/kargs"
 )
 
 // maxNameBytes leaves room for a suffix in a file name.
@@ -70,7 +71,7 @@ type machineConfigSpec struct {
 func readMachineConfig(at document.Cursor) *machineConfig {
 	at.Place.Config = checkName(at.At("metadata", "name"))
 	var o object
-	bind.Into(&o, at, nil)
+	document.Bind(&o, at, nil)
 	if o.APIVersion != "" && o.APIVersion != APIVersion {
 		at.At("apiVersion").Warnf("%q is read as %s; write that", o.APIVersion, APIVersion)
 	}
@@ -113,7 +114,7 @@ func (c *machineConfig) readSpec(ctx context.Context, fetcher *fetch.Fetcher, pr
 		if at.Is(document.Null) {
 			at.Warnf("the MachineConfig has no spec, and changes nothing; add one, or remove the config")
 		}
-		bind.Into(&c.spec, at, nil)
+		document.Bind(&c.spec, at, nil)
 		c.checkSettings(at)
 		c.arguments = splitArguments(c.spec.KernelArguments, at.At("kernelArguments"), always)
 		ignition = at.At("config")
@@ -125,7 +126,7 @@ func (c *machineConfig) readSpec(ctx context.Context, fetcher *fetch.Fetcher, pr
 		c.arguments = append(c.arguments, splitArguments(arguments.ShouldNotExist, at.At("shouldNotExist"), never)...)
 		for _, section := range []string{"disks", "filesystems", "raid", "luks"} {
 			if !provisioning && !f.At.Get("storage", section).Empty() {
-				f.At.At("storage", section).Errorf("an image cannot set up disks; pass --provisioning-out FILE to get this section as an Ignition config for the installer, or remove it")
+				f.At.At("storage", section).Errorf("%v", ErrDisks)
 			}
 		}
 	}
@@ -174,4 +175,74 @@ func (c *machineConfig) addSettings(s *spec.Spec) {
 	if image := strings.TrimSpace(c.spec.ExtensionsImage); image != "" {
 		s.ExtensionsImage = spec.Value{Text: image, Place: at.At("baseOSExtensionsContainerImage").Place}
 	}
+}
+
+// operation is what a config does with a kernel argument.
+type operation int
+
+const (
+	// always is spec.kernelArguments, which keeps repeats.
+	always operation = iota
+	// once is Ignition's shouldExist.
+	once
+	// never is Ignition's shouldNotExist.
+	never
+)
+
+// typographic holds what word processors and web pages put for quotes, dashes and spaces.
+const typographic = "\u201c\u201d\u2018\u2019\u2013\u2014\u00a0\u200b"
+
+type argument struct {
+	text      string
+	operation operation
+	at        document.Cursor
+}
+
+func splitArguments[T ~string](entries []T, list document.Cursor, op operation) []argument {
+	var arguments []argument
+	for i, entry := range entries {
+		at := list.Index(i)
+		if found := document.Placeholder(string(entry)); found != "" {
+			at.Errorf("%s is an unexpanded placeholder; %s", found, document.ExpandFirst)
+			continue
+		}
+		if found := document.Variable(string(entry)); found != "" {
+			at.Warnf("%s looks like an unexpanded placeholder, and is kept as written; if it is one, %s", found, document.ExpandFirst)
+		}
+		if i := strings.IndexAny(string(entry), typographic); i >= 0 {
+			at.Warnf("the kernel does not take %+q for a quote, dash or space; type the plain one", []rune(string(entry)[i:])[0])
+		}
+		for _, text := range kargs.Split(string(entry)) {
+			if err := kargs.Check(text); err != nil && op != never {
+				at.Errorf("%v", err)
+				continue
+			}
+			arguments = append(arguments, argument{text, op, at})
+		}
+	}
+	return arguments
+}
+
+// kernelArguments applies the operations of all configs in merge order.
+func kernelArguments(configs []*machineConfig) []spec.Value {
+	var all []spec.Value
+	present := map[string][]int{}
+	for _, c := range configs {
+		for _, a := range c.arguments {
+			switch places := present[a.text]; {
+			case a.operation == never:
+				if len(places) == 0 {
+					a.at.Notef("no config before this sets %s; a host's own arguments are not removed", a.text)
+				}
+				for _, i := range places {
+					all[i].Text = ""
+				}
+				delete(present, a.text)
+			case a.operation == always || len(places) == 0:
+				present[a.text] = append(places, len(all))
+				all = append(all, spec.Value{Text: a.text, Place: a.at.Place})
+			}
+		}
+	}
+	return slices.DeleteFunc(all, func(v spec.Value) bool { return v.Text == "" })
 }

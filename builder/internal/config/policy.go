@@ -6,8 +6,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/hostlayer/hostlayer/builder/internal/config/bind"
-	"github.com/hostlayer/hostlayer/builder/internal/config/document"
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 	"github.com/hostlayer/hostlayer/builder/internal/spec"
 	"github.com/hostlayer/hostlayer/internal/units"
 	"github.com/hostlayer/hostlayer/layers"
@@ -77,7 +76,7 @@ func reportNoPolicy(doc document.Cursor) {
 
 func bindPolicy(at document.Cursor) (policy layers.Policy) {
 	var written disruptionPolicy
-	bind.Into(&written, at, nil)
+	document.Bind(&written, at, nil)
 	for i, rule := range written.Files {
 		here := at.At("files").Index(i)
 		if !path.IsAbs(rule.Path) || strings.ContainsFunc(rule.Path, unicode.IsControl) {

@@ -1,13 +1,128 @@
 package config
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
 
-	"github.com/hostlayer/hostlayer/builder/internal/config/document"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/source"
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 )
+
+const (
+	workerRole = "worker"
+	masterRole = "master"
+)
+
+// selectPool returns a pool's configs in merge order, and the pool's name.
+// Where it cannot choose, it returns all of them and false.
+func (o *objects) selectPool(pool string, problems *problem.List) (selected []*machineConfig, name string, ok bool) {
+	configs := withoutRendered(o.configs)
+	roles := map[string]*machineConfig{}
+	for _, c := range configs {
+		if c.Role != "" && roles[c.Role] == nil {
+			roles[c.Role] = c
+		}
+	}
+	roleNames := slices.Sorted(maps.Keys(roles))
+	switch {
+	case pool != "":
+		if selected = o.matching(configs, pool, roles[pool] != nil, problems); len(selected) == 0 {
+			problems.Errorf(configs[0].Place, "no MachineConfig belongs to the pool %q (roles in the input: %s); correct %v or the label %s",
+				pool, cmp.Or(source.Listed(roleNames), "none"), ErrPoolName, RoleLabel)
+			return configs, pool, false
+		}
+	case len(roles) > 1:
+		roles[roleNames[1]].at.At("metadata", "labels", RoleLabel).Errorf("the input has several roles (%s); choose one with %v", source.Listed(roleNames), ErrPoolName)
+		return configs, "", false
+	default:
+		selected, pool = configs, append(roleNames, workerRole)[0]
+		for _, at := range o.pools {
+			at.Notef("the MachineConfigPool %q is used only with %v", at.Get("metadata", "name").Value(), ErrPoolName)
+		}
+	}
+
+	// As in the MCO, any other role overrides worker, whatever the names.
+	later := func(c *machineConfig) int {
+		if c.Role == workerRole {
+			return 0
+		}
+		return 1
+	}
+	slices.SortStableFunc(selected, func(a, b *machineConfig) int {
+		return cmp.Or(later(a)-later(b), strings.Compare(a.Name, b.Name))
+	})
+	ok = true
+	names := make([]string, len(selected))
+	first := make(map[string]problem.Place, len(selected))
+	for i, c := range selected {
+		names[i] = c.Name
+		if other, found := first[c.Name]; found {
+			c.at.At("metadata", "name").Errorf("the name is also used at %s:%d; give each MachineConfig a metadata.name of its own", other.File, other.Line)
+			ok = false
+		}
+		first[c.Name] = c.Place
+	}
+	problems.Notef(problem.Place{}, "pool %s: selected %d of %d MachineConfigs, in merge order: %s", pool, len(selected), len(o.configs), source.Listed(names))
+	return selected, pool, ok
+}
+
+// withoutRendered drops the MCO's merged configs, which `oc get` lists beside their sources.
+func withoutRendered(configs []*machineConfig) []*machineConfig {
+	isRendered := func(c *machineConfig) bool {
+		_, generated := c.Annotations[controllerAnnotation]
+		return generated && c.Role == "" && strings.HasPrefix(c.Name, "rendered-")
+	}
+	sources := slices.DeleteFunc(slices.Clone(configs), isRendered)
+	if len(sources) == 0 {
+		return configs
+	}
+	for _, c := range configs {
+		if isRendered(c) {
+			c.at.Notef("skipped: the MCO rendered this config from others")
+		}
+	}
+	return sources
+}
+
+// impliedSelector is that of a pool that the input does not declare.
+func impliedSelector(pool string) selector {
+	roles := []string{workerRole, pool}
+	if pool == masterRole {
+		roles = roles[1:]
+	}
+	return selector{MatchExpressions: []requirement{{Key: RoleLabel, Operator: "In", Values: roles}}}
+}
+
+func (o *objects) matching(configs []*machineConfig, pool string, hasRole bool, problems *problem.List) []*machineConfig {
+	s, declared := o.selectorOf(pool)
+	if !declared {
+		s = impliedSelector(pool)
+	}
+	var selected []*machineConfig
+	var others []string
+	for _, c := range configs {
+		switch {
+		// A bare Ignition config can have no label, so passing it is what selects it.
+		case c.bare || s.matches(c.labels):
+			selected = append(selected, c)
+		case c.Role == "":
+			c.at.Warnf("left out of the pool %q, as it has no role; add the label %s", pool, RoleLabel)
+		default:
+			others = append(others, c.Name+" ("+c.Role+")")
+		}
+	}
+	if len(others) > 0 && len(selected) > 0 {
+		slices.Sort(others)
+		problems.Notef(problem.Place{}, "pool %s: left out, with their roles: %s", pool, source.Listed(others))
+	}
+	if !declared && !hasRole && pool != workerRole && pool != masterRole && len(selected) > 0 {
+		problems.Warnf(problem.Place{}, "no MachineConfig has the role %q, so the pool gets only those of worker; check the spelling of %v", pool, ErrPoolName)
+	}
+	return selected
+}
 
 // Pool is a pool that the input declares, or implies by a role.
 type Pool struct {
@@ -66,4 +181,79 @@ func operatorOf(c *machineConfig) string {
 		}
 	}
 	return ""
+}
+
+// selector is a Kubernetes label selector.
+type selector struct {
+	MatchLabels      map[string]string `json:"matchLabels"`
+	MatchExpressions []requirement     `json:"matchExpressions"`
+}
+
+type requirement struct {
+	Key      string   `json:"key"`
+	Operator string   `json:"operator"`
+	Values   []string `json:"values"`
+}
+
+// selectorOf returns the selector of the MachineConfigPool with that name, if the input has it.
+func (o *objects) selectorOf(name string) (s selector, found bool) {
+	var first document.Cursor
+	for _, pool := range o.pools {
+		if pool.Get("metadata", "name").Value() != name {
+			continue
+		}
+		if found {
+			pool.Errorf("the MachineConfigPool %q is also at %s:%d; keep one", name, first.Place.File, first.Place.Line)
+			continue
+		}
+		first, found = pool, true
+		at := pool.At("spec", "machineConfigSelector")
+		document.Bind(&s, at, checkRequirement)
+		if s.empty() {
+			at.Errorf("the pool %q has no selector, and so selects nothing; add matchLabels or matchExpressions", name)
+		}
+	}
+	return s, found
+}
+
+func checkRequirement(value any, at document.Cursor) {
+	r, ok := value.(*requirement)
+	if !ok {
+		return
+	}
+	switch r.Operator {
+	case "In", "NotIn":
+		if len(r.Values) == 0 {
+			at.At("values").Errorf("the operator %s needs values; add them", r.Operator)
+		}
+	case "Exists", "DoesNotExist":
+		if len(r.Values) > 0 {
+			at.At("values").Errorf("the operator %s takes no values; remove them", r.Operator)
+		}
+	default:
+		at.At("operator").Errorf("%q is not an operator; write In, NotIn, Exists or DoesNotExist", r.Operator)
+	}
+	if r.Key == "" {
+		at.At("key").Errorf("the key is missing; name the label")
+	}
+}
+
+func (s selector) empty() bool { return len(s.MatchLabels)+len(s.MatchExpressions) == 0 }
+
+func (s selector) matches(labels map[string]string) bool {
+	for key, want := range s.MatchLabels {
+		if got, has := labels[key]; !has || got != want {
+			return false
+		}
+	}
+	for _, r := range s.MatchExpressions {
+		value, holds := labels[r.Key]
+		if r.Operator == "In" || r.Operator == "NotIn" {
+			holds = holds && slices.Contains(r.Values, value)
+		}
+		if negated := r.Operator == "NotIn" || r.Operator == "DoesNotExist"; holds == negated {
+			return false
+		}
+	}
+	return !s.empty()
 }

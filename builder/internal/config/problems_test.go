@@ -7,9 +7,10 @@ import (
 	"testing"
 
 	"github.com/hostlayer/hostlayer/builder/internal/config"
-	"github.com/hostlayer/hostlayer/builder/internal/config/document"
 	"github.com/hostlayer/hostlayer/builder/internal/config/fetch"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/source"
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 )
 
 func TestProblems(t *testing.T) {
@@ -35,17 +36,17 @@ func TestProblems(t *testing.T) {
 		{v3("a", files("{path: /a, user: {id: 1}}")) + v3("b", files("{path: /a, user: {name: x}}")), "error: b*merged with a"},
 		{v3("a", "storage: {links: [{path: /a, target: b}]}") + v3("b", files("{path: /a/b}")), "error: b*below the link /a of a"},
 		{v3("a", "storage: {links: [{path: /a}]}"), "error*no target"},
-		{v3("a", source("data:;base64,${DATA}")), "error*contents.source: ${DATA} is an unexpanded placeholder"},
-		{v3("a", source("data:;base64,$data")), "error*$data is an unexpanded"},
-		{v3("a", source("data:,{{ x }}")), "error*unexpanded"},
-		{v3("a", source("$SOURCE")), "error*unexpanded"},
-		{v3("a", source("data:;base64,aGVsb")), "error*cut short"},
-		{v3("a", source("data:base64,aGk=")), "error*would not be decoded"},
-		{v3("a", source("data:,100%")), "error*%25"},
-		{v3("a", source(`data:,a\nb`)), "error*raw line break"},
-		{v3("a", source("data:,a b")), "warning*percent-encode"},
-		{v3("a", source("s3://bucket/key")), "error*scheme s3 is not supported"},
-		{v3("a", source("http://127.0.0.1:1/x")), "error*--offline"},
+		{v3("a", sourced("data:;base64,${DATA}")), "error*contents.source: ${DATA} is an unexpanded placeholder"},
+		{v3("a", sourced("data:;base64,$data")), "error*$data is an unexpanded"},
+		{v3("a", sourced("data:,{{ x }}")), "error*unexpanded"},
+		{v3("a", sourced("$SOURCE")), "error*unexpanded"},
+		{v3("a", sourced("data:;base64,aGVsb")), "error*cut short"},
+		{v3("a", sourced("data:base64,aGk=")), "error*would not be decoded"},
+		{v3("a", sourced("data:,100%")), "error*%25"},
+		{v3("a", sourced(`data:,a\nb`)), "error*raw line break"},
+		{v3("a", sourced("data:,a b")), "warning*percent-encode"},
+		{v3("a", sourced("s3://bucket/key")), "error*scheme s3 is not supported"},
+		{v3("a", sourced("http://127.0.0.1:1/x")), "error*needs the network"},
 		{v3("a", files(`{path: /a, contents: {source: "data:,x", compression: gzip}}`)), "error*not whole gzip"},
 		{v3("a", files(`{path: /a, contents: {source: "data:,x", verification: {hash: sha256-`+strings.Repeat("0", 64)+`}}}`)), "error*verification.hash*do not match"},
 		{v3("a", units("{name: a}")), "error*units[0].name*.service"},
@@ -57,10 +58,10 @@ func TestProblems(t *testing.T) {
 		{v3("a", units("{name: a.service, contents: 'ExecStart=x <NODE_IP>'}")), "warning*<NODE_IP>"},
 		{machineConfig("a", "worker", "osImageURL: '{{ .Image }}'"), "error*osImageURL*unexpanded"},
 		{machineConfig("a", "worker, tier: '{{ x }}'", "fips: false"), "error*labels.tier*unexpanded"},
-		{v3("a", source("data:,$TEXT")), "warning*$TEXT looks like"},
-		{v3("a", source("data:,$(cat x)")), "error*unexpanded"},
-		{v3("a", source("data:text/plain,base64,aGk=")), "warning*is not decoded"},
-		{v3("a", source(base64URL(gzipped(t, []byte("x"))))), "warning*add compression: gzip"},
+		{v3("a", sourced("data:,$TEXT")), "warning*$TEXT looks like"},
+		{v3("a", sourced("data:,$(cat x)")), "error*unexpanded"},
+		{v3("a", sourced("data:text/plain,base64,aGk=")), "warning*is not decoded"},
+		{v3("a", sourced(base64URL(gzipped(t, []byte("x"))))), "warning*add compression: gzip"},
 		{v3("a", files("{path: /a, contents: {inline: ''}}")), "error*Butane"},
 		{v3("a", "passwd: {users: [{name: u, passwordHash: $HASH}]}"), "warning*$HASH looks like"},
 		{v3("a", files("{path: /a, mode: 775}")), "error*write 0775"},
@@ -70,9 +71,9 @@ func TestProblems(t *testing.T) {
 		{v3("a", files("{path: '/a '}")), "warning*ends in a space"},
 		{v3("a", files("{path: /a, append: false}")), "warning*files[0].append*Ignition 2"},
 		{v3("a", files("{path: /a, append: true}")), "error*append: [{source"},
-		{v3("a", source("data:;base64,CHANGEME")), "error*CHANGEME is an unexpanded"},
-		{v3("a", source("data:;base64,YOUR_BASE64_HERE")), "error*is an unexpanded"},
-		{v3("a", source("data:text/plain,c2VydmVyIGEgaWJ1cnN0Cg==")), "warning*looks like base64"},
+		{v3("a", sourced("data:;base64,CHANGEME")), "error*CHANGEME is an unexpanded"},
+		{v3("a", sourced("data:;base64,YOUR_BASE64_HERE")), "error*is an unexpanded"},
+		{v3("a", sourced("data:text/plain,c2VydmVyIGEgaWJ1cnN0Cg==")), "warning*looks like base64"},
 		{v3("a", units("{name: a.service, contents: 'data:,x'}")), "warning*not decoded"},
 		{v3("a", units("{name: a.service, contents: '[Unit] Description=a [Install]'}")), "warning*contents: |"},
 		{v3("a", units("{name: a.service, contents: '${UNIT}'}")), "error*${UNIT} is an unexpanded"},
@@ -94,7 +95,7 @@ func TestProblems(t *testing.T) {
 		{machineConfig("a", "{{ role }}", "fips: false"), "stdin:3: error*template"},
 		{v3("a", "{% for x in y %}"), "stdin:7: error*template"},
 		{v3("a", "") + v3("a", ""), "stdin:10: error*also used at stdin:2"},
-		{v3("a", "") + machineConfig("b", "master", "fips: false"), "error*several roles (master, worker)*--pool"},
+		{v3("a", "") + machineConfig("b", "master", "fips: false"), "error*several roles (master, worker)*choose one"},
 		{"variant: openshift\nversion: 4.14.0\n", "error*Butane"},
 		{"kind: Template\nobjects:\n- kind: MachineConfig\n  spec: {}", "stdin:3: error*wrapped"},
 		{"kind: ConfigMap\ndata:\n  config: |\n    kind: MachineConfig\n    spec: {}\n", "stdin:3: error*wrapped"},
@@ -123,9 +124,9 @@ func TestProblems(t *testing.T) {
 
 func TestLookalikesAreNoProblem(t *testing.T) {
 	for name, text := range map[string]string{
-		"a command in an encoded script":   v3("a", source("data:,%23!/bin/sh%0Aecho%20$(hostname)%0A")),
+		"a command in an encoded script":   v3("a", sourced("data:,%23!/bin/sh%0Aecho%20$(hostname)%0A")),
 		"a format for podman":              v3("a", units(`{name: a.service, contents: "[Service]\nExecStart=podman ps --format \\\n {{.ID}}\nExecStop=podman run --log-opt tag={{.Name}} x\n# {{ x }} <NAME>"}`)),
-		"a key in base64":                  v3("a", source("data:,3q2+7wABAgMEBQYHCAkKCw==")),
+		"a key in base64":                  v3("a", sourced("data:,3q2+7wABAgMEBQYHCAkKCw==")),
 		"a locked account":                 v3("a", "passwd: {users: [{name: u, passwordHash: '!'}]}"),
 		"modes that people choose":         v3("a", files("{path: /a, mode: 0400}, {path: /b, mode: 0440}, {path: /c, mode: 256}, {path: /d, mode: 0}, {path: /e, mode: 0604}")),
 		"a unit that starts with comments": v3("a", units(`{name: a.service, contents: "\n# a\r\n[Unit]\r\n"}`)),
@@ -180,7 +181,7 @@ func TestLimits(t *testing.T) {
 	}
 	t.Run("endless input", func(t *testing.T) {
 		problems := &problem.List{}
-		config.Load(t.Context(), []string{"-"}, config.Options{Stdin: endless{}}, problems)
+		loadFrom(t, source.Options{Paths: []string{"-"}, Stdin: endless{}}, config.Options{}, problems)
 		wantProblem(t, problems, "stdin: error*larger than the limit")
 	})
 }
@@ -190,7 +191,7 @@ type endless struct{}
 func (endless) Read(p []byte) (int, error) { return len(p), nil }
 
 func FuzzLoad(f *testing.F) {
-	f.Add(v3("a", source("data:;base64,aGk=")+"\n"+units("{name: a.service, mask: true, dropins: [{name: a.conf, contents: x}]}")))
+	f.Add(v3("a", sourced("data:;base64,aGk=")+"\n"+units("{name: a.service, mask: true, dropins: [{name: a.conf, contents: x}]}")))
 	f.Add(v2("a", "passwd: {users: [{name: u, create: {uid: 1}}]}\n"+files(`{path: /a, append: true, contents: {source: "data:,x"}}`)))
 	f.Add(v2("a", "storage: {filesystems: [{mount: {device: /a, create: {force: true}}}], links: [{path: /a, target: b}]}"))
 	f.Add(`{"ignition": {"version": "3.1.0", "config": {"merge": [{"source": "data:,%7B%22ignition%22:%7B%7D%7D"}]}}}`)

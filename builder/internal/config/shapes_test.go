@@ -74,7 +74,7 @@ func TestSelection(t *testing.T) {
 		pool("{}"):                       "error*no selector",
 		pool("{matchLabels: {ROLE: x}}"): "error*no MachineConfig belongs",
 		pool("{matchExpressions: [{key: a, operator: Is}]}"): "error*not an operator",
-		"":                                     "warning*spelling of --pool",
+		"":                                     "warning*spelling of a pool's name",
 		"---\nkind: MachineConfig\nspec: {}\n": "warning*no role",
 	} {
 		_, problems := load(t, input+document, config.Options{Pool: "p"})

@@ -10,9 +10,8 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 
 	"github.com/hostlayer/hostlayer/builder/internal/config"
-	"github.com/hostlayer/hostlayer/builder/internal/config/bind"
-	"github.com/hostlayer/hostlayer/builder/internal/config/document"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 	"github.com/hostlayer/hostlayer/internal/disruption"
 )
 
@@ -38,7 +37,7 @@ func (p *Pin) Compare(in *config.Input) *Changes {
 	}
 	// What does not bind shows as a change, and the next build writes the pin anew.
 	var former pinSpec
-	bind.Into(&former, document.Cursor{Node: in.Pin().Get("spec"), Problems: new(problem.List)}, nil)
+	document.Bind(&former, document.Cursor{Node: in.Pin().Get("spec"), Problems: new(problem.List)}, nil)
 	a, b := former.Config, p.Spec.Config
 	return &Changes{Known: true, List: slices.Concat(
 		field("kernelArguments", strings.Join(former.KernelArguments, " "), strings.Join(p.Spec.KernelArguments, " ")),

@@ -48,6 +48,14 @@ type Value struct {
 	Place problem.Place
 }
 
+// TextStart is where a text begins in a file of the user's: line n of the text is
+// line Line+n-1 of File. It is zero for a text whose lines no file shows, as
+// those of a data URL; Origin.Place is then the nearest there is.
+type TextStart struct {
+	File string
+	Line int
+}
+
 // Owner is a user or a group, by ID or by name. Its zero value is unset.
 type Owner struct {
 	ID   *int
@@ -69,8 +77,11 @@ type Node struct {
 	// the base's file, if there is one and Overwrite is not true.
 	HasContents bool
 	Contents    []byte
-	// Append follows the contents.
-	Append [][]byte
+	// ContentsStart tells where the user wrote Contents.
+	ContentsStart TextStart
+	// Append follows the contents, and AppendStarts has an element for each of its own.
+	Append       [][]byte
+	AppendStarts []TextStart
 	// Target is a link's target as written.
 	Target string
 }

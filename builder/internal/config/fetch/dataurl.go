@@ -9,7 +9,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/hostlayer/hostlayer/builder/internal/config/document"
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 )
 
 // DataURL is a decoded data URL.
@@ -17,8 +17,8 @@ type DataURL struct {
 	Bytes []byte
 	// Strict is the URL in a form that Ignition reads too.
 	Strict string
-	// Doubt says why a plain payload may not be what its author meant, or is empty.
-	Doubt string
+	// Warning says why a plain payload may not be what its author meant, or is empty.
+	Warning string
 }
 
 // Scheme returns a source's scheme in lower case, or "".
@@ -60,14 +60,14 @@ func ParseDataURL(source string) (DataURL, error) {
 	if err != nil {
 		return DataURL{}, fmt.Errorf("the data URL has an %w; write %%25 for a percent sign", err)
 	}
-	parsed := DataURL{Bytes: []byte(text), Strict: source, Doubt: doubt(trimmed)}
+	parsed := DataURL{Bytes: []byte(text), Strict: source, Warning: payloadWarning(trimmed)}
 	if strings.ContainsFunc(trimmed, needsEscape) || len(header)+1+len(trimmed) != len(source) {
 		parsed.Strict = Encode(parsed.Bytes)
 	}
 	return parsed, nil
 }
 
-func doubt(payload string) string {
+func payloadWarning(payload string) string {
 	switch {
 	case strings.ContainsFunc(payload, needsEscape):
 		return "the data URL has raw spaces or other characters that Ignition refuses, and they are kept as written; percent-encode them"

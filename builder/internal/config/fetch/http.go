@@ -108,7 +108,7 @@ func Redact(source string) string {
 func (c *Client) Get(ctx context.Context, resource types.Resource) ([]byte, error) {
 	name := Redact(*resource.Source)
 	if c.fetcher.Offline {
-		return nil, fmt.Errorf("%s needs the network, which --offline forbids; embed it as a data URL, or drop --offline", name)
+		return nil, fmt.Errorf("%s %w", name, ErrOffline)
 	}
 	if c.total > 0 {
 		var cancel context.CancelFunc

@@ -27,6 +27,9 @@ const (
 // ErrHash is wrapped by the error for contents that do not match their hash.
 var ErrHash = errors.New("the contents do not match the hash")
 
+// ErrOffline is wrapped by the error for a download that Fetcher.Offline refuses.
+var ErrOffline = errors.New("needs the network")
+
 // Fetcher serves one run, and is safe for concurrent use.
 type Fetcher struct {
 	// Offline refuses whatever needs the network.

@@ -9,8 +9,8 @@ import (
 	vpath "github.com/coreos/vcontext/path"
 	"github.com/coreos/vcontext/report"
 
-	"github.com/hostlayer/hostlayer/builder/internal/config/document"
 	"github.com/hostlayer/hostlayer/builder/internal/config/fetch"
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 )
 
 const maxPathBytes = 4095
@@ -84,8 +84,8 @@ func (c *checker) needs(version string, at document.Cursor, key string) {
 	}
 }
 
-// cures completes the messages of Ignition's validators.
-var cures = map[string]string{
+// fixes completes the messages of Ignition's validators.
+var fixes = map[string]string{
 	ignerrors.ErrBothIDAndNameSet.Error():                "remove one of the two",
 	ignerrors.ErrCompressionInvalid.Error():              "write gzip, or remove it",
 	ignerrors.ErrHashMalformed.Error():                   "write sha512-HEX or sha256-HEX",
@@ -117,14 +117,14 @@ func relay(found report.Report, at document.Cursor) {
 				here = here.Index(step)
 			}
 		}
-		cure := cures[entry.Message]
-		if cure == "" {
-			cure = "correct it by the Ignition specification"
+		fix := fixes[entry.Message]
+		if fix == "" {
+			fix = "correct it by the Ignition specification"
 		}
 		if entry.Kind.IsFatal() {
-			here.Errorf("%s; %s", entry.Message, cure)
+			here.Errorf("%s; %s", entry.Message, fix)
 		} else {
-			here.Warnf("%s; %s", entry.Message, cure)
+			here.Warnf("%s; %s", entry.Message, fix)
 		}
 	}
 }
@@ -180,4 +180,97 @@ func (c *checker) checkName(name *string, v validator, at document.Cursor) {
 		return
 	}
 	*name = ""
+}
+
+// refusePlaceholder reports whether a value that cannot hold a placeholder has one.
+func refusePlaceholder(at document.Cursor) bool {
+	found := document.Placeholder(at.Value())
+	if strings.HasPrefix(at.Value(), "$") {
+		found = document.Variable(at.Value())
+	}
+	if found != "" {
+		at.Errorf("%s is an unexpanded placeholder; %s", found, document.ExpandFirst)
+	}
+	return found != ""
+}
+
+// suspectPlaceholder is for values that are valid with a placeholder in them.
+func suspectPlaceholder(at document.Cursor) {
+	if found := document.Variable(at.Value()); document.IsTag(found) {
+		refusePlaceholder(at)
+	} else if found != "" {
+		at.Warnf("%s looks like an unexpanded placeholder, and is kept as written; if it is one, %s", found, document.ExpandFirst)
+	}
+}
+
+// firstLines has the line on which each path or name of a config came first.
+type firstLines map[string]int
+
+// repeated reports whether the key came before. Unless that is allowed, it is an error.
+func (seen firstLines) repeated(key string, at document.Cursor, allowed bool) bool {
+	line, found := seen[key]
+	switch {
+	case key == "":
+		return false
+	case !found:
+		seen[key] = at.Place.Line
+	case !allowed:
+		at.Errorf("%q is also declared on line %d; join the two entries", key, line)
+	}
+	return found
+}
+
+// checkStorage lets 2.x repeat a file: the later entry replaces the earlier
+// ones, unless it appends.
+func (c *checker) checkStorage(storage *types.Storage, at document.Cursor) {
+	seen := firstLines{}
+	earlier := map[string][]*types.File{}
+	for i, entry := range at.At("files").Items() {
+		file := &storage.Files[i]
+		if seen.repeated(file.Path, entry, c.legacy()) && c.legacy() && file.Contents.Source != nil {
+			entry.Warnf("%q is also declared on line %d, and this entry replaces that one; remove one of the two", file.Path, seen[file.Path])
+			for _, replaced := range earlier[file.Path] {
+				replaced.Path = ""
+			}
+			delete(earlier, file.Path)
+		}
+		if c.legacy() {
+			earlier[file.Path] = append(earlier[file.Path], file)
+		}
+	}
+	for i, entry := range at.At("directories").Items() {
+		seen.repeated(storage.Directories[i].Path, entry, false)
+	}
+	for i, entry := range at.At("links").Items() {
+		seen.repeated(storage.Links[i].Path, entry, false)
+	}
+}
+
+// checkUnits lets 2.x repeat a unit: the entries then merge like those of two configs.
+func (c *checker) checkUnits(units []types.Unit, at document.Cursor) {
+	seen := firstLines{}
+	for i, entry := range at.Items() {
+		if name := units[i].Name; seen.repeated(name, entry, c.legacy()) && c.legacy() {
+			entry.Warnf("%q is also declared on line %d, and the two are merged; join the entries", name, seen[name])
+		}
+	}
+}
+
+func (c *checker) checkDropins(dropins []types.Dropin, at document.Cursor) {
+	seen := firstLines{}
+	for i, entry := range at.Items() {
+		if seen.repeated(dropins[i].Name, entry, false) {
+			dropins[i].Name = ""
+		}
+	}
+}
+
+func (c *checker) checkAccounts(passwd *types.Passwd, at document.Cursor) {
+	users, groups := firstLines{}, firstLines{}
+	for i, entry := range at.At("users").Items() {
+		users.repeated(passwd.Users[i].Name, entry, c.legacy())
+	}
+	for i, entry := range at.At("groups").Items() {
+		groups.repeated(passwd.Groups[i].Name, entry, false)
+	}
 }

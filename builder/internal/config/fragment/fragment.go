@@ -11,11 +11,9 @@ import (
 	ignition "github.com/coreos/ignition/v2/config/v3_5"
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 
-	"github.com/hostlayer/hostlayer/builder/internal/config/bind"
-	"github.com/hostlayer/hostlayer/builder/internal/config/document"
 	"github.com/hostlayer/hostlayer/builder/internal/config/fetch"
-	"github.com/hostlayer/hostlayer/builder/internal/config/upgrade"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 )
 
 // maxReferences bounds the configs that one MachineConfig may merge or be
@@ -57,13 +55,13 @@ func (r *references) read(ctx context.Context, at document.Cursor, inherited typ
 	}
 	c := checker{version: readVersion(at), fetcher: r.fetcher, sources: r.sources}
 	if c.legacy() {
-		upgrade.From2(at)
+		upgradeFrom2(at)
 	} else {
-		upgrade.Leftovers(at)
+		dropLeftovers(at)
 	}
 	fragment := &Fragment{At: at, Sources: r.sources}
 	config := &fragment.Config
-	bind.Into(config, at, c.check)
+	document.Bind(config, at, c.check)
 
 	refers := config.Ignition.Config
 	config.Ignition.Config = types.IgnitionConfig{}
@@ -128,7 +126,7 @@ func (r *references) follow(ctx context.Context, reference types.Resource, setti
 
 // readVersion falls back on the newest spec after an error, so that the rest is checked too.
 func readVersion(config document.Cursor) string {
-	const cure = "write one from 2.0.0 to 2.4.0 or from 3.0.0 to 3.6.0, such as 3.5.0"
+	const fix = "write one from 2.0.0 to 2.4.0 or from 3.0.0 to 3.6.0, such as 3.5.0"
 	at := config.At("ignition", "version")
 	version := strings.TrimSpace(at.Value())
 	switch found := document.Variable(version); {
@@ -138,9 +136,9 @@ func readVersion(config document.Cursor) string {
 	case found != "":
 		at.Errorf("%s is an unexpanded placeholder; %s", found, document.ExpandFirst)
 	case version == "":
-		at.Errorf("the Ignition version is missing; %s", cure)
+		at.Errorf("the Ignition version is missing; %s", fix)
 	default:
-		at.Errorf("%q is not a supported Ignition version; %s", version, cure)
+		at.Errorf("%q is not a supported Ignition version; %s", version, fix)
 	}
 	if strings.HasPrefix(version, "2.") {
 		return "2.4.0"

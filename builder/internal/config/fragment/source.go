@@ -11,8 +11,9 @@ import (
 	vpath "github.com/coreos/vcontext/path"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/hostlayer/hostlayer/builder/internal/config/document"
 	"github.com/hostlayer/hostlayer/builder/internal/config/fetch"
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
+	"github.com/hostlayer/hostlayer/builder/internal/spec"
 )
 
 const parallelDownloads = 4
@@ -26,6 +27,7 @@ type source struct {
 	// pending is true until a remote source has been tried.
 	pending, ready bool
 	bytes          []byte
+	start          spec.TextStart
 }
 
 // Bytes returns a resource's plain contents, or nil after a reported problem.
@@ -34,6 +36,14 @@ func (s Sources) Bytes(resource types.Resource) []byte {
 		return found.bytes
 	}
 	return nil
+}
+
+// Start tells where the user wrote a resource's contents.
+func (s Sources) Start(resource types.Resource) spec.TextStart {
+	if found := s[resource.Source]; found != nil {
+		return found.start
+	}
+	return spec.TextStart{}
 }
 
 // Download fetches those of the resources that are remote, and reports what fails.
@@ -118,8 +128,8 @@ func (c *checker) checkResource(resource *types.Resource, at document.Cursor) {
 			found.settle(nil, err)
 			return
 		}
-		if parsed.Doubt != "" {
-			at.At("source").Warnf("%s", parsed.Doubt)
+		if parsed.Warning != "" {
+			at.At("source").Warnf("%s", parsed.Warning)
 		}
 		*resource.Source = parsed.Strict
 		// A malformed hash has its own error, and would match nothing.
@@ -155,8 +165,8 @@ func (c *checker) suspectGzip(file *types.File, at document.Cursor) {
 }
 
 // Inline returns a new resource that holds data.
-func (s Sources) Inline(data []byte) types.Resource {
+func (s Sources) Inline(data []byte, start spec.TextStart) types.Resource {
 	resource := types.Resource{Source: new(fetch.Encode(data))}
-	s[resource.Source] = &source{ready: true, bytes: data}
+	s[resource.Source] = &source{ready: true, bytes: data, start: start}
 	return resource
 }

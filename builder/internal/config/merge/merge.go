@@ -3,14 +3,15 @@
 package merge
 
 import (
+	"iter"
 	"maps"
 	"slices"
 
 	ignmerge "github.com/coreos/ignition/v2/config/merge"
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 
-	"github.com/hostlayer/hostlayer/builder/internal/config/document"
 	"github.com/hostlayer/hostlayer/builder/internal/config/fragment"
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 	"github.com/hostlayer/hostlayer/builder/internal/spec"
 )
 
@@ -170,6 +171,7 @@ func (m *Merger) addUnit(next types.Unit, at document.Cursor) {
 	m.touch(&e.mark, at)
 	if next.Contents != nil {
 		m.touch(&e.value.contents, at)
+		e.value.contents.start = at.At("contents").Start()
 	}
 	if next.Mask != nil {
 		m.touch(&e.value.mask, at)
@@ -177,7 +179,9 @@ func (m *Merger) addUnit(next types.Unit, at document.Cursor) {
 	for i, dropin := range next.Dropins {
 		// An entry with no contents sets nothing, so the earlier config keeps the path.
 		if dropin.Name != "" && (dropin.Contents != nil || e.value.dropins.get(dropin.Name) == nil) {
-			put(m, &e.value.dropins, dropin.Name, dropin, at.At("dropins").Index(i))
+			here := at.At("dropins").Index(i)
+			put(m, &e.value.dropins, dropin.Name, dropin, here)
+			e.value.dropins.get(dropin.Name).start = here.At("contents").Start()
 		}
 	}
 	next.Dropins = nil
@@ -245,4 +249,60 @@ func union[T comparable](items []T) []T {
 		seen[item] = true
 		return repeated
 	})
+}
+
+// mark tells who set something last, and in which step of the fold. Step 0 is never.
+type mark struct {
+	spec.Origin
+	step int
+	// start is set for the text of a unit or drop-in.
+	start spec.TextStart
+}
+
+type entry[T any] struct {
+	mark
+	key   string
+	value T
+}
+
+// table is a map that keeps the order of first insertion.
+type table[T any] struct {
+	byKey map[string]*entry[T]
+	// order also has stale entries, which byKey no longer points to.
+	order []*entry[T]
+}
+
+func (t *table[T]) get(key string) *entry[T] { return t.byKey[key] }
+
+func (t *table[T]) remove(key string) { delete(t.byKey, key) }
+
+// entry returns the key's entry, which is new unless found.
+func (t *table[T]) entry(key string) (e *entry[T], found bool) {
+	if e = t.byKey[key]; e != nil {
+		return e, true
+	}
+	if t.byKey == nil {
+		t.byKey = map[string]*entry[T]{}
+	}
+	e = &entry[T]{key: key}
+	t.byKey[key] = e
+	t.order = append(t.order, e)
+	return e, false
+}
+
+func (t *table[T]) moveToEnd(key string) *entry[T] {
+	moved := new(*t.byKey[key])
+	t.byKey[key] = moved
+	t.order = append(t.order, moved)
+	return moved
+}
+
+func (t *table[T]) all() iter.Seq[*entry[T]] {
+	return func(yield func(*entry[T]) bool) {
+		for _, e := range t.order {
+			if t.byKey[e.key] == e && !yield(e) {
+				return
+			}
+		}
+	}
 }

@@ -3,6 +3,7 @@ package merge
 import (
 	"context"
 	"path"
+	"slices"
 
 	"github.com/coreos/ignition/v2/config/util"
 	"github.com/coreos/ignition/v2/config/v3_5/types"
@@ -11,6 +12,7 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/config/fetch"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/spec"
+	"github.com/hostlayer/hostlayer/internal/units"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
@@ -57,8 +59,10 @@ func (m *Merger) specNode(e *entry[node]) spec.Node {
 	case v.file != nil:
 		n.Type, common, mode = layers.TypeFile, v.file.Node, v.file.Mode
 		n.HasContents, n.Contents = v.file.Contents.Source != nil, m.sources.Bytes(v.file.Contents)
+		n.ContentsStart = m.sources.Start(v.file.Contents)
 		for _, resource := range v.file.Append {
 			n.Append = append(n.Append, m.sources.Bytes(resource))
+			n.AppendStarts = append(n.AppendStarts, m.sources.Start(resource))
 		}
 	case v.directory != nil:
 		n.Type, common, mode = layers.TypeDir, v.directory.Node, v.directory.Mode
@@ -136,4 +140,85 @@ func texts[T ~string](items []T) []string {
 		all = append(all, string(item))
 	}
 	return all
+}
+
+// settleUnits returns the paths that the systemd section writes. Where storage
+// declares one of them too, the loser leaves the merged config.
+func (m *Merger) settleUnits(problems *problem.List) []spec.Node {
+	var nodes []spec.Node
+	claim := func(n spec.Node, by mark) bool {
+		n.Origin, n.ContentsStart = by.Origin, by.start
+		won := m.claim(&n, by.step, problems)
+		if won {
+			nodes = append(nodes, n)
+		}
+		return won
+	}
+	for e := range m.units.all() {
+		u, path := &e.value, units.Dir+"/"+e.key
+		if util.IsFalse(u.Mask) {
+			m.unmask(path, u.mask.step)
+		}
+		switch {
+		case util.IsTrue(u.Mask):
+			if !claim(spec.Node{Path: path, Type: layers.TypeSymlink, Target: units.MaskTarget}, overriding(u.mask, u.contents)) {
+				u.Mask, u.Contents = nil, nil
+			}
+		case util.NotEmpty(u.Contents):
+			if !claim(textFile(path, *u.Contents), u.contents) {
+				u.Contents = nil
+			}
+		}
+		for dropin := range u.dropins.all() {
+			if text := dropin.value.Contents; text != nil && !claim(textFile(path+".d/"+dropin.key, *text), dropin.mark) {
+				u.dropins.remove(dropin.key)
+			}
+		}
+	}
+	return nodes
+}
+
+func textFile(path, text string) spec.Node {
+	return spec.Node{Path: path, Type: layers.TypeFile, Mode: new(uint32(0o644)), HasContents: true, Contents: []byte(text)}
+}
+
+// unmask drops a mask that storage.links made no later than step.
+func (m *Merger) unmask(path string, step int) {
+	if e := m.nodes.get(path); e != nil && e.step <= step && e.value.link != nil && *e.value.link.Target == units.MaskTarget {
+		m.nodes.remove(path)
+	}
+}
+
+// claim reports whether the systemd section's node, set in that step, gets its path.
+func (m *Merger) claim(n *spec.Node, step int, problems *problem.List) bool {
+	e := m.nodes.get(n.Path)
+	if e == nil {
+		return true
+	}
+	file := e.value.file
+	setsContents := file == nil || e.value.contentsStep > 0
+	if e.step < step || e.step == step && setsContents {
+		if e.step == step {
+			problems.Warnf(e.Place, "%s is also declared on line %d, in the systemd section, which wins; remove one of the two", n.Path, n.Line)
+		}
+		n.Origin = overriding(mark{Origin: n.Origin, step: step}, e.mark).Origin
+		m.nodes.remove(n.Path)
+		return true
+	}
+	// A later entry with no source of its own only adjusts the unit's text.
+	if file != nil && e.value.contentsStep <= step && n.Type == layers.TypeFile {
+		file.Contents = m.sources.Inline(n.Contents, n.ContentsStart)
+	}
+	e.mark = overriding(e.mark, mark{Origin: n.Origin, step: step})
+	return false
+}
+
+// overriding returns winner, with the earlier configs of loser among those that it overrides.
+func overriding(winner, loser mark) mark {
+	if loser.step == 0 || loser.step > winner.step {
+		return winner
+	}
+	names := union(slices.Concat(loser.Overrides, []string{loser.Config}, winner.Overrides))
+	winner.Overrides = slices.DeleteFunc(names, func(name string) bool { return name == winner.Config })
+	return winner
 }

@@ -3,9 +3,13 @@ package document
 
 import (
 	"encoding/json"
+	"iter"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/spec"
 )
 
 // Kind is the shape of a Node.
@@ -23,6 +27,8 @@ const (
 // Node is a value, with aliases and merge keys expanded. A nil Node reads as Null.
 type Node struct {
 	Kind Kind
+	// TextLine is the line on which Text starts, if each of its lines is one of the file. Otherwise it is 0.
+	TextLine int32
 	// Key is set on the children of a Map, and Line is then the key's line.
 	Key      string
 	Line     int
@@ -118,7 +124,7 @@ func (n *Node) Find(match func(*Node) bool) *Node {
 
 // MoveTo gives all of a tree one line: that of the place which includes it.
 func (n *Node) MoveTo(line int) {
-	n.Line = line
+	n.Line, n.TextLine = line, 0
 	for _, child := range n.Children {
 		child.MoveTo(line)
 	}
@@ -151,3 +157,76 @@ func (n *Node) MarshalJSON() ([]byte, error) {
 func (n *Node) equal(other *Node) bool {
 	return n.Key == other.Key && n.Text == other.Text && slices.EqualFunc(n.Children, other.Children, (*Node).equal)
 }
+
+// Cursor is a spot in a document, and reports problems there. Node is nil
+// where the document has nothing; the line is then that of the nearest parent.
+type Cursor struct {
+	*Node
+	Place    problem.Place
+	Problems *problem.List
+}
+
+// At moves down through maps.
+func (c Cursor) At(keys ...string) Cursor {
+	for _, key := range keys {
+		c = c.field(key, c.Get(key))
+	}
+	return c
+}
+
+// Index moves to an item of a list.
+func (c Cursor) Index(i int) Cursor {
+	var item *Node
+	if c.Is(List) && i < len(c.Children) {
+		item = c.Children[i]
+	}
+	return c.move("["+strconv.Itoa(i)+"]", item)
+}
+
+// Items yields the items of a list, and nothing for any other node.
+func (c Cursor) Items() iter.Seq2[int, Cursor] {
+	return func(yield func(int, Cursor) bool) {
+		for i := 0; c.Is(List) && i < len(c.Children); i++ {
+			if !yield(i, c.Index(i)) {
+				return
+			}
+		}
+	}
+}
+
+// Field moves to one of a map's children.
+func (c Cursor) Field(child *Node) Cursor { return c.field(child.Key, child) }
+
+func (c Cursor) field(key string, child *Node) Cursor {
+	if c.Place.Field != "" {
+		c.Place.Field += "." + key
+		key = ""
+	}
+	return c.move(key, child)
+}
+
+func (c Cursor) move(step string, to *Node) Cursor {
+	c.Node = to
+	c.Place.Field += step
+	if to != nil && to.Line > 0 {
+		c.Place.Line = to.Line
+	}
+	return c
+}
+
+// Start tells where the user wrote the text that is here.
+func (c Cursor) Start() spec.TextStart {
+	if c.Node == nil || c.TextLine == 0 {
+		return spec.TextStart{}
+	}
+	return spec.TextStart{File: c.Place.File, Line: int(c.TextLine)}
+}
+
+// Errorf reports an error here.
+func (c Cursor) Errorf(format string, args ...any) { c.Problems.Errorf(c.Place, format, args...) }
+
+// Warnf reports a warning here.
+func (c Cursor) Warnf(format string, args ...any) { c.Problems.Warnf(c.Place, format, args...) }
+
+// Notef reports a notice here.
+func (c Cursor) Notef(format string, args ...any) { c.Problems.Notef(c.Place, format, args...) }

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// ExpandFirst is the cure for a placeholder or a template.
+// ExpandFirst is the fix for a placeholder or a template.
 const ExpandFirst = "expand it first (envsubst, helm template, Jinja or oc process) and pass the result"
 
 var (

@@ -1,7 +1,10 @@
-package config
+// Package source turns the paths that a user names into documents that keep
+// their file and line.
+package source
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -9,12 +12,15 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 
-	"github.com/hostlayer/hostlayer/builder/internal/config/document"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 )
 
 // Limits on the input. A cluster refuses a MachineConfig of more than 1.5 MiB.
@@ -32,17 +38,121 @@ var configExtensions = []string{".yaml", ".yml", ".json", ".ign"}
 // sourceExtensions mark files from which another tool makes a config.
 var sourceExtensions = []string{".bu", ".butane", ".fcc", ".rcc", ".j2", ".jinja", ".jinja2", ".tmpl", ".tpl", ".template", ".gotmpl"}
 
+// Options say what to read.
+type Options struct {
+	// Paths are files, folders and "-", for which Stdin is read.
+	Paths []string
+	Stdin io.Reader
+}
+
+// Input is what could be read.
+type Input struct {
+	// Name stands for all of the input in a message.
+	Name      string
+	Documents []Document
+	// Failed is true if an error was reported.
+	Failed bool
+}
+
+// The kinds of document that have no kind of that name, or that both packages know.
+const (
+	MachineConfig = "MachineConfig"
+	Kustomization = "Kustomization"
+	// Ignition is a config with no MachineConfig around it. No object has this kind.
+	Ignition = " Ignition"
+)
+
+// Document is one object. Lists of objects are taken apart.
+type Document struct {
+	document.Cursor
+	// Kind is empty for a document that has none.
+	Kind string
+	// Warning is due if the document turns out to be one of the user's configs.
+	Warning string
+}
+
+// Read adds all that is wrong with the files to problems.
+func Read(opts Options, problems *problem.List) *Input {
+	errorsBefore := problems.Count(problem.Error)
+	files := readPaths(opts.Paths, opts.Stdin, problems)
+	InParallel(files, func(f *file) {
+		for _, at := range f.parse(problems) {
+			f.documents = split(f.documents, at, "")
+		}
+		f.data = nil
+	})
+	in := &Input{Name: strings.Join(opts.Paths, ", ")}
+	for _, f := range files {
+		in.Documents = append(in.Documents, f.documents...)
+	}
+	checkKustomizations(in.Documents, files)
+	in.Failed = problems.Count(problem.Error) > errorsBefore
+	return in
+}
+
+// split appends a document, or the items of a list. Those of a typed list need not repeat their kind.
+func split(to []Document, at document.Cursor, kind string) []Document {
+	if own := strings.TrimSpace(at.Get("kind").Value()); own != "" {
+		kind = own
+	}
+	switch {
+	case at.Is(document.Null):
+		return to
+	case at.Is(document.List):
+		return splitItems(to, at, "")
+	case strings.HasSuffix(kind, "List") && at.Get("items").Is(document.List):
+		return splitItems(to, at.At("items"), strings.TrimSuffix(kind, "List"))
+	case kind == "" && at.Get("variant") != nil && at.Get("version") != nil:
+		at.At("variant").Errorf("this is Butane input; run butane on it and pass the output")
+		return to
+	case kind == "" && (at.Get("ignition") != nil || at.Get("storage", "files") != nil || at.Get("systemd", "units") != nil):
+		kind = Ignition
+	case isKustomization(at, kind):
+		kind = Kustomization
+	}
+	return append(to, Document{Cursor: at, Kind: kind})
+}
+
+func splitItems(to []Document, list document.Cursor, kind string) []Document {
+	for _, item := range list.Items() {
+		item.Place.Field = ""
+		to = split(to, item, kind)
+	}
+	return to
+}
+
+// Stem returns a file's name without its folder and extension.
+func Stem(file string) string {
+	name := filepath.Base(file)
+	return cmp.Or(strings.TrimSuffix(name, filepath.Ext(name)), name)
+}
+
+// InParallel calls do for each item, on every processor.
+func InParallel[T any](items []T, do func(T)) {
+	var next atomic.Int64
+	var workers sync.WaitGroup
+	for range min(len(items), runtime.GOMAXPROCS(0)) {
+		workers.Go(func() {
+			for i := int(next.Add(1)) - 1; i < len(items); i = int(next.Add(1)) - 1 {
+				do(items[i])
+			}
+		})
+	}
+	workers.Wait()
+}
+
 type file struct {
 	name string
 	data []byte
 	// named is false for a file that was found in a folder.
-	named bool
+	named     bool
+	documents []Document
 }
 
 // parse lets a folder hold other tools' files, such as a Helm chart's: where one
 // cannot be a config, its faults are warnings.
-func (f file) parse(problems *problem.List) []document.Cursor {
-	var found problem.List
+func (f *file) parse(problems *problem.List) []document.Cursor {
+	found := problem.List{Advise: problems.Advise}
 	documents := document.Parse(f.name, f.data, &found)
 	faults := found.All()
 	foreign := len(faults) > 0 && !f.named && !configWord.Match(f.data)
@@ -66,13 +176,13 @@ type fileID struct{ device, inode uint64 }
 // collector reads each file once, however many paths and links lead to it.
 type collector struct {
 	problems     *problem.List
-	files        []file
+	files        []*file
 	seen         map[fileID]bool
 	skipped      []string
 	bytes, marks int
 }
 
-func readPaths(paths []string, stdin io.Reader, problems *problem.List) []file {
+func readPaths(paths []string, stdin io.Reader, problems *problem.List) []*file {
 	c := collector{problems: problems, seen: map[fileID]bool{}}
 	if slices.Contains(paths, "-") && stdin != nil {
 		c.read(stdinName, stdin, 0, true)
@@ -84,7 +194,7 @@ func readPaths(paths []string, stdin io.Reader, problems *problem.List) []file {
 		c.skipped = nil
 		c.visit(path, true)
 		if len(c.skipped) > 0 {
-			problems.Notef(problem.Place{File: path}, "skipped %s: in a folder only %s files are read, and nothing hidden", listed(c.skipped), strings.Join(configExtensions, ", "))
+			problems.Notef(problem.Place{File: path}, "skipped %s: in a folder only %s files are read, and nothing hidden", Listed(c.skipped), strings.Join(configExtensions, ", "))
 		}
 	}
 	return c.files
@@ -185,7 +295,7 @@ func (c *collector) read(name string, from io.Reader, size int64, named bool) {
 		c.files = nil
 		return
 	}
-	c.files = append(c.files, file{name, buffer.Bytes(), named})
+	c.files = append(c.files, &file{name: name, data: buffer.Bytes(), named: named})
 }
 
 func (c *collector) fail(path string, err error) {
@@ -195,8 +305,8 @@ func (c *collector) fail(path string, err error) {
 	c.problems.Errorf(problem.Place{File: path}, "cannot read it: %v; check the path and its permissions", err)
 }
 
-// listed joins names, and cuts a long list short.
-func listed(names []string) string {
+// Listed joins names, and cuts a long list short.
+func Listed(names []string) string {
 	const most = 20
 	if len(names) <= most {
 		return strings.Join(names, ", ")

@@ -1,11 +1,166 @@
-package bind
+package document
 
 import (
+	"reflect"
 	"slices"
 	"strings"
-
-	"github.com/hostlayer/hostlayer/builder/internal/config/document"
+	"sync"
 )
+
+// Check is called with a pointer to each struct that was filled, children first.
+type Check func(value any, at Cursor)
+
+// Bind fills the struct that target points to, by its json tags. Unlike
+// encoding/json it goes on after an error, and reports each with its line.
+// A field of type *Node takes any value, unread. check may be nil.
+func Bind(target any, at Cursor, check Check) {
+	fill(reflect.ValueOf(target).Elem(), at, check)
+}
+
+var rawType = reflect.TypeFor[*Node]()
+
+// fill reports whether it set the value.
+func fill(to reflect.Value, at Cursor, check Check) bool {
+	if at.Is(Null) {
+		return false
+	}
+	isScalar := at.Is(Plain) || at.Is(Quoted)
+	switch to.Kind() {
+	case reflect.Pointer:
+		if to.Type() == rawType {
+			to.Set(reflect.ValueOf(at.Node))
+		} else if value := reflect.New(to.Type().Elem()); fill(value.Elem(), at, check) {
+			to.Set(value)
+		}
+		return !to.IsNil()
+	case reflect.String:
+		to.SetString(at.Text)
+		return isScalar || mismatch(at, "text", "put it in quotes, or in a | block")
+	case reflect.Bool:
+		value, ok := at.Bool()
+		to.SetBool(value)
+		return ok || mismatch(at, "true or false", "write one of the two")
+	case reflect.Int:
+		value, ok := at.Int()
+		to.SetInt(int64(value))
+		return ok || mismatch(at, "a whole number", "write one such as 1000, or 0644 for a mode")
+	case reflect.Slice:
+		return fillList(to, at, check, isScalar)
+	case reflect.Map:
+		return fillMap(to, at)
+	default:
+		return fillStruct(to, at, check)
+	}
+}
+
+func fillList(to reflect.Value, at Cursor, check Check, isScalar bool) bool {
+	if isScalar && at.Text != "" && to.Type().Elem().Kind() == reflect.String {
+		at.Warnf("this should be a list, and is read as one item; start the item with \"- \"")
+		to.Set(reflect.MakeSlice(to.Type(), 1, 1))
+		return fill(to.Index(0), at, check)
+	}
+	if !at.Is(List) {
+		return mismatch(at, "a list", "start each item with \"- \"")
+	}
+	if len(at.Children) > 0 {
+		to.Set(reflect.MakeSlice(to.Type(), len(at.Children), len(at.Children)))
+	}
+	for i, item := range at.Items() {
+		if to.Type().Elem().Kind() == reflect.Struct && item.Empty() {
+			item.Warnf("the item is empty; remove it")
+			continue
+		}
+		fill(to.Index(i), item, check)
+	}
+	return true
+}
+
+// fillMap fills a map[string]string.
+func fillMap(to reflect.Value, at Cursor) bool {
+	if !at.Is(Map) {
+		return mismatch(at, "a map", "write \"key: value\" lines, without \"- \"")
+	}
+	values := make(map[string]string, len(at.Children))
+	for _, child := range at.Children {
+		var text string
+		fill(reflect.ValueOf(&text).Elem(), at.Field(child), nil)
+		values[child.Key] = text
+	}
+	to.Set(reflect.ValueOf(values))
+	return true
+}
+
+func fillStruct(to reflect.Value, at Cursor, check Check) bool {
+	fields := fieldsOf(to.Type())
+	if !at.Is(Map) {
+		return mismatch(at, "a map", "indent its keys below it, without \"- \"; they are "+strings.Join(fields.names, ", "))
+	}
+	for _, child := range at.Children {
+		here := at.Field(child)
+		i := slices.IndexFunc(fields.names, func(name string) bool { return strings.EqualFold(name, child.Key) })
+		if i < 0 {
+			unknownKey(here, at.Node, fields.names)
+			continue
+		}
+		if first := at.Get(child.Key); first != child {
+			here.Errorf("the key is also on line %d, as %q, so one value would be lost; join the two", first.Line, first.Key)
+			continue
+		}
+		if name := fields.names[i]; name != child.Key {
+			here.Warnf("the key is read as %q; did you mean to spell it so?", name)
+		}
+		fill(to.FieldByIndex(fields.indexes[i]), here, check)
+	}
+	if check != nil {
+		check(to.Addr().Interface(), at)
+	}
+	return true
+}
+
+// mismatch reports a value of the wrong type, and returns false. An empty one counts as absent.
+func mismatch(at Cursor, want, fix string) bool {
+	if at.Text == "" && len(at.Children) == 0 {
+		return false
+	}
+	if found := Variable(at.Text); found != "" && !strings.Contains(at.Text, "\n") {
+		at.Errorf("%s is an unexpanded placeholder; %s", found, ExpandFirst)
+		return false
+	}
+	got := "text"
+	switch at.Kind {
+	case List:
+		got = "a list"
+	case Map:
+		got = "a map"
+	case Plain:
+		got = at.Text
+	}
+	at.Errorf("this must be %s, not %s; %s", want, got, fix)
+	return false
+}
+
+// fields lists a struct's keys, those of embedded structs included.
+type fields struct {
+	names   []string
+	indexes [][]int
+}
+
+var fieldCache sync.Map
+
+func fieldsOf(t reflect.Type) *fields {
+	if cached, ok := fieldCache.Load(t); ok {
+		return cached.(*fields)
+	}
+	found := &fields{}
+	for _, field := range reflect.VisibleFields(t) {
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {
+			found.names = append(found.names, name)
+			found.indexes = append(found.indexes, field.Index)
+		}
+	}
+	fieldCache.Store(t, found)
+	return found
+}
 
 // homes says where each key belongs whose loss would lose or garble content.
 var homes = map[string]string{
@@ -62,8 +217,8 @@ var butaneKeys = map[string]bool{
 	"ssh_authorized_keys_local": true, "boot_device": true, "with_mount_unit": true,
 }
 
-// stray reports a key that its map does not have.
-func stray(at document.Cursor, parent *document.Node, known []string) {
+// unknownKey reports a key that its map does not have.
+func unknownKey(at Cursor, parent *Node, known []string) {
 	meant := closest(at.Key, known)
 	hint := "remove it, or use one of " + strings.Join(known, ", ")
 	if meant != "" {
@@ -86,11 +241,11 @@ func stray(at document.Cursor, parent *document.Node, known []string) {
 	}
 }
 
-func holdsContent(n *document.Node) bool {
+func holdsContent(n *Node) bool {
 	return homes[n.Key] != "" && !harmlessTypos[n.Key] && !n.Empty() || strings.HasPrefix(n.Text, "data:")
 }
 
-// closest returns the known word that word is most likely a slip for, or "".
+// closest returns the known word that word is most likely a typo for, or "".
 func closest(word string, known []string) string {
 	word = strings.ToLower(strings.NewReplacer("_", "", "-", "").Replace(word))
 	best, least := "", min(1+len(word)/4, 3)+1

@@ -1,10 +1,11 @@
-package config
+package source
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 
-	"github.com/hostlayer/hostlayer/builder/internal/config/document"
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 )
 
 const kustomizeFirst = "pass the output of kustomize build instead"
@@ -19,12 +20,13 @@ var kustomizeEdits = []string{
 // isKustomization goes by the file's name too, as kustomize needs no kind.
 func isKustomization(at document.Cursor, kind string) bool {
 	return kind == "Kustomization" || kind == "Component" && strings.HasPrefix(at.Get("apiVersion").Value(), "kustomize.") ||
-		kind == "" && nameOfFile(at.Place.File) == "kustomization"
+		kind == "" && Stem(at.Place.File) == "kustomization"
 }
 
 // checkKustomizations warns where reading the folder gives other configs than kustomize would.
-func (o *objects) checkKustomizations(files []file) {
-	if len(o.kustomizations) == 0 {
+func checkKustomizations(documents []Document, files []*file) {
+	kustomizations := slices.DeleteFunc(slices.Clone(documents), func(d Document) bool { return d.Kind != Kustomization })
+	if len(kustomizations) == 0 {
 		return
 	}
 	read := map[string]bool{}
@@ -34,8 +36,7 @@ func (o *objects) checkKustomizations(files []file) {
 		}
 	}
 	governed, listed := map[string]bool{}, map[string]bool{}
-	for _, at := range o.kustomizations {
-		at.Notef("skipped a Kustomization")
+	for _, at := range kustomizations {
 		for _, key := range kustomizeEdits {
 			if !at.Get(key).Empty() {
 				at.At(key).Warnf("hostlayer does not run kustomize, so this is not applied; %s", kustomizeFirst)
@@ -55,9 +56,9 @@ func (o *objects) checkKustomizations(files []file) {
 			}
 		}
 	}
-	for _, c := range o.configs {
+	for i, c := range documents {
 		if name := c.Place.File; name != stdinName && governed[realPath(filepath.Dir(name))] && !listed[realPath(name)] {
-			c.at.Warnf("this config is read, though no Kustomization lists its file; move it out of the folder, list it, or %s", kustomizeFirst)
+			documents[i].Warning = "this config is read, though no Kustomization lists its file; move it out of the folder, list it, or " + kustomizeFirst
 		}
 	}
 }

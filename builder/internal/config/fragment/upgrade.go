@@ -1,16 +1,15 @@
-// Package upgrade rewrites an Ignition 2.x config as 3.x. It works on the
-// document, so that every value keeps its line and every list its order.
-package upgrade
+package fragment
 
 import (
 	"path"
 
-	"github.com/hostlayer/hostlayer/builder/internal/config/document"
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 )
 
-// From2 upgrades a config of spec 2.0 to 2.4 in place. What has the wrong type
-// stays as it is, for the reader of 3.x to report.
-func From2(config document.Cursor) {
+// upgradeFrom2 rewrites a config of spec 2.0 to 2.4 as 3.x. It works on the
+// document, so that every value keeps its line and every list its order. What
+// has the wrong type stays as it is, for the reader of 3.x to report.
+func upgradeFrom2(config document.Cursor) {
 	if references := config.Get("ignition", "config"); references.Get("merge") == nil {
 		if appended := references.Remove("append"); appended != nil {
 			references.Set("merge", appended)
@@ -26,8 +25,8 @@ func From2(config document.Cursor) {
 	}
 }
 
-// Leftovers reports and removes the keys of 2.x that often stay behind in a 3.x config.
-func Leftovers(config document.Cursor) {
+// dropLeftovers reports and removes the keys of 2.x that often stay behind in a 3.x config.
+func dropLeftovers(config document.Cursor) {
 	if at := config.At("networkd"); at.Node != nil && at.Empty() {
 		at.Warnf("Ignition 3 has no networkd section; remove it")
 	}

@@ -71,10 +71,10 @@ func syntaxFault(text []byte, err error) *fault {
 	number := 0
 	for row := range bytes.Lines(text) {
 		number++
-		for _, slip := range slips {
+		for _, mistake := range mistakes {
 			// The parser may name the line before or after the cause.
-			if number >= line-2 && number <= line+1 && slip.pattern.Match(row) {
-				return &fault{number, "not valid YAML: " + slip.message}
+			if number >= line-2 && number <= line+1 && mistake.pattern.Match(row) {
+				return &fault{number, "not valid YAML: " + mistake.message}
 			}
 		}
 	}
@@ -83,21 +83,21 @@ func syntaxFault(text []byte, err error) *fault {
 
 // unplacedFault finds the line of the faults for which the parser gives none.
 func unplacedFault(text []byte, message string) *fault {
-	offset, cure := -1, ""
+	offset, fix := -1, ""
 	if match := unknownAnchor.FindStringSubmatch(message); match != nil {
-		offset, cure = bytes.Index(text, []byte("*"+match[1])), "define the anchor first, or quote a value that starts with *"
+		offset, fix = bytes.Index(text, []byte("*"+match[1])), "define the anchor first, or quote a value that starts with *"
 	} else if strings.Contains(message, "control characters") {
 		offset = bytes.IndexFunc(text, func(r rune) bool { return unicode.IsControl(r) && !strings.ContainsRune("\t\r\n\u0085", r) })
-		cure = "remove it, or put such contents in base64"
+		fix = "remove it, or put such contents in base64"
 	}
 	if offset < 0 {
 		return nil
 	}
-	return &fault{1 + bytes.Count(text[:offset], []byte("\n")), "not valid YAML: " + message + "; " + cure}
+	return &fault{1 + bytes.Count(text[:offset], []byte("\n")), "not valid YAML: " + message + "; " + fix}
 }
 
-// slips are what copying from a page or an editor does, in words that the parser lacks.
-var slips = []struct {
+// mistakes are what copying from a page or an editor does, in words that the parser lacks.
+var mistakes = []struct {
 	pattern *regexp.Regexp
 	message string
 }{
@@ -170,6 +170,9 @@ func scalar(from *yaml.Node) (*Node, *fault) {
 		node.Kind, node.Text = Null, ""
 	case "!!str":
 		node.Kind = Quoted
+		if from.Style&yaml.LiteralStyle != 0 {
+			node.TextLine = int32(from.Line) + 1
+		}
 	case "!!binary":
 		data, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(from.Value), ""))
 		if err != nil {

@@ -1,7 +1,6 @@
 package command
 
 import (
-	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -40,13 +39,13 @@ type Advice []Rule
 type Rule func(err error, text string) string
 
 // On is the rule for a sentinel, or for an error that errdefs.Mark gave it to.
-// In format, %s stands for that error's own text.
+// In format, %s stands for that error's own text, which is otherwise replaced.
 func On(sentinel error, format string) Rule {
 	return func(err error, text string) string {
 		if err != sentinel && errdefs.MarkOf(err) != sentinel { //nolint:errorlint // one link of the chain at a time
 			return text
 		}
-		return fmt.Sprintf(format, text)
+		return strings.Replace(format, "%s", text, 1)
 	}
 }
 

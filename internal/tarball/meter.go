@@ -83,3 +83,9 @@ func (m *Meter) Needs() layers.LayerNeeds {
 	}
 	return needs
 }
+
+// FileUsage is the room that a file of that size takes.
+func FileUsage(size int64) layers.Usage { return layers.Usage{Bytes: Blocks(size), Inodes: 1} }
+
+// DirUsage is the room that so many small directories take.
+func DirUsage(count int64) layers.Usage { return layers.Usage{Bytes: count * Blocks(1), Inodes: count} }

@@ -5,6 +5,9 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"path"
+	"strings"
+	"sync"
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/registry"
@@ -27,4 +30,50 @@ func Registry(t testing.TB, wrap ...func(http.Handler) http.Handler) string {
 		server.Close()
 	})
 	return server.Listener.Addr().String()
+}
+
+// Repositories gives the test registry, which shares its blobs among all
+// Repositories, a real one's separation and mounts. It logs the requests.
+type Repositories struct {
+	mu   sync.Mutex
+	has  map[string]bool
+	seen []string
+}
+
+// Wrap is an argument for Registry.
+func (s *Repositories) Wrap(next http.Handler) http.Handler {
+	s.has = map[string]bool{}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if status := s.note(r); status != 0 {
+			w.WriteHeader(status)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+func (s *Repositories) note(r *http.Request) (status int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	repo, _, isBlob := strings.Cut(strings.TrimPrefix(r.URL.Path, "/v2/"), "/blobs/")
+	query, event := r.URL.Query(), r.Method+" "+path.Base(r.URL.Path)
+	switch {
+	case query.Has("mount") && s.has[query.Get("from")+query.Get("mount")]:
+		s.has[repo+query.Get("mount")], event, status = true, "mount "+query.Get("mount"), http.StatusCreated
+	case query.Has("digest"):
+		s.has[repo+query.Get("digest")], event = true, "upload "+query.Get("digest")
+	case isBlob && r.Method == http.MethodHead && !s.has[repo+path.Base(r.URL.Path)]:
+		status = http.StatusNotFound
+	}
+	s.seen = append(s.seen, event)
+	return status
+}
+
+// Take returns the requests since the last call.
+func (s *Repositories) Take() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	seen := s.seen
+	s.seen = nil
+	return seen
 }

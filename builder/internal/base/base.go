@@ -23,18 +23,8 @@ import (
 type Options struct {
 	Cache cache.Dir
 	// Remote, if set, is asked for what the disk cache lacks.
-	Remote Remote
+	Remote cache.Store
 	Log    *notice.Log
-}
-
-// Remote keeps encoded indexes for runners with no disk cache. It must be as
-// trusted and as private as the base, and safe for concurrent use. Its failures
-// never stop a build.
-type Remote interface {
-	// Get returns nil, or an error that wraps fs.ErrNotExist, for an unknown name.
-	Get(ctx context.Context, name string, most int64) ([]byte, error)
-	Has(ctx context.Context, name string) bool
-	Put(ctx context.Context, name string, index []byte) error
 }
 
 // Index is the tree of a base's stacked layers. It implements tree.Memory, and is safe
@@ -148,12 +138,12 @@ func (ix *Index) loadAll(ctx context.Context) error {
 }
 
 func (ix *Index) load(ctx context.Context, s *slot) error {
-	if ix.adopt(s, ix.opts.Cache.Read(cache.Index, s.name(), maxEncodedSize), "cached") {
+	if data, err := ix.opts.Cache.GetIndex(ctx, s.name(), maxEncodedSize); err == nil && ix.adopt(s, data, "cached") {
 		return nil
 	}
 	s.unsaved = true
 	if ix.opts.Remote != nil {
-		data, err := ix.opts.Remote.Get(ctx, s.name(), maxEncodedSize)
+		data, err := ix.opts.Remote.GetIndex(ctx, s.name(), maxEncodedSize)
 		if err == nil && ix.adopt(s, data, "published") {
 			s.origin = fromRemote
 			return nil

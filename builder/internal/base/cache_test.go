@@ -99,15 +99,16 @@ func TestParallelJobsShareACache(t *testing.T) {
 }
 
 type memoryRemote struct {
+	cache.Store
 	data []byte
 	puts int
 	err  error
 }
 
-func (r *memoryRemote) Get(context.Context, string, int64) ([]byte, error) { return r.data, r.err }
-func (r *memoryRemote) Has(context.Context, string) bool                   { return r.data != nil }
+func (r *memoryRemote) GetIndex(context.Context, string, int64) ([]byte, error) { return r.data, r.err }
+func (r *memoryRemote) Has(context.Context, cache.Kind, string) bool            { return r.data != nil }
 
-func (r *memoryRemote) Put(_ context.Context, _ string, data []byte) error {
+func (r *memoryRemote) PutIndex(_ context.Context, _ string, data []byte) error {
 	r.data = data
 	r.puts++
 	return r.err

@@ -37,7 +37,7 @@ func (ix *Index) CacheNeed() space.Need {
 }
 
 func (ix *Index) goesToDisk(s *slot) bool {
-	return s.unsaved && ix.opts.Cache.Path != "" && ix.opts.Cache.Takes(s.encode())
+	return s.unsaved && ix.opts.Cache.Path != "" && ix.opts.Cache.Takes(int64(len(s.encode())))
 }
 
 // Save writes new indexes to the cache on disk, and marks the others as used.
@@ -46,7 +46,7 @@ func (ix *Index) Save() error {
 	defer ix.mu.Unlock()
 	for _, s := range ix.distinct {
 		if ix.goesToDisk(s) {
-			if err := ix.opts.Cache.Write(cache.Index, s.name(), s.encode()); err != nil {
+			if err := ix.opts.Cache.PutIndex(ix.ctx, s.name(), s.encode()); err != nil {
 				return err
 			}
 			s.unsaved = false
@@ -68,10 +68,10 @@ func (ix *Index) Publish(ctx context.Context) error {
 	group.SetLimit(workers())
 	for _, s := range ix.distinct {
 		group.Go(func() error {
-			if ctx.Err() != nil || s.origin == fromRemote || s.origin == fromDisk && ix.opts.Remote.Has(ctx, s.name()) {
+			if ctx.Err() != nil || s.origin == fromRemote || s.origin == fromDisk && ix.opts.Remote.Has(ctx, cache.Index, s.name()) {
 				return ctx.Err()
 			}
-			if err := ix.opts.Remote.Put(ctx, s.name(), s.encode()); err != nil {
+			if err := ix.opts.Remote.PutIndex(ctx, s.name(), s.encode()); err != nil {
 				return s.wrap(err)
 			}
 			s.origin = fromRemote

@@ -7,8 +7,8 @@ import (
 	"os"
 
 	"github.com/hostlayer/hostlayer/builder/internal/base"
+	"github.com/hostlayer/hostlayer/builder/internal/image"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
-	"github.com/hostlayer/hostlayer/builder/internal/publish"
 	"github.com/hostlayer/hostlayer/builder/internal/render"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
@@ -26,33 +26,32 @@ func (d *draft) chooseBase(src Source, problems *problem.List) (registry.Ref, bo
 	if src.Base != "" {
 		var err error
 		if given, err = registry.Parse(src.Base); err != nil {
-			problems.Errorf(problem.Place{}, "--base: %v", err)
+			problems.Errorf(problem.Place{}, "%v", errdefs.Mark(ErrBaseName, err))
 			return given, false
 		}
 	}
 	url := d.input.Spec.OSImageURL
 	if url.Text != "" && src.IgnoreOSImageURL {
-		problems.Notef(url.Place, "%s is not used, because of --ignore-os-image-url", url.Text)
+		problems.Notef(url.Place, "%v", errdefs.Mark(ErrURLIgnored, fmt.Errorf("%s is not used", url.Text)))
 	}
 	if url.Text == "" || src.IgnoreOSImageURL {
 		if src.Base == "" {
-			problems.Errorf(problem.Place{}, "there is no base image: give --base REF, or set osImageURL in a config")
+			problems.Errorf(problem.Place{}, "%v", ErrNoBase)
 		}
 		return given, src.Base != ""
 	}
-	pinned, err := registry.Parse(url.Text)
+	configured, err := registry.Parse(url.Text)
 	switch {
 	case err != nil:
 		problems.Errorf(url.Place, "%v", err)
-		return pinned, false
+		return configured, false
 	case src.Base == "":
 		problems.Notef(url.Place, "the base is %s", url.Text)
-	case pinned != given:
-		problems.Warnf(url.Place, "OSImageURLOverridden: the base is %s, in place of --base %s: "+
-			"to build on that one, give --ignore-os-image-url", url.Text, src.Base)
+	case configured != given:
+		problems.Warnf(url.Place, "%v", &BaseOverriddenError{url.Text, src.Base})
 	}
-	d.pinnedBy = url.Text
-	return pinned, true
+	d.osImageURL = url.Text
+	return configured, true
 }
 
 func (d *draft) openBase(ctx context.Context, src Source, early *registry.Early, problems *problem.List) (err error) {
@@ -60,7 +59,7 @@ func (d *draft) openBase(ctx context.Context, src Source, early *registry.Early,
 	if !ok {
 		return nil
 	}
-	if err := checkUnpackSpace(ref, src.Registry); err != nil {
+	if err := CheckUnpackSpace(ref, src.Registry, src.MinFree); err != nil {
 		return err
 	}
 	if d.opened, err = early.Open(ctx, ref); err != nil {
@@ -74,10 +73,10 @@ func (d *draft) indexBase(ctx context.Context, src Source, problems *problem.Lis
 	if err := d.opened.CheckPolicy(ctx); err != nil {
 		return err
 	}
-	if d.base, err = publish.Strip(d.opened); err != nil {
+	if d.base, err = image.Strip(d.opened); err != nil {
 		return err
 	}
-	if src.Handover && !render.MarksOstree(d.base.Image.Config.Config.Labels) {
+	if src.ForMCO && !render.MarksOstree(d.base.Image.Config.Config.Labels) {
 		problems.Warnf(problem.Place{}, "an OpenShift node cannot boot the base %s, which has no label containers.bootc or ostree.bootable: "+
 			"build on the image that `oc adm release info --image-for rhel-coreos` names", ref)
 	}
@@ -96,15 +95,15 @@ func (d *draft) indexBase(ctx context.Context, src Source, problems *problem.Lis
 		return fmt.Errorf("index the base: %w", err)
 	}
 	if _, _, squashed := tree.Find(index, layers.SummaryPath); squashed {
-		return publish.Buried(ref)
+		return image.Buried(ref)
 	}
 	d.index = index
 	return nil
 }
 
-// checkUnpackSpace covers the one write that precedes the build's own check: an
+// CheckUnpackSpace covers the one write that precedes the build's own check: an
 // archive is unpacked to be read.
-func checkUnpackSpace(ref registry.Ref, opts registry.Options) error {
+func CheckUnpackSpace(ref registry.Ref, opts registry.Options, minFree *int64) error {
 	if ref.Transport != registry.Archive {
 		return nil
 	}
@@ -114,7 +113,7 @@ func checkUnpackSpace(ref registry.Ref, opts registry.Options) error {
 		size = info.Size()
 	}
 	need := space.Need{Dir: cmp.Or(opts.TempDir, os.TempDir()), Usage: layers.Usage{Bytes: size, Inodes: 1}}
-	if err := space.Measure([]space.Need{need}, nil).Err(); err != nil {
+	if err := space.Measure([]space.Need{need}, minFree).Err(); err != nil {
 		return fmt.Errorf("%w\nthe base's archive is unpacked there: free some space, or point TMPDIR elsewhere", err)
 	}
 	return nil

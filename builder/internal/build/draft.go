@@ -3,14 +3,16 @@ package build
 import (
 	"context"
 	"errors"
+	"slices"
 
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/hostlayer/hostlayer/builder/internal/base"
+	"github.com/hostlayer/hostlayer/builder/internal/cache"
 	"github.com/hostlayer/hostlayer/builder/internal/config"
-	"github.com/hostlayer/hostlayer/builder/internal/handover"
+	"github.com/hostlayer/hostlayer/builder/internal/image"
+	"github.com/hostlayer/hostlayer/builder/internal/mco"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
-	"github.com/hostlayer/hostlayer/builder/internal/publish"
 	"github.com/hostlayer/hostlayer/builder/internal/render"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
@@ -22,27 +24,27 @@ const maxLayers = 120
 // draft is the configs, rendered on their base.
 type draft struct {
 	input *config.Input
-	// handover is nil unless Source asks for it.
-	handover *handover.Pin
+	// urlConfig is nil unless Source asks for it.
+	urlConfig *mco.URLConfig
 	// platform is how the base's index lists this image, where several are built.
 	platform v1.Platform
 	// repo is nil with no cache repository.
-	repo *publish.CacheRepo
-	// pinnedBy is the osImageURL that chose the base, or empty.
-	pinnedBy string
+	repo *cache.Repo
+	// osImageURL is the osImageURL that chose the base, or empty.
+	osImageURL string
 	// opened, base and index are unset where there is no base.
 	opened   *registry.Image
-	base     publish.Base
+	base     image.Base
 	index    *base.Index
 	rendered *render.Image
 	// packages is the top layer of index, or nil.
-	packages *publish.Packages
+	packages *cache.PackagesLayer
 }
 
 // prepare goes on past problems, so that one run lists them all.
 func prepare(ctx context.Context, src Source, needBase bool, problems *problem.List) (*draft, error) {
 	problems.Ignore = src.Ignore
-	repo, err := publish.NewCacheRepo(src.CacheRepo, src.Registry)
+	repo, err := cache.NewRepo(src.CacheRepo, src.Registry)
 	if err != nil {
 		return nil, err
 	}
@@ -51,8 +53,8 @@ func prepare(ctx context.Context, src Source, needBase bool, problems *problem.L
 	early := registry.OpenEarly(ctx, likely, src.Registry)
 	defer early.Close()
 	d := &draft{input: src.Load(ctx, problems), repo: repo}
-	if src.Handover {
-		d.handover = handover.Split(d.input, problems)
+	if src.ForMCO {
+		d.urlConfig = mco.Split(d.input, problems)
 	}
 	if needBase || src.Base != "" {
 		err = d.openBase(ctx, src, early, problems)
@@ -62,7 +64,7 @@ func prepare(ctx context.Context, src Source, needBase bool, problems *problem.L
 	} else {
 		err = ctx.Err()
 	}
-	// Bad input outranks a base that cannot be had: trying later would not mend it.
+	// Bad input outranks a base that cannot be had: trying later would not fix it.
 	if errdefs.KindOf(err) == errdefs.Failure && ctx.Err() == nil && stopped(problems, false) {
 		err = errdefs.With(errdefs.BadInput, err)
 	}
@@ -104,4 +106,62 @@ func (d *draft) render(src Source, problems *problem.List) (err error) {
 	}
 	d.rendered, err = render.Render(d.input.Spec, d.below(), opts, problems)
 	return err
+}
+
+// prepareAll returns a draft for each platform that is wanted of the base, in the
+// order of its index, and the function that closes them.
+func prepareAll(ctx context.Context, src Source, needBase bool, problems *problem.List) (drafts []*draft, closeAll func(), err error) {
+	src.Registry.AnyPlatform = true
+	first, err := prepare(ctx, src, needBase, problems)
+	if err != nil {
+		return nil, nil, err
+	}
+	drafts = []*draft{first}
+	if first.opened != nil {
+		drafts, err = first.withSiblings(ctx, src, problems)
+	}
+	if err != nil {
+		first.close()
+		return nil, nil, err
+	}
+	return drafts, first.close, nil
+}
+
+func (d *draft) withSiblings(ctx context.Context, src Source, problems *problem.List) ([]*draft, error) {
+	instances, err := d.opened.Wanted()
+	if err != nil || len(instances) == 0 {
+		return []*draft{d}, err
+	}
+	drafts := make([]*draft, len(instances))
+	for i, instance := range instances {
+		drafts[i] = d
+		if instance.Digest != d.opened.Digest {
+			if drafts[i], err = d.sibling(ctx, src, instance, problems); err != nil {
+				return nil, err
+			}
+		}
+		drafts[i].platform = instance.Platform
+	}
+	return drafts, nil
+}
+
+// sibling renders the same input on another platform. A problem that is new there says so.
+func (d *draft) sibling(ctx context.Context, src Source, instance registry.Instance, problems *problem.List) (_ *draft, err error) {
+	other := &draft{input: d.input, urlConfig: d.urlConfig, repo: d.repo, osImageURL: d.osImageURL}
+	if other.opened, err = d.opened.Sibling(ctx, instance); err != nil {
+		return nil, err
+	}
+	own := problem.List{Advise: problems.Advise}
+	src.Packages.cachedOnly = src.Packages.cachedOnly || stopped(problems, src.Strict)
+	if err = other.indexBase(ctx, src, &own); err == nil {
+		err = other.compose(ctx, src, &own)
+	}
+	known := problems.All()
+	for _, p := range own.All() {
+		if !slices.Contains(known, p) {
+			p.Message = "on " + registry.PlatformName(instance.Platform) + ", " + p.Message
+			problems.Add(p)
+		}
+	}
+	return other, err
 }

@@ -1,13 +1,16 @@
 package build
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/hostlayer/hostlayer/builder/internal/config"
+	"github.com/hostlayer/hostlayer/builder/internal/image"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
 	"github.com/hostlayer/hostlayer/internal/durable"
@@ -16,14 +19,13 @@ import (
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/internal/tarball"
-	"github.com/hostlayer/hostlayer/layers"
 )
 
 // output is all that a build writes.
 type output struct {
-	release *publish.Release
+	release *image.Release
 	// images has one for each draft.
-	images []*publish.Image
+	images []*image.Image
 	caches []cached
 	// files follow the image, since they may name it.
 	files []outputFile
@@ -35,8 +37,8 @@ type outputFile struct {
 	mode fs.FileMode
 }
 
-// packAll makes and signs all that the build will write, in memory.
-func packAll(ctx context.Context, drafts []*draft, programs []hostfiles.Programs, to registry.Ref, opts Options) (_ *output, err error) {
+// packAll makes the image in memory.
+func packAll(ctx context.Context, drafts []*draft, programs []hostfiles.Programs, opts Options) (_ *output, err error) {
 	out := &output{}
 	for i, d := range drafts {
 		one, err := d.pack(ctx, opts, programs[i])
@@ -45,30 +47,30 @@ func packAll(ctx context.Context, drafts []*draft, programs []hostfiles.Programs
 		}
 		out.images, out.caches = append(out.images, one.image), append(out.caches, one.caches...)
 	}
-	if out.release, err = publish.Join(out.images); err != nil {
+	if out.release, err = image.Join(out.images); err != nil {
 		return nil, err
 	}
-	if opts.SignKey != nil {
-		if err := out.release.Sign(opts.SignKey, opts.SignIdentity); err != nil {
-			return nil, err
-		}
-	}
+	return out, nil
+}
+
+// addFiles makes the files that go with the image. The osImageURL config names it at to.
+func (o *output) addFiles(d *draft, to registry.Ref, opts Options) error {
 	if name := opts.ProvisioningOut; name != "" {
-		data, err := drafts[0].input.Provisioning()
+		data, err := d.input.Provisioning()
 		if err != nil {
-			return nil, fmt.Errorf("make the provisioning config: %w", err)
+			return fmt.Errorf("make the provisioning config: %w", err)
 		}
 		// It may hold LUKS keys.
-		out.files = append(out.files, outputFile{name, data, 0o600})
+		o.files = append(o.files, outputFile{name, data, 0o600})
 	}
-	if name, pin := opts.MachineConfigOut, drafts[0].handover; name != "" {
-		data, err := pin.Marshal(to.Pinned(out.release.Digest), filepath.Ext(name) == ".json")
+	if name := opts.MachineConfigOut; name != "" {
+		data, err := d.urlConfig.Marshal(to.Pinned(o.release.Digest), filepath.Ext(name) == ".json")
 		if err != nil {
-			return nil, fmt.Errorf("make the MachineConfig: %w", err)
+			return fmt.Errorf("make the MachineConfig: %w", err)
 		}
-		out.files = append(out.files, outputFile{name, data, pin.Mode()})
+		o.files = append(o.files, outputFile{name, data, d.urlConfig.Mode()})
 	}
-	return out, nil
+	return nil
 }
 
 // checkOutput refuses, before any work, a file that could not be written after the push.
@@ -98,10 +100,10 @@ func checkNotInput(file string, input *config.Input, problems *problem.List) {
 	}
 }
 
-func (o *output) checkSpace(to registry.Ref, opts Options, problems *problem.List) error {
-	needs := append(o.release.Needs(to, opts.Registry), cacheNeeds(o.caches)...)
+func (o *output) checkSpace(targets *publish.Targets, opts Options, problems *problem.List) error {
+	needs := append(targets.Needs(o.release), cacheNeeds(o.caches)...)
 	for _, file := range o.files {
-		usage := layers.Usage{Bytes: tarball.Blocks(int64(len(file.data))), Inodes: 1}
+		usage := tarball.FileUsage(int64(len(file.data)))
 		needs = append(needs, space.Need{Dir: filepath.Dir(file.name), Usage: usage})
 	}
 	plan := space.Measure(needs, opts.MinFree)
@@ -109,17 +111,17 @@ func (o *output) checkSpace(to registry.Ref, opts Options, problems *problem.Lis
 		problems.Warnf(problem.Place{}, "%s", unknown)
 	}
 	if err := plan.Err(); err != nil {
-		return fmt.Errorf("%w\nnothing was written: free some space, choose another place (--to, --cache-dir, TMPDIR), or lower the reserve with --min-free", err)
+		return errdefs.Mark(ErrNoRoom, fmt.Errorf("%w\nnothing was written", err))
 	}
 	return Verdict(problems, opts.Strict)
 }
 
-func (o *output) write(ctx context.Context, dest *publish.Destination, opts Options) error {
+func (o *output) write(ctx context.Context, targets *publish.Targets, opts Options) error {
 	// The caches come first, so that a push that fails is quick to repeat, and
 	// the applier layer is uploaded once.
 	saveCaches(o.caches, opts.Source)
 	publishCaches(ctx, o.caches, opts.Source)
-	if err := o.release.PushTo(ctx, dest); err != nil {
+	if err := targets.Push(ctx, o.release); err != nil {
 		return err
 	}
 	for _, file := range o.files {
@@ -128,4 +130,54 @@ func (o *output) write(ctx context.Context, dest *publish.Destination, opts Opti
 		}
 	}
 	return nil
+}
+
+// cached is something with entries for the cache folder and the cache repository.
+type cached interface {
+	Publish(ctx context.Context) error
+	CacheNeed() space.Need
+	Save() error
+}
+
+func cacheNeeds(caches []cached) (needs []space.Need) {
+	for _, c := range caches {
+		needs = append(needs, c.CacheNeed())
+	}
+	return needs
+}
+
+// saveCaches fills the cache folder. It only warns, since a run needs no cache.
+func saveCaches(caches []cached, src Source) {
+	var err error
+	for _, c := range caches {
+		if err == nil {
+			err = c.Save()
+		}
+	}
+	// A full disk is when trimming matters most.
+	warnUnsaved(cmp.Or(err, src.Cache.Trim()), src)
+}
+
+func warnUnsaved(err error, src Source) {
+	if err != nil {
+		src.Registry.Log.Warnf("cannot write the cache, so the next run may read the base again: %v", errdefs.Mark(ErrCacheDir, err))
+	}
+}
+
+// publishCaches fills the cache repository, and only warns too.
+func publishCaches(ctx context.Context, caches []cached, src Source) {
+	var (
+		publishing sync.WaitGroup
+		warned     sync.Once
+	)
+	for _, c := range caches {
+		publishing.Go(func() {
+			if err := c.Publish(ctx); err != nil && ctx.Err() == nil {
+				warned.Do(func() {
+					src.Registry.Log.Warnf("cannot publish to %v, so a fresh runner is slower: %v", ErrCacheRepo, err)
+				})
+			}
+		})
+	}
+	publishing.Wait()
 }

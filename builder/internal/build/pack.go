@@ -6,8 +6,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hostlayer/hostlayer/builder/internal/cache"
+	"github.com/hostlayer/hostlayer/builder/internal/image"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
-	"github.com/hostlayer/hostlayer/builder/internal/publish"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/hostfiles"
 	"github.com/hostlayer/hostlayer/layers"
@@ -33,14 +34,14 @@ func findPrograms(dir, arch string, problems *problem.List) (programs hostfiles.
 		programs, err = hostfiles.Find(dir, arch)
 	}
 	if err != nil {
-		problems.Errorf(problem.Place{}, "%v: name the folder of the host programs with --applier, choose another --platform, or give --no-applier", err)
+		problems.Errorf(problem.Place{}, "%v", errdefs.Mark(ErrNoPrograms, err))
 	}
 	return programs
 }
 
 // packed is one platform's image, and what making it adds to the caches.
 type packed struct {
-	image  *publish.Image
+	image  *image.Image
 	caches []cached
 }
 
@@ -49,7 +50,7 @@ func (d *draft) pack(ctx context.Context, opts Options, programs hostfiles.Progr
 	out := &packed{caches: []cached{d.index}}
 	var (
 		group   errgroup.Group
-		applier *publish.Applier
+		applier *cache.ApplierLayer
 	)
 	if !opts.NoApplier {
 		files, err := programs.Files(d.index)
@@ -57,20 +58,20 @@ func (d *draft) pack(ctx context.Context, opts Options, programs hostfiles.Progr
 			return nil, errdefs.Errorf(errdefs.BadInput, "place the applier in the base: %w", err)
 		}
 		group.Go(func() (err error) {
-			applier, err = publish.PackApplier(ctx, files, opts.Cache, d.repo)
+			applier, err = cache.PackApplier(ctx, files, opts.Cache, d.repo)
 			return err
 		})
 	}
-	var trees []publish.Tree
+	var trees []image.Tree
 	for _, layer := range d.rendered.Configs {
-		trees = append(trees, publish.Tree{Role: layers.RoleConfig, Configs: layer.Configs, Files: layer.Files})
+		trees = append(trees, image.Tree{Role: layers.RoleConfig, Configs: layer.Configs, Files: layer.Files})
 	}
-	added, err := publish.Pack(append(trees, publish.Tree{Role: layers.RoleSummary, Files: d.rendered.Summary}))
+	added, err := image.Pack(append(trees, image.Tree{Role: layers.RoleSummary, Files: d.rendered.Summary}))
 	if err = errors.Join(err, group.Wait()); err != nil {
 		return nil, err
 	}
 	if applier != nil {
-		added = append([]publish.Layer{applier.Layer}, added...)
+		added = append([]image.Layer{applier.Layer}, added...)
 		out.caches = append(out.caches, applier)
 	}
 
@@ -78,13 +79,13 @@ func (d *draft) pack(ctx context.Context, opts Options, programs hostfiles.Progr
 	if d.packages != nil {
 		layer, top := d.packages.Layer, len(needs.Layers)-1
 		layer.Needs, needs.Layers = needs.Layers[top], needs.Layers[:top]
-		added, out.caches = append([]publish.Layer{layer}, added...), append(out.caches, d.packages)
+		added, out.caches = append([]image.Layer{layer}, added...), append(out.caches, d.packages)
 	}
 	needs.Init, needs.StateFiles = int64(len(programs.Init)), d.rendered.StateFiles
-	if d.pinnedBy != "" {
-		opts.Provenance.BaseName = d.pinnedBy
+	if d.osImageURL != "" {
+		opts.Provenance.BaseName = d.osImageURL
 	}
-	if out.image, err = publish.Assemble(d.base, added, needs, opts.Provenance); err != nil {
+	if out.image, err = image.Assemble(d.base, added, needs, opts.Provenance); err != nil {
 		return nil, err
 	}
 	if d.platform.OS != "" {

@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/hostlayer/hostlayer/builder/internal/cache"
 	"github.com/hostlayer/hostlayer/builder/internal/packages"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
-	"github.com/hostlayer/hostlayer/builder/internal/publish"
 	"github.com/hostlayer/hostlayer/builder/internal/render"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/space"
@@ -21,7 +21,6 @@ type Packages struct {
 	Refresh bool
 	// cachedOnly is for a run that makes no image.
 	cachedOnly bool
-	minFree    *int64
 }
 
 // compose renders the configs on the base and its packages.
@@ -29,7 +28,7 @@ func (d *draft) compose(ctx context.Context, src Source, problems *problem.List)
 	s := d.input.Spec
 	s.KernelArguments = packages.FIPSArguments(s, problems)
 	if image := s.ExtensionsImage; image.Text != "" {
-		problems.Warnf(image.Place, "hostlayer installs nothing from this image: remove it, or leave it to the MCO with --machineconfig-out")
+		problems.Warnf(image.Place, "%v", ErrExtensionsImage)
 	}
 	settings, ok := packages.LoadSettings(src.Packages.File, problems)
 	if ok && packages.Wanted(s) {
@@ -71,7 +70,7 @@ func (d *draft) addPackages(ctx context.Context, src Source, settings packages.S
 	if err != nil {
 		return errdefs.With(errdefs.BadInput, err)
 	}
-	layer := publish.NewPackages(key, src.Cache, d.repo)
+	layer := cache.NewPackages(key, src.Cache, d.repo)
 	if src.Packages.Refresh || !layer.Find(ctx) {
 		if installed, err := d.install(ctx, src, plan, layer, problems); !installed {
 			return err
@@ -84,7 +83,7 @@ func (d *draft) addPackages(ctx context.Context, src Source, settings packages.S
 	return nil
 }
 
-func (d *draft) install(ctx context.Context, src Source, plan *packages.Plan, layer *publish.Packages, problems *problem.List) (bool, error) {
+func (d *draft) install(ctx context.Context, src Source, plan *packages.Plan, layer *cache.PackagesLayer, problems *problem.List) (bool, error) {
 	// An installation takes minutes, so the faults that need no base come first.
 	var early problem.List
 	if _, err := render.Render(d.input.Spec, nil, render.Options{Applier: !src.NoApplier}, &early); err != nil {
@@ -95,14 +94,14 @@ func (d *draft) install(ctx context.Context, src Source, plan *packages.Plan, la
 		return false, nil
 	}
 	base := packages.Base{Base: d.base, Tree: d.index, Needs: d.index.Needs()}
-	packed, err := plan.Install(ctx, base, src.Registry, src.Packages.minFree, problems)
+	packed, err := plan.Install(ctx, base, src.Registry, src.MinFree, problems)
 	if packed == nil {
 		return false, err
 	}
 	layer.Set(*packed, src.Packages.Refresh)
 	if !layer.Kept() {
-		src.Registry.Log.Warnf("the cache cannot hold the packages' %s, so the next build installs them again and may get another digest: "+
-			"raise --cache-limit, or give --cache-repo", space.Format(layer.Layer.Size))
+		src.Registry.Log.Warnf("%v", errdefs.Mark(ErrCacheLimit,
+			fmt.Errorf("the cache cannot hold the packages' %s, so the next build installs them again and may get another digest", space.Format(layer.Layer.Size))))
 	}
 	return true, nil
 }

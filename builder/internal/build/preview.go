@@ -2,13 +2,13 @@ package build
 
 import (
 	"context"
+	"errors"
 
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/hostlayer/hostlayer/builder/internal/handover"
+	"github.com/hostlayer/hostlayer/builder/internal/mco"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
-	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/internal/tarball"
 )
@@ -17,8 +17,8 @@ import (
 type Preview struct {
 	// Images has one for each platform.
 	Images []PreviewImage
-	// Pin is nil unless Source.Handover is set.
-	Pin *handover.Changes
+	// URLConfig is nil unless Source.ForMCO is set.
+	URLConfig *mco.Changes
 }
 
 // PreviewImage is one platform's image.
@@ -30,9 +30,9 @@ type PreviewImage struct {
 	Files [][]tarball.File
 }
 
-// Unwritten builds in memory. It pushes nothing, and only fills the cache
+// NewPreview builds in memory. It pushes nothing, and only fills the cache
 // folder, so that the next run need not read the base.
-func Unwritten(ctx context.Context, src Source, problems *problem.List) (*Preview, error) {
+func NewPreview(ctx context.Context, src Source, problems *problem.List) (*Preview, error) {
 	drafts, closeAll, err := prepareAll(ctx, src, true, problems)
 	if err != nil {
 		return nil, err
@@ -42,29 +42,30 @@ func Unwritten(ctx context.Context, src Source, problems *problem.List) (*Previe
 	if err := Verdict(problems, src.Strict); err != nil {
 		return nil, err
 	}
-	out, err := packAll(ctx, drafts, programs, registry.Ref{}, Options{Source: src})
+	out, err := packAll(ctx, drafts, programs, Options{Source: src})
 	if err != nil {
 		return nil, err
 	}
-	if err := space.Measure(cacheNeeds(out.caches), nil).Err(); err != nil {
-		warnUnsaved(err, src)
+	if err := space.Measure(cacheNeeds(out.caches), src.MinFree).Err(); err != nil {
+		// A full disk is when trimming matters most.
+		warnUnsaved(errors.Join(err, src.Cache.Trim()), src)
 	} else {
 		saveCaches(out.caches, src)
 	}
 	preview := &Preview{}
 	for i, d := range drafts {
-		image := PreviewImage{Digest: out.images[i].Digest}
+		one := PreviewImage{Digest: out.images[i].Digest}
 		for _, layer := range d.rendered.Configs {
-			image.Files = append(image.Files, layer.Files)
+			one.Files = append(one.Files, layer.Files)
 		}
-		image.Files = append(image.Files, d.rendered.Summary)
-		if image.Manifest, image.Config, err = out.images[i].Documents(); err != nil {
+		one.Files = append(one.Files, d.rendered.Summary)
+		if one.Manifest, one.Config, err = out.images[i].Documents(); err != nil {
 			return nil, err
 		}
-		preview.Images = append(preview.Images, image)
+		preview.Images = append(preview.Images, one)
 	}
-	if d := drafts[0]; d.handover != nil {
-		preview.Pin = d.handover.Compare(d.input)
+	if d := drafts[0]; d.urlConfig != nil {
+		preview.URLConfig = d.urlConfig.Compare(d.input)
 	}
 	return preview, nil
 }

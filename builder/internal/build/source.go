@@ -32,8 +32,10 @@ type Source struct {
 	// ApplierDir holds the host programs. Empty means beside this program.
 	ApplierDir string
 	Packages   Packages
-	// Handover leaves out of the image what the MCO must keep doing on OpenShift.
-	Handover bool
+	// ForMCO leaves out of the image what the MCO must keep doing on OpenShift.
+	ForMCO bool
+	// MinFree is the space to leave free on each filesystem, or nil for the default.
+	MinFree *int64
 	// Strict makes warnings stop the run.
 	Strict bool
 	// Ignore names the warnings and notices to leave out.

@@ -1,27 +1,18 @@
-// Package cache is the builder's folder of results that are costly to make again.
-//
-// Parallel jobs need no lock: a file appears by rename, and one that vanishes is a
-// miss. Nothing is synced, so whoever reads an entry checks it.
+// Package cache keeps the builder's results that are costly to make again: in a
+// folder, and for runners that start empty in a repository of a registry.
 package cache
 
 import (
-	"cmp"
-	"errors"
-	"io/fs"
-	"os"
-	"path/filepath"
-	"regexp"
-	"slices"
-	"time"
+	"context"
+	"fmt"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/hostlayer/hostlayer/builder/internal/image"
+	"github.com/hostlayer/hostlayer/internal/space"
 )
 
-// defaultLimit holds the indexes of some hundreds of bases.
-const defaultLimit = 512 << 20
-
-// abandonedAfter is the age at which a temporary file is no running job's.
-const abandonedAfter = time.Hour
-
-// Kind is a subfolder of the cache.
+// Kind is a subfolder of a Dir, and the start of a tag in a Repo.
 type Kind string
 
 // The kinds of entries.
@@ -31,115 +22,68 @@ const (
 	Packages Kind = "packages"
 )
 
-var kinds = []Kind{Index, Applier, Packages}
-
-// ownFile matches entries of any version, and their temporary files. Nothing
-// else is ever removed.
-var ownFile = regexp.MustCompile(`^v[0-9]+-sha[0-9]+-[0-9a-f]+(\.json|\.tar\.gz)?(\.[0-9]+\.tmp)?$`)
-
-// Dir is a cache. Its zero value holds nothing and takes nothing.
-type Dir struct {
-	Path string
-	// Limit is in bytes, for all kinds together. Nil means defaultLimit.
-	Limit *int64
+// Store is a Dir or a Repo. It is safe for concurrent use. An entry's name has the
+// form v1-sha256-HEX, and one that is not there gives fs.ErrNotExist. A store may
+// lose or damage an entry, so whoever gets one checks it, and no failure stops a build.
+type Store interface {
+	// Has is false too where that cannot be learnt.
+	Has(ctx context.Context, kind Kind, name string) bool
+	// GetIndex returns the index of a base layer, of at most most bytes.
+	GetIndex(ctx context.Context, name string, most int64) ([]byte, error)
+	PutIndex(ctx context.Context, name string, index []byte) error
+	// GetLayer reads a layer's description, and leaves its bytes to Entry.Load.
+	GetLayer(ctx context.Context, kind Kind, name string) (Entry, error)
+	PutLayer(ctx context.Context, kind Kind, name string, layer image.Layer) error
 }
 
-func (d Dir) limit() int64 {
-	if d.Limit == nil {
-		return defaultLimit
+// Entry is a cached layer. It carries a checksum, since its figures go into an image unchecked.
+type Entry struct {
+	// Blob has no Needs where it comes from a Repo.
+	Blob image.Blob    `json:"blob"`
+	Sum  digest.Digest `json:"sum"`
+	// Load returns the compressed bytes, checked against Blob.Digest.
+	Load func() ([]byte, error) `json:"-"`
+}
+
+func checksum(b image.Blob) digest.Digest { return digest.FromString(fmt.Sprintf("%+v", b)) }
+
+func (e Entry) sound() bool { return e.Sum == checksum(e.Blob) }
+
+// cachedLayer is one layer, and its place in both stores.
+type cachedLayer struct {
+	Layer image.Layer
+	kind  Kind
+	name  string
+	disk  Dir
+	// repo is nil where there is none.
+	repo *Repo
+	// onDisk and inRepo say who is known to have Layer.
+	onDisk, inRepo bool
+	// unsaved is what the disk lacks. With no Load, only its description is kept.
+	unsaved *image.Layer
+}
+
+func (c *cachedLayer) set(role string, blob image.Blob, load func() ([]byte, error)) {
+	c.Layer = image.Layer{Role: role, Blob: blob, Load: load}
+	if c.repo != nil {
+		c.Layer.AlsoIn = c.repo.ref
 	}
-	return *d.Limit
 }
 
-// File returns the place of an entry. Its name has the form v1-sha256-HEX.
-func (d Dir) File(kind Kind, name string) string { return filepath.Join(d.Path, string(kind), name) }
+// CacheNeed is what Save will write.
+func (c *cachedLayer) CacheNeed() space.Need {
+	if c.unsaved == nil {
+		return space.Need{}
+	}
+	return c.disk.layerNeed(c.kind, *c.unsaved)
+}
 
-// Read returns nil for an entry that is absent, cannot be read, or has more than most bytes.
-func (d Dir) Read(kind Kind, name string, most int64) []byte {
-	if d.Path == "" {
+// Save adds the layer to the cache folder, or marks it as used there.
+func (c *cachedLayer) Save() error {
+	if c.unsaved == nil {
+		c.disk.Touch(c.kind, c.name+blobSuffix)
+		c.disk.Touch(c.kind, c.name+factsSuffix)
 		return nil
 	}
-	if info, err := os.Stat(d.File(kind, name)); err != nil || !info.Mode().IsRegular() || info.Size() > most {
-		return nil
-	}
-	data, _ := os.ReadFile(d.File(kind, name))
-	return data
-}
-
-// Takes reports whether data is worth writing.
-func (d Dir) Takes(data []byte) bool { return d.Path != "" && int64(len(data)) <= d.limit() }
-
-// Write keeps the file private, since an index holds the base's /etc/shadow.
-func (d Dir) Write(kind Kind, name string, data []byte) error {
-	dir := d.File(kind, "")
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	file, err := os.CreateTemp(dir, name+".*.tmp")
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(data)
-	if err = errors.Join(err, file.Close()); err == nil {
-		err = os.Rename(file.Name(), d.File(kind, name))
-	}
-	if err != nil {
-		_ = os.Remove(file.Name())
-	}
-	return err
-}
-
-// Touch marks an entry as used. A read-only cache still serves.
-func (d Dir) Touch(kind Kind, name string) {
-	if d.Path != "" {
-		_ = os.Chtimes(d.File(kind, name), time.Time{}, time.Now())
-	}
-}
-
-type entry struct {
-	fs.FileInfo
-	kind Kind
-}
-
-func (d Dir) entries() []entry {
-	if d.Path == "" {
-		return nil
-	}
-	var entries []entry
-	for _, kind := range kinds {
-		// A cache that is not there has nothing to remove.
-		names, _ := os.ReadDir(d.File(kind, ""))
-		for _, name := range names {
-			if !name.Type().IsRegular() || !ownFile.MatchString(name.Name()) {
-				continue
-			}
-			if info, err := name.Info(); err == nil {
-				entries = append(entries, entry{info, kind})
-			}
-		}
-	}
-	return entries
-}
-
-// Trim keeps the most recently used entries that fit the limit, and removes the rest.
-func (d Dir) Trim() error {
-	entries := d.entries()
-	slices.SortFunc(entries, func(a, b entry) int {
-		return cmp.Or(b.ModTime().Compare(a.ModTime()), cmp.Compare(a.Name(), b.Name()))
-	})
-	room := d.limit()
-	for _, e := range entries {
-		if filepath.Ext(e.Name()) == ".tmp" {
-			if time.Since(e.ModTime()) < abandonedAfter {
-				continue
-			}
-		} else if e.Size() <= room {
-			room -= e.Size()
-			continue
-		}
-		if err := os.Remove(d.File(e.kind, e.Name())); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-	}
-	return nil
+	return c.disk.PutLayer(context.Background(), c.kind, c.name, *c.unsaved)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -45,7 +46,7 @@ or in a user namespace. Their digest is stable for as long as that layer is cach
 			if opts.Provenance.Created, err = sourceDate(os.Getenv("SOURCE_DATE_EPOCH")); err != nil {
 				return err
 			}
-			if opts.SignKey, err = signing.load(cmd); err != nil {
+			if opts.Signing.Key, err = signing.load(cmd); err != nil {
 				return err
 			}
 			problems := problem.List{Advise: advice.Apply}
@@ -59,7 +60,7 @@ or in a user namespace. Their digest is stable for as long as that layer is cach
 			if asJSON {
 				return command.PrintJSON(cmd.OutOrStdout(), result)
 			}
-			_, err = fmt.Fprintln(cmd.OutOrStdout(), result.Image)
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), strings.Join(result.Images, "\n"))
 			return err
 		},
 	}
@@ -67,7 +68,7 @@ or in a user namespace. Their digest is stable for as long as that layer is cach
 	addBaseFlags(cmd, &opts.Source)
 	addPackFlags(cmd, &opts.Source, &cacheLimit)
 	flags := cmd.Flags()
-	flags.StringVar(&opts.To, "to", "", "write the image to `REF`")
+	flags.StringArrayVar(&opts.To, "to", nil, "write the image to `REF`; may be repeated")
 	flags.BoolVar(&opts.DryRun, "dry-run", false, "check input and space and print the digest, but write nothing")
 	flags.BoolVar(&opts.Packages.Refresh, "refresh-packages", false, "install extensions and kernelType anew, and replace the cached layer")
 	flags.Var(&minFree, "min-free", "space to leave free on each filesystem (default 3%, at most 1GiB)")
@@ -75,7 +76,7 @@ or in a user namespace. Their digest is stable for as long as that layer is cach
 	flags.StringVar(&opts.MachineConfigOut, "machineconfig-out", "", "write to `FILE` the MachineConfig that moves an OpenShift pool to the image; what the MCO must keep doing goes there, and is not baked")
 	flags.StringVar(&signing.key, "sign-key", "", "sign with the sigstore private key in `FILE`, or in the variable env://NAME")
 	flags.StringVar(&signing.passphraseFile, "sign-passphrase-file", "", "read the key's passphrase from `FILE` (default $COSIGN_PASSWORD)")
-	flags.StringVar(&opts.SignIdentity, "sign-identity", "", "sign the image as `NAME` (default --to)")
+	flags.StringVar(&opts.Signing.Identity, "sign-identity", "", "sign the image as `NAME` (default --to)")
 	flags.StringVar(&opts.Provenance.BaseName, "base-name", "", "annotate the image with the base's public `NAME`")
 	flags.StringVar(&opts.Provenance.Source, "source", "", "annotate the image with the `URL` of the configs' repository")
 	flags.StringVar(&opts.Provenance.Revision, "revision", "", "annotate the image with the configs' `COMMIT`")

@@ -175,6 +175,14 @@ func TestTheSmallestDiskThatPassesTheCheckIsEnough(t *testing.T) {
 	}
 }
 
+func TestMinFreeCoversTheUnpackingOfAnArchive(t *testing.T) {
+	config, dir := machineConfig(""), t.TempDir()
+	archive := "oci-archive:" + dir + "/base.tar"
+	runBuild(t, config, newBase(t), archive).Want(t, 0)
+	runBuild(t, config, archive, "oci:"+dir+"/out", "--min-free", "1PiB").Want(t, 4, "reserve of 1 PiB", "archive is unpacked there")
+	runBuild(t, config, archive, "oci:"+dir+"/out", "--min-free", "0").Want(t, 0)
+}
+
 func TestUnknownSpaceIsAWarning(t *testing.T) {
 	result := runBuild(t, machineConfig(motd), newBase(t), "oci:"+testkit.Mount(t, "ramfs", "")).Want(t, 0)
 	if warnings := decode[build.Result](t, result).Warnings; len(warnings) != 1 || !strings.Contains(warnings[0], "unknown") {

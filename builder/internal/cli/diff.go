@@ -73,7 +73,7 @@ func (r *diffRun) run(cmd *cobra.Command, args []string) error {
 			return errdefs.Errorf(errdefs.BadInput, "--%s is for configs, and %q is read as an image: drop the flag, or correct the path", flag, args[1])
 		}
 	}
-	from, pinned, err := r.read(cmd.Context(), args[0])
+	from, byDigest, err := r.read(cmd.Context(), args[0])
 	if err != nil {
 		return err
 	}
@@ -81,7 +81,7 @@ func (r *diffRun) run(cmd *cobra.Command, args []string) error {
 	if twoImages {
 		diff, err = r.withImage(cmd.Context(), from, args[1])
 	} else {
-		r.src.FallbackBase = pinned
+		r.src.FallbackBase = byDigest
 		diff, err = r.withConfigs(cmd, from)
 	}
 	if err != nil {
@@ -97,7 +97,7 @@ func (r *diffRun) run(cmd *cobra.Command, args []string) error {
 }
 
 // read returns the wanted platforms of an image, and a reference by digest that has them all.
-func (r *diffRun) read(ctx context.Context, name string) (images []*review.Image, pinned string, err error) {
+func (r *diffRun) read(ctx context.Context, name string) (images []*review.Image, byDigest string, err error) {
 	stored, err := openImage(ctx, name, r.src.Registry)
 	if err != nil {
 		return nil, "", err
@@ -126,17 +126,21 @@ func (r *diffRun) withConfigs(cmd *cobra.Command, from []*review.Image) (*review
 		r.src.NoApplier = from[0].BuiltWithoutApplier()
 	}
 	problems := problem.List{Advise: advice.Apply}
-	preview, err := build.Unwritten(cmd.Context(), r.src, &problems)
+	preview, err := build.NewPreview(cmd.Context(), r.src, &problems)
 	if err := report(cmd.ErrOrStderr(), &problems, err); err != nil {
 		return nil, err
 	}
-	to, err := r.reader.Unwritten(preview)
+	to, err := r.reader.Preview(preview)
 	if err != nil {
 		return nil, err
 	}
 	diff, err := review.Compare(from, to)
-	if err == nil && preview.Pin != nil {
-		diff.UnderMCO(preview.Pin)
+	if err == nil && preview.URLConfig != nil {
+		diff.UnderMCO(preview.URLConfig)
+		if !preview.URLConfig.Known {
+			diff.Notes = append(diff.Notes, "the pool's osImageURL config is not among the input, so changes to what the MCO keeps doing are not known: "+
+				"add the file that --machineconfig-out wrote")
+		}
 	}
 	return diff, err
 }

@@ -42,7 +42,7 @@ func addPackFlags(cmd *cobra.Command, src *build.Source, cacheLimit *command.Siz
 // addRehearsalFlags adds what stands for build's output files in the commands that write none.
 func addRehearsalFlags(cmd *cobra.Command, src *build.Source) {
 	cmd.Flags().BoolVar(&src.Config.Provisioning, "provisioning", false, "accept disks, filesystems, RAID and LUKS, as build --provisioning-out does")
-	cmd.Flags().BoolVar(&src.Handover, "machineconfig", false, "leave to the MCO what build --machineconfig-out does")
+	cmd.Flags().BoolVar(&src.ForMCO, "machineconfig", false, "leave to the MCO what build --machineconfig-out does")
 }
 
 // completeSource adds what comes from the process and not from a flag.

@@ -18,8 +18,8 @@ type nothing struct{ tree.Memory }
 func (nothing) Node(string) (tree.Node, bool) { return tree.Node{}, false }
 func (nothing) Names(string) []string         { return nil }
 
-// image has a file for each PATH or PATH=CONTENTS.
-func image(names ...string) tree.Memory {
+// baseTree has a file for each PATH or PATH=CONTENTS.
+func baseTree(names ...string) tree.Memory {
 	var files []tarball.File
 	for _, name := range names {
 		name, contents, _ := strings.Cut(name, "=")
@@ -62,14 +62,14 @@ func wantLayer(t *testing.T, c *changes, want string) {
 }
 
 func TestTheBuildMachineStaysOut(t *testing.T) {
-	c := changed(t, image("/etc/resolv.conf", "/var/log/old"), `etc/ etc/.wh.resolv.conf etc/hosts etc/shadow- etc/login/ etc/login/token
+	c := changed(t, baseTree("/etc/resolv.conf", "/var/log/old"), `etc/ etc/.wh.resolv.conf etc/hosts etc/shadow- etc/login/ etc/login/token
 		run/ run/secrets/ var/ var/log/ var/log/a/ var/log/a/log usr/ usr/b>var/log/a/log usr/c>var/log/a/log`)
 	c.clean([]Mount{{Path: "/etc/login/token"}})
 	wantLayer(t, c, "usr/ usr/b usr/c> var/ var/log/ var/log/a/")
 }
 
 func TestTheBuildMachinesUSBDevicesStayOut(t *testing.T) {
-	c, _ := image(usbRules + "=allow id 1d6b:0002").(*changes)
+	c, _ := baseTree(usbRules + "=allow id 1d6b:0002").(*changes)
 	c.clean(nil)
 	if rules, err := c.ReadFile(usbRules); err != nil || len(rules) > 0 {
 		t.Errorf("the rules are %q (%v), want an empty file", rules, err)
@@ -77,17 +77,17 @@ func TestTheBuildMachinesUSBDevicesStayOut(t *testing.T) {
 }
 
 func TestOpaqueDirectoriesBecomeWhiteouts(t *testing.T) {
-	c := changed(t, image("/a/gone/x", "/a/kept/x", "/a/kept/y"), "a/ a/.wh..wh..opq a/kept/ a/kept/x .wh.never")
+	c := changed(t, baseTree("/a/gone/x", "/a/kept/x", "/a/kept/y"), "a/ a/.wh..wh..opq a/kept/ a/kept/x .wh.never")
 	wantLayer(t, c, "a/ a/gone! a/kept/ a/kept/x a/kept/y!")
 }
 
 func TestOnlyTheWantedKernelStays(t *testing.T) {
-	base := image("/boot/vmlinuz-9", "/boot/initrd.img-9", "/usr/lib/modules/9/a.ko")
+	base := baseTree("/boot/vmlinuz-9", "/boot/initrd.img-9", "/usr/lib/modules/9/a.ko")
 	c := changed(t, base, "boot/ boot/vmlinuz-1 boot/initrd.img-1")
 	testkit.Must(t, c.switchKernel(realtime))
 	wantLayer(t, c, "boot/ boot/initrd.img-1 boot/initrd.img-9! boot/vmlinuz-1 boot/vmlinuz-9! usr/ usr/lib/ usr/lib/modules/ usr/lib/modules/9!")
 
-	c = changed(t, image("/boot/vmlinuz-9", "/boot/vmlinuz-1-rt-amd64"), "")
+	c = changed(t, baseTree("/boot/vmlinuz-9", "/boot/vmlinuz-1-rt-amd64"), "")
 	testkit.Must(t, c.switchKernel(realtime))
 	wantLayer(t, c, "boot/ boot/vmlinuz-9!")
 
@@ -100,7 +100,7 @@ func TestOnlyTheWantedKernelStays(t *testing.T) {
 
 func TestGeneratedKeysAreFound(t *testing.T) {
 	const key = "=-----BEGIN EC PRIVATE KEY-----\n"
-	c, _ := image("/etc/a.key"+key, "/usr/share/doc/example"+key, "/etc/other").(*changes)
+	c, _ := baseTree("/etc/a.key"+key, "/usr/share/doc/example"+key, "/etc/other").(*changes)
 	if got := c.privateKeys(); !slices.Equal(got, []string{"/etc/a.key"}) {
 		t.Errorf("found %v", got)
 	}

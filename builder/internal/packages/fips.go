@@ -36,18 +36,18 @@ func FIPSArguments(s *spec.Spec, problems *problem.List) []spec.Value {
 // CheckFIPS refuses an image that shows that it has no FIPS mode, and warns of
 // one that shows neither. It fails only where the image cannot be read.
 func CheckFIPS(image tree.Memory, at problem.Place, problems *problem.List) error {
-	const cure = "use a base that is built for FIPS mode, or remove fips"
+	const fix = "use a base that is built for FIPS mode, or remove fips"
 	config, err := kernelConfig(image)
 	switch {
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return err
 	case err == nil && !bytes.Contains(config, []byte("\nCONFIG_CRYPTO_FIPS=y")):
-		problems.Errorf(at, "the image's kernel has no FIPS mode, as it is built without CONFIG_CRYPTO_FIPS: %s", cure)
+		problems.Errorf(at, "the image's kernel has no FIPS mode, as it is built without CONFIG_CRYPTO_FIPS: %s", fix)
 	case lacksFIPSProvider(image):
-		problems.Errorf(at, "the image's OpenSSL has no FIPS provider (ossl-modules/fips.so), so only its kernel would be in FIPS mode: %s", cure)
+		problems.Errorf(at, "the image's OpenSSL has no FIPS provider (ossl-modules/fips.so), so only its kernel would be in FIPS mode: %s", fix)
 	case err != nil:
 		problems.Warnf(at, "%s is set, but the image has no kernel config that shows a FIPS mode: "+
-			"check that /proc/sys/crypto/fips_enabled is 1 on a host, or %s", fipsArgument, cure)
+			"check that /proc/sys/crypto/fips_enabled is 1 on a host, or %s", fipsArgument, fix)
 	}
 	return nil
 }

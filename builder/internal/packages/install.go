@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"strings"
 
+	"github.com/hostlayer/hostlayer/builder/internal/image"
 	"github.com/hostlayer/hostlayer/builder/internal/packages/buildah"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
@@ -25,9 +26,25 @@ import (
 // whose size is known only once the package manager has run.
 var allowance = layers.Usage{Bytes: 1 << 30, Inodes: 20_000}
 
+// These mark the errors for which the command line has advice.
+var (
+	ErrOffline   = errors.New("they cannot be fetched offline")
+	ErrNoBuildah = errors.New("buildah is missing")
+	ErrSettings  = errors.New("the packages file cannot be used")
+	// ErrListPackages stands in a message for the packages file, where that is the fix.
+	ErrListPackages = errors.New("a packages file")
+)
+
+// ArchError is an installation for another architecture than this machine's.
+type ArchError struct{ Arch string }
+
+func (e *ArchError) Error() string {
+	return fmt.Sprintf("a machine of %s cannot run the package manager of %s", runtime.GOARCH, e.Arch)
+}
+
 // Base is what packages are installed on.
 type Base struct {
-	publish.Base
+	image.Base
 	Tree  tree.Memory
 	Needs layers.Needs
 }
@@ -37,18 +54,16 @@ type Base struct {
 func (p *Plan) Install(ctx context.Context, base Base, opts registry.Options, minFree *int64, problems *problem.List) (*tarball.Layer, error) {
 	const uncached = "the layer with these packages is in no cache"
 	if arch := base.Image.Config.Architecture; arch != runtime.GOARCH {
-		problems.Errorf(p.Place, "%s, and a machine of %s cannot run the package manager of %s: "+
-			"build once on a machine of %[3]s with --platform linux/%[3]s, and give both builds the same --cache-repo", uncached, runtime.GOARCH, arch)
+		problems.Errorf(p.Place, "%s, and %v", uncached, &ArchError{arch})
 		return nil, nil
 	}
 	if opts.Offline {
-		problems.Errorf(p.Place, "%s, and --offline forbids fetching them: build once without --offline, with the same --cache-dir", uncached)
+		problems.Errorf(p.Place, "%s, and %v", uncached, ErrOffline)
 		return nil, nil
 	}
 	tool, err := buildah.Find(cmp.Or(opts.TempDir, os.TempDir()))
 	if err != nil {
-		return nil, fmt.Errorf("%s asks for packages, and %w: install buildah, which only extensions and kernelType need, "+
-			"or give a --cache-repo that has the layer", p.Place.Config, err)
+		return nil, errdefs.Mark(ErrNoBuildah, fmt.Errorf("%s asks for packages, and %w: install buildah, which only extensions and kernelType need", p.Place.Config, err))
 	}
 	if err := checkSpace(tool, base, minFree, problems); err != nil {
 		return nil, err
@@ -128,9 +143,9 @@ func export(ctx context.Context, base Base, to string, opts registry.Options) er
 	// buildah would discard what is written below a volume.
 	bare := *base.Image
 	bare.Config.Config.Volumes = nil
-	image, err := publish.Assemble(publish.Base{Image: &bare}, nil, base.Needs, publish.Provenance{})
+	assembled, err := image.Assemble(image.Base{Image: &bare}, nil, base.Needs, image.Provenance{})
 	if err != nil {
 		return err
 	}
-	return image.Push(ctx, ref, opts)
+	return publish.Push(ctx, assembled.Release(), ref, opts)
 }

@@ -21,7 +21,6 @@ var flavours = map[string]*regexp.Regexp{
 // switchKernel leaves only the kernel that the packages brought. A host boots the
 // newest that it finds, and bootc refuses an image with two.
 func (c *changes) switchKernel(kernelType string) error {
-	const cure = "list the kernel's packages in a --packages file"
 	before, after := kernels(c.base), kernels(c)
 	wanted := slices.DeleteFunc(slices.Clone(after), func(version string) bool { return slices.Contains(before, version) })
 	if len(wanted) == 0 {
@@ -29,7 +28,7 @@ func (c *changes) switchKernel(kernelType string) error {
 		wanted = slices.DeleteFunc(after, func(version string) bool { return !flavours[kernelType].MatchString(version) })
 	}
 	if len(wanted) == 0 {
-		return fmt.Errorf("the packages for %s brought no kernel: %s", kernelType, cure)
+		return fmt.Errorf("the packages for %s brought no kernel: list the kernel's packages in %w", kernelType, ErrListPackages)
 	}
 	for _, version := range before {
 		if slices.Contains(wanted, version) {
@@ -45,7 +44,7 @@ func (c *changes) switchKernel(kernelType string) error {
 	}
 	old, _ := kernel.In(c.base)
 	if found, _ := kernel.In(c); found.Initramfs == "" && old.Initramfs != "" {
-		return fmt.Errorf("the kernel %s has no initramfs, so a host would not boot: put dracut in the base, or %s with it", found.Version, cure)
+		return fmt.Errorf("the kernel %s has no initramfs, so a host would not boot: put dracut in the base, or list the kernel's packages in %w with it", found.Version, ErrListPackages)
 	}
 	return nil
 }

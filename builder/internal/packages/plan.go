@@ -19,6 +19,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/spec"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -71,17 +72,17 @@ func NewPlan(s *spec.Spec, settings Settings, base tree.Memory, arch string, pro
 		add("extension", name, extensions[name.Text])
 		switch {
 		case p.manager != nil && extensions[name.Text] == nil:
-			problems.Errorf(name.Place, "no packages are known for the extension %q: use one of %s, or list its packages in a --packages file",
-				name.Text, strings.Join(slices.Sorted(maps.Keys(extensions)), ", "))
+			problems.Errorf(name.Place, "no packages are known for the extension %q: use one of %s, or list its packages in %v",
+				name.Text, strings.Join(slices.Sorted(maps.Keys(extensions)), ", "), ErrListPackages)
 		case name.Text == kernelDevel && p.kernel.Text != "" && settings.Extensions[kernelDevel] == nil:
-			problems.Errorf(name.Place, "%s is for the default kernel, and kernelType is %s: list that kernel's headers in a --packages file", kernelDevel, p.kernel.Text)
+			problems.Errorf(name.Place, "%s is for the default kernel, and kernelType is %s: list that kernel's headers in %v", kernelDevel, p.kernel.Text, ErrListPackages)
 			ok = false
 		}
 	}
 	if p.kernel.Text != "" {
 		add("kernel", p.kernel, kernels[p.kernel.Text])
 		if p.manager != nil && kernels[p.kernel.Text] == nil {
-			problems.Errorf(p.kernel.Place, "no %s kernel is known for %s on %s: list its packages in a --packages file, or remove kernelType", p.kernel.Text, p.manager.name, arch)
+			problems.Errorf(p.kernel.Place, "no %s kernel is known for %s on %s: list its packages in %v, or remove kernelType", p.kernel.Text, p.manager.name, arch, ErrListPackages)
 		}
 	}
 	if !ok {
@@ -129,7 +130,7 @@ func (p *Plan) Key(base []digest.Digest) (string, error) {
 			continue
 		}
 		if err := hashTree(key.Hash(), mount.Source); err != nil {
-			return "", fmt.Errorf("--packages: read the mount for %s: %w", mount.Path, err)
+			return "", errdefs.Mark(ErrSettings, fmt.Errorf("read the mount for %s: %w", mount.Path, err))
 		}
 	}
 	return keyVersion + "-sha256-" + key.Digest().Encoded(), nil

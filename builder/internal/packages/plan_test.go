@@ -11,8 +11,8 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/hostlayer/hostlayer/builder/internal/image"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
-	"github.com/hostlayer/hostlayer/builder/internal/publish"
 	"github.com/hostlayer/hostlayer/builder/internal/spec"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/testkit"
@@ -37,7 +37,7 @@ func wantProblem(t *testing.T, problems *problem.List, phrase string) {
 }
 
 func TestNamesBecomePackages(t *testing.T) {
-	rpm, deb := image("/usr/bin/dnf"), image("/usr/bin/apt-get", "/usr/bin/dnf", "/var/lib/dpkg/status", "/boot/vmlinuz-6.1-amd64")
+	rpm, deb := baseTree("/usr/bin/dnf"), baseTree("/usr/bin/apt-get", "/usr/bin/dnf", "/var/lib/dpkg/status", "/boot/vmlinuz-6.1-amd64")
 	own := Settings{Extensions: map[string][]string{"sysstat": {"atop"}}}
 	for _, c := range []struct {
 		base              tree.Memory
@@ -52,7 +52,7 @@ func TestNamesBecomePackages(t *testing.T) {
 		{rpm, "amd64", asking(largePages), "", "no 64k-pages kernel is known for dnf on amd64"},
 		{rpm, "amd64", asking(realtime, kernelDevel), "", "is for the default kernel"},
 		{rpm, "amd64", asking("", "$(reboot)"), "", "no packages are known"},
-		{image(), "amd64", asking("", "sysstat"), "", "neither dnf nor apt"},
+		{baseTree(), "amd64", asking("", "sysstat"), "", "neither dnf nor apt"},
 		{nil, "", asking(largePages, "wasm"), "", ""},
 		{nil, "", asking("", "usbgaurd"), "", "usbguard"},
 	} {
@@ -121,7 +121,7 @@ func TestKeyFollowsWhatIsInstalled(t *testing.T) {
 		{func() { base[0] = "sha256:2" }, true},
 	} {
 		step.do()
-		key, err := NewPlan(s, settings, image("/usr/bin/dnf"), "amd64", new(problem.List)).Key(base)
+		key, err := NewPlan(s, settings, baseTree("/usr/bin/dnf"), "amd64", new(problem.List)).Key(base)
 		if testkit.Must(t, err); (key != last) != step.changes {
 			t.Errorf("step %d: a new key is %t", i, key != last)
 		}
@@ -131,12 +131,12 @@ func TestKeyFollowsWhatIsInstalled(t *testing.T) {
 
 func TestForeignArchitectureIsRefused(t *testing.T) {
 	var problems problem.List
-	base := Base{Base: publish.Base{Image: new(registry.Image)}}
+	base := Base{Base: image.Base{Image: new(registry.Image)}}
 	base.Image.Config.Architecture = "not-" + runtime.GOARCH
 	if layer, err := new(Plan).Install(t.Context(), base, registry.Options{}, nil, &problems); layer != nil || err != nil {
 		t.Fatal(layer, err)
 	}
-	wantProblem(t, &problems, "--platform linux/not-"+runtime.GOARCH)
+	wantProblem(t, &problems, "package manager of not-"+runtime.GOARCH)
 }
 
 func TestFIPSNeedsAnImageThatHasIt(t *testing.T) {
@@ -148,7 +148,7 @@ func TestFIPSNeedsAnImageThatHasIt(t *testing.T) {
 		"warning: fips=1 is set, but": {kernel},
 	} {
 		var problems problem.List
-		testkit.Must(t, CheckFIPS(image(files...), problem.Place{}, &problems))
+		testkit.Must(t, CheckFIPS(baseTree(files...), problem.Place{}, &problems))
 		wantProblem(t, &problems, want)
 	}
 }

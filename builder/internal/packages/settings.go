@@ -16,11 +16,12 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 const settingsVersion = 1
 
-// Settings is the file that --packages names. Its tables go before the built-in ones.
+// Settings is the packages file. Its tables go before the built-in ones.
 type Settings struct {
 	Version    int                 `yaml:"version"`
 	Extensions map[string][]string `yaml:"extensions"`
@@ -53,7 +54,7 @@ func LoadSettings(file string, problems *problem.List) (settings Settings, ok bo
 		ok = false
 	}
 	if err := settings.read(file); err != nil {
-		refuse("", "--packages: %v", err)
+		refuse("", "%v", errdefs.Mark(ErrSettings, err))
 		return Settings{}, false
 	}
 	for section, table := range map[string]map[string][]string{"extensions": settings.Extensions, "kernels": settings.Kernels} {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/containers/storage/pkg/reexec"
 
+	"github.com/hostlayer/hostlayer/builder/internal/image"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/smallbase"
 	"github.com/hostlayer/hostlayer/internal/tarball"
@@ -57,26 +58,26 @@ func newBase(t *testing.T) string {
 }
 
 // assemble adds a config's layer for each text, and a last layer.
-func assemble(t *testing.T, from *registry.Image, provenance Provenance, texts ...string) *Image {
+func assemble(t *testing.T, from *registry.Image, texts ...string) *image.Image {
 	t.Helper()
-	base, err := Strip(from)
+	base, err := image.Strip(from)
 	testkit.Must(t, err)
-	var trees []Tree
+	var trees []image.Tree
 	for i, text := range texts {
 		name := string(rune('a' + i))
-		trees = append(trees, Tree{layers.RoleConfig, []string{name}, []tarball.File{tarball.Regular("/"+name, 0o644, []byte(text))}})
+		trees = append(trees, image.Tree{Role: layers.RoleConfig, Configs: []string{name}, Files: []tarball.File{tarball.Regular("/"+name, 0o644, []byte(text))}})
 	}
-	added, err := Pack(append(trees, Tree{Role: layers.RoleSummary}))
+	added, err := image.Pack(append(trees, image.Tree{Role: layers.RoleSummary}))
 	testkit.Must(t, err)
-	img, err := Assemble(base, added, layers.Needs{Layers: make([]layers.LayerNeeds, len(base.Image.Manifest.Layers))}, provenance)
+	img, err := image.Assemble(base, added, layers.Needs{Layers: make([]layers.LayerNeeds, len(base.Image.Manifest.Layers))}, image.Provenance{})
 	testkit.Must(t, err)
 	return img
 }
 
-func build(t *testing.T, base, to string, texts ...string) *Image {
+func build(t *testing.T, base, to string, texts ...string) *image.Image {
 	t.Helper()
-	img := assemble(t, open(t, base), Provenance{}, texts...)
-	testkit.Must(t, CheckDestination(parse(t, to), options(t)))
-	testkit.Must(t, img.Push(t.Context(), parse(t, to), options(t)))
+	img := assemble(t, open(t, base), texts...)
+	testkit.Must(t, checkDestination(parse(t, to), options(t)))
+	testkit.Must(t, Push(t.Context(), img.Release(), parse(t, to), options(t)))
 	return img
 }

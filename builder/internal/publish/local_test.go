@@ -24,7 +24,7 @@ func localRefs(dir string) []string {
 
 func TestEveryTransportGivesOneDigest(t *testing.T) {
 	base := newBase(t)
-	want := assemble(t, open(t, base), Provenance{}, "two").Digest
+	want := assemble(t, open(t, base), "two").Digest
 	for _, to := range append(localRefs(t.TempDir()), testkit.Registry(t)+"/os:1") {
 		build(t, base, to, "one")
 		// The destination is its own base.
@@ -45,12 +45,12 @@ func TestContainerStore(t *testing.T) {
 	if got := verified(t, store).Digest; got != img.Digest {
 		t.Errorf("the store has %s, want %s", got, img.Digest)
 	}
-	if needs := img.alone().Needs(parse(t, store), options(t)); needs[1].Dir != dir+"/root" {
+	if needs := (&destination{to: parse(t, store), opts: options(t)}).needs(img.Release()); needs[1].Dir != dir+"/root" {
 		t.Errorf("needs: %v", needs)
 	}
 	out := "oci:" + t.TempDir()
 	build(t, store, out, "two")
-	if got := verified(t, out).Config.RootFS.DiffIDs; len(got) != 3 || got[0] != img.base.Image.Config.RootFS.DiffIDs[0] {
+	if got := verified(t, out).Config.RootFS.DiffIDs; len(got) != 3 || got[0] != open(t, newBase(t)).Config.RootFS.DiffIDs[0] {
 		t.Errorf("built from the store: %v", got)
 	}
 }
@@ -67,13 +67,13 @@ func snapshot(t *testing.T, dir string) map[string]digest.Digest {
 
 func TestAFailedWriteChangesNothing(t *testing.T) {
 	dir := t.TempDir()
-	img := assemble(t, open(t, newBase(t)), Provenance{}, "new", "newer")
+	img := assemble(t, open(t, newBase(t)), "new", "newer")
 	broken := errors.New("unreadable")
-	img.Added[1].load = func() ([]byte, error) { return nil, broken }
+	img.Added[1].Load = func() ([]byte, error) { return nil, broken }
 	for _, to := range localRefs(dir) {
 		for _, state := range []string{"absent", "holding an image"} {
 			before := snapshot(t, dir)
-			if err := img.Push(t.Context(), parse(t, to), options(t)); !errors.Is(err, broken) {
+			if err := Push(t.Context(), img.Release(), parse(t, to), options(t)); !errors.Is(err, broken) {
 				t.Fatalf("%s, %s: %v", to, state, err)
 			}
 			if after := snapshot(t, dir); !maps.Equal(before, after) {
@@ -89,7 +89,7 @@ func TestADamagedBaseIsNotCopied(t *testing.T) {
 	blob := filepath.Join(base.Ref.Name, "blobs/sha256", base.Manifest.Layers[0].Digest.Encoded())
 	testkit.Must(t, os.WriteFile(blob, make([]byte, base.Manifest.Layers[0].Size), 0o644))
 	for _, to := range append(localRefs(t.TempDir()), testkit.Registry(t)+"/os:1") {
-		err := assemble(t, base, Provenance{}).Push(t.Context(), parse(t, to), options(t))
+		err := Push(t.Context(), assemble(t, base).Release(), parse(t, to), options(t))
 		if !errors.Is(err, registry.ErrWrongBytes) || errors.As(err, new(*registry.TryLaterError)) {
 			t.Errorf("%s: %v", to, err)
 		}
@@ -102,9 +102,9 @@ func TestParallelBuildsShareALayout(t *testing.T) {
 	want := map[string]digest.Digest{}
 	for i := range 6 {
 		to := "oci:" + dir + ":" + strconv.Itoa(i)
-		img, ref, opts := assemble(t, base, Provenance{}, to), parse(t, to), options(t)
+		img, ref, opts := assemble(t, base, to), parse(t, to), options(t)
 		want[to] = img.Digest
-		group.Go(func() error { return img.Push(t.Context(), ref, opts) })
+		group.Go(func() error { return Push(t.Context(), img.Release(), ref, opts) })
 	}
 	testkit.Must(t, group.Wait())
 	for to, sum := range want {
@@ -118,7 +118,7 @@ func TestUnfitDestinations(t *testing.T) {
 	dir := t.TempDir()
 	testkit.Must(t, os.WriteFile(dir+"/notes", nil, 0o644))
 	for _, to := range []string{"dir:" + dir, "oci:" + dir + "/notes", "oci-archive:" + dir, "r.example/os@" + digest.FromString("").String()} {
-		if err := CheckDestination(parse(t, to), options(t)); errdefs.KindOf(err) != errdefs.BadInput {
+		if err := checkDestination(parse(t, to), options(t)); errdefs.KindOf(err) != errdefs.BadInput {
 			t.Errorf("%s: %v", to, err)
 		}
 	}

@@ -1,11 +1,12 @@
+// Package publish writes images, with their signatures, to registries and local places.
 package publish
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/containers/image/v5/manifest"
 	"github.com/containers/image/v5/types"
@@ -13,6 +14,8 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hostlayer/hostlayer/builder/internal/image"
+	"github.com/hostlayer/hostlayer/builder/internal/sign"
 	"github.com/hostlayer/hostlayer/internal/progress"
 	"github.com/hostlayer/hostlayer/internal/registry"
 )
@@ -22,82 +25,58 @@ const (
 	smallBlob     = 1 << 20
 )
 
-// blob is a layer or the config, with a way to its bytes.
-type blob struct {
-	v1.Descriptor
-	read func(ctx context.Context, use func(io.Reader) error) error
-	// mountable is set where another repository may have the blob.
-	mountable bool
-	isConfig  bool
+// Push writes r to one place, unsigned.
+func Push(ctx context.Context, r *image.Release, to registry.Ref, opts registry.Options) error {
+	t := &Targets{all: []*destination{{to: to, opts: opts}}}
+	defer t.Preconnect(ctx)()
+	return t.Push(ctx, r)
 }
 
-func (img *Image) blobs() []blob {
-	var all []blob
-	for i, layer := range img.base.Image.Manifest.Layers {
-		all = append(all, blob{Descriptor: layer, mountable: true, read: func(ctx context.Context, use func(io.Reader) error) error {
-			return img.base.Image.ReadBlob(ctx, i, use)
-		}})
-	}
-	for _, layer := range img.Added {
-		added := inMemory(layer.descriptor(), layer.load)
-		added.mountable = layer.alsoIn.Remote()
-		all = append(all, added)
-	}
-	return append(all, img.configBlob())
-}
-
-func (img *Image) configBlob() blob {
-	config := inMemory(img.manifest.Config, ready(img.configJSON))
-	config.isConfig = true
-	return config
-}
-
-func inMemory(descriptor v1.Descriptor, load func() ([]byte, error)) blob {
-	return blob{Descriptor: descriptor, read: func(_ context.Context, use func(io.Reader) error) error {
-		data, err := load()
-		if err != nil {
-			return err
+// Push writes r to each place. A tag moves only once all that it needs is
+// stored, so a failure leaves it naming what it named before; in a folder it also
+// leaves no file behind. No registry's tag moves until every destination has the image.
+func (t *Targets) Push(ctx context.Context, r *image.Release) (err error) {
+	var (
+		hints  = mountHints(r)
+		pushes []*push
+		moved  []string
+	)
+	defer func() {
+		for _, p := range pushes {
+			err = errors.Join(err, p.close())
 		}
-		return use(bytes.NewReader(data))
-	}}
-}
-
-// Push writes the image. The tag moves last, so a failure leaves to naming what
-// it named before; in a folder it also leaves no file behind.
-func (img *Image) Push(ctx context.Context, to registry.Ref, opts registry.Options) error {
-	dest := Approach(ctx, to, opts)
-	defer dest.Close()
-	return img.alone().PushTo(ctx, dest)
-}
-
-// PushTo is Push, to a destination that was approached earlier.
-func (r *Release) PushTo(ctx context.Context, dest *Destination) error {
-	if err := r.push(ctx, dest); err != nil {
-		return fmt.Errorf("write %s: %w", dest.to, err)
+		if err != nil && len(moved) > 0 {
+			err = fmt.Errorf("%w\nthe image was written to %s: run the command again for the rest", err, strings.Join(moved, " and "))
+		}
+	}()
+	var remote, local []*push
+	for _, dest := range t.all {
+		p := &push{release: r, signatures: dest.signatures, to: dest.to, opts: dest.opts, hints: hints, progress: progress.New(dest.opts.Log)}
+		p.dest, p.previous = dest.take()
+		if pushes = append(pushes, p); !p.to.Remote() {
+			local = append(local, p)
+			continue
+		}
+		p.mountAll, remote = len(remote) > 0, append(remote, p)
+		if err := p.upload(ctx, p.to); err != nil {
+			return fmt.Errorf("write %s: %w", p.to, err)
+		}
+	}
+	for _, p := range append(local, remote...) {
+		if err := p.finish(ctx); err != nil {
+			return fmt.Errorf("write %s: %w", p.to, err)
+		}
+		moved = append(moved, p.to.String())
 	}
 	return nil
 }
 
-func (r *Release) push(ctx context.Context, dest *Destination) error {
-	to := dest.to
-	p := &push{release: r, to: to, opts: dest.opts, hints: r.mountHints(), progress: progress.New(dest.opts.Log)}
-	p.dest, p.previous = dest.take()
-	if to.Remote() || to.Transport == registry.Storage {
-		return p.run(ctx, to)
-	}
-	stage, err := openStage(to)
-	if err != nil {
-		return err
-	}
-	defer stage.close()
-	if err := p.run(ctx, stage.ref); err != nil {
-		return err
-	}
-	return stage.commit(r)
-}
-
+// push is the writing of one release to one place.
 type push struct {
-	release  *Release
+	release    *image.Release
+	signatures []sign.Signature
+	// mountAll is set where an earlier destination may have every blob.
+	mountAll bool
 	to       registry.Ref
 	opts     registry.Options
 	hints    types.BlobInfoCache
@@ -107,29 +86,68 @@ type push struct {
 	previous map[digest.Digest]bool
 }
 
-// run writes to target, which is p.to or its stage.
-func (p *push) run(ctx context.Context, target registry.Ref) (err error) {
+// upload writes all but the tag to target, which is p.to or its staging folder.
+func (p *push) upload(ctx context.Context, target registry.Ref) (err error) {
 	if p.dest == nil {
 		if p.dest, err = connect(ctx, target, p.opts); err != nil {
 			return err
 		}
 	}
-	defer func() { err = errors.Join(err, p.dest.Close()) }()
-
 	if err := p.putBlobs(ctx, p.previous); err != nil {
 		return err
 	}
-	err = p.putManifests(ctx)
-	if err != nil && len(p.previous) > 0 && !errors.As(err, new(*registry.TryLaterError)) {
-		// The registry may have collected a blob that its tag still lists.
-		if err = p.putBlobs(ctx, nil); err == nil {
-			err = p.putManifests(ctx)
+	for _, instance := range p.release.Instances {
+		if err := p.putManifest(ctx, instance.Data, &instance.Digest); err != nil {
+			return err
 		}
 	}
+	// Some registries take a signature only for a manifest that they have.
+	if len(p.signatures) > 0 && p.to.Remote() {
+		if err := p.putManifest(ctx, p.release.Data, &p.release.Digest); err != nil {
+			return err
+		}
+	}
+	return p.putSignatures(ctx)
+}
+
+// finish moves the tag. A local place is written whole here, since it is locked meanwhile.
+func (p *push) finish(ctx context.Context) error {
+	if p.to.Remote() {
+		return p.tag(ctx)
+	}
+	write := func(target registry.Ref) error {
+		if err := p.upload(ctx, target); err != nil {
+			return errors.Join(err, p.close())
+		}
+		return errors.Join(p.tag(ctx), p.close())
+	}
+	if p.to.Transport == registry.Storage {
+		return write(p.to)
+	}
+	stage, err := openStage(p.to)
 	if err != nil {
 		return err
 	}
-	return p.dest.Commit(ctx, written{p.dest.Reference(), p.release.top})
+	defer stage.close()
+	if err := write(stage.ref); err != nil {
+		return err
+	}
+	return stage.commit(p.release)
+}
+
+func (p *push) tag(ctx context.Context) error {
+	if err := p.putManifest(ctx, p.release.Data, nil); err != nil {
+		return err
+	}
+	return p.dest.Commit(ctx, written{p.dest.Reference(), p.release.Data})
+}
+
+func (p *push) close() error {
+	dest := p.dest
+	if p.dest = nil; dest == nil {
+		return nil
+	}
+	return dest.Close()
 }
 
 func blobInfo(blob v1.Descriptor) types.BlobInfo {
@@ -142,7 +160,7 @@ func (p *push) putBlobs(ctx context.Context, present map[digest.Digest]bool) err
 	if !p.dest.HasThreadSafePutBlob() {
 		group.SetLimit(1)
 	}
-	for _, b := range p.release.blobs() {
+	for _, b := range p.release.Contents {
 		if present[b.Digest] || holds(p.to, b.Descriptor) {
 			continue
 		}
@@ -153,22 +171,22 @@ func (p *push) putBlobs(ctx context.Context, present map[digest.Digest]bool) err
 	return group.Wait()
 }
 
-func (p *push) putBlob(ctx context.Context, b blob, watch *registry.Watch) error {
-	info, isConfig := blobInfo(b.Descriptor), b.isConfig
+func (p *push) putBlob(ctx context.Context, b image.Content, watch *registry.Watch) error {
+	info, isConfig := blobInfo(b.Descriptor), b.IsConfig
 	// PutBlob asks a registry for the blob itself, so asking first pays only where it may save a read.
-	if !isConfig && (b.mountable || b.Size > smallBlob || !p.to.Remote()) {
+	if !isConfig && (p.mountAll || b.From.Remote() || b.Size > smallBlob || !p.to.Remote()) {
 		if reused, _, err := p.dest.TryReusingBlob(ctx, info, p.hints, false); reused || err != nil {
 			return err
 		}
 	}
 	watch.Pause()
 	var putErr error
-	err := b.read(ctx, func(bytes io.Reader) error {
+	err := b.Read(ctx, func(bytes io.Reader) error {
 		counted, stop := p.progress.Track("write blob "+registry.Short(b.Digest), b.Size, bytes)
 		defer stop()
 		watch.Restart()
 		defer watch.Pause()
-		_, putErr = p.dest.PutBlob(ctx, upload{counted, watch}, info, p.hints, isConfig)
+		_, putErr = p.dest.PutBlob(ctx, uploadReader{counted, watch}, info, p.hints, isConfig)
 		return putErr
 	})
 	// The source has had its own retries, and is not the destination's fault.
@@ -178,41 +196,32 @@ func (p *push) putBlob(ctx context.Context, b blob, watch *registry.Watch) error
 	return err
 }
 
-// upload runs the stall clock only while the destination keeps it waiting.
-type upload struct {
+// uploadReader runs the stall clock only while the destination keeps it waiting.
+type uploadReader struct {
 	source io.Reader
 	watch  *registry.Watch
 }
 
-func (u upload) Read(p []byte) (int, error) {
+func (u uploadReader) Read(p []byte) (int, error) {
 	u.watch.Pause()
 	defer u.watch.Restart()
 	return u.source.Read(p)
 }
 
-// putManifests moves the tag only once all that it needs is stored, signatures included.
-func (p *push) putManifests(ctx context.Context) error {
-	put := func(data []byte, untagged *digest.Digest) error {
+// putManifest writes a manifest by its digest, or with none to the tag.
+func (p *push) putManifest(ctx context.Context, data []byte, untagged *digest.Digest) error {
+	put := func() error {
 		return p.opts.Retry(ctx, p.to, func(ctx context.Context, _ *registry.Watch) error { return p.dest.PutManifest(ctx, data, untagged) })
 	}
-	r := p.release
-	if len(r.images) > 1 {
-		for _, img := range r.images {
-			if err := put(img.manifestJSON, &img.Digest); err != nil {
-				return err
-			}
+	err := put()
+	if err != nil && len(p.previous) > 0 && !errors.As(err, new(*registry.TryLaterError)) {
+		// The registry may have collected a blob that its tag still lists.
+		p.previous = nil
+		if err = p.putBlobs(ctx, nil); err == nil {
+			err = put()
 		}
 	}
-	// Some registries take a signature only for a manifest that they have.
-	if len(r.signatures) > 0 && p.to.Remote() {
-		if err := put(r.top, &r.Digest); err != nil {
-			return err
-		}
-	}
-	if err := p.putSignatures(ctx); err != nil {
-		return err
-	}
-	return put(r.top, nil)
+	return err
 }
 
 // written is the types.UnparsedImage that Commit asks for.

@@ -4,10 +4,8 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"path"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -16,59 +14,14 @@ import (
 	"github.com/hostlayer/hostlayer/internal/testkit"
 )
 
-// repositories gives the test registry, which shares its blobs among all
-// repositories, a real one's separation and mounts. It logs the requests.
-type repositories struct {
-	mu   sync.Mutex
-	has  map[string]bool
-	seen []string
-}
-
-func (s *repositories) wrap(next http.Handler) http.Handler {
-	s.has = map[string]bool{}
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if status := s.note(r); status != 0 {
-			w.WriteHeader(status)
-			return
-		}
-		next.ServeHTTP(w, r)
-	})
-}
-
-func (s *repositories) note(r *http.Request) (status int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	repo, _, isBlob := strings.Cut(strings.TrimPrefix(r.URL.Path, "/v2/"), "/blobs/")
-	query, event := r.URL.Query(), r.Method+" "+path.Base(r.URL.Path)
-	switch {
-	case query.Has("mount") && s.has[query.Get("from")+query.Get("mount")]:
-		s.has[repo+query.Get("mount")], event, status = true, "mount "+query.Get("mount"), http.StatusCreated
-	case query.Has("digest"):
-		s.has[repo+query.Get("digest")], event = true, "upload "+query.Get("digest")
-	case isBlob && r.Method == http.MethodHead && !s.has[repo+path.Base(r.URL.Path)]:
-		status = http.StatusNotFound
-	}
-	s.seen = append(s.seen, event)
-	return status
-}
-
-// take returns the requests since the last call.
-func (s *repositories) take() []string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	seen := s.seen
-	s.seen = nil
-	return seen
-}
-
 func TestAPushSendsOnlyWhatIsMissing(t *testing.T) {
-	var server repositories
-	host := testkit.Registry(t, server.wrap)
-	base := build(t, newBase(t), host+"/base:1").manifest.Layers[0].Digest.String()
-	server.take()
+	var server testkit.Repositories
+	host := testkit.Registry(t, server.Wrap)
+	base := build(t, newBase(t), host+"/base:1").Release().Contents[0].Digest.String()
+	server.Take()
 
 	build(t, host+"/base:1", host+"/os:tag", "one", "two")
-	seen := server.take()
+	seen := server.Take()
 	if !slices.Contains(seen, "mount "+base) || slices.Contains(seen, "upload "+base) || slices.Contains(seen, "GET "+base) {
 		t.Errorf("the base layer was not just mounted: %q", seen)
 	}
@@ -77,8 +30,8 @@ func TestAPushSendsOnlyWhatIsMissing(t *testing.T) {
 	}
 
 	img := build(t, host+"/base:1", host+"/os:tag", "edited", "two")
-	seen = server.take()
-	for i, layer := range img.manifest.Layers {
+	seen = server.Take()
+	for i, layer := range img.Release().Contents[:4] {
 		touched := slices.ContainsFunc(seen, func(event string) bool { return strings.HasSuffix(event, layer.Digest.String()) })
 		if touched != (i == 1) {
 			t.Errorf("layer %d: touched is %v: %q", i, touched, seen)
@@ -116,14 +69,14 @@ func TestPushFaults(t *testing.T) {
 				}) + "/os:tag"
 				base, opts := newBase(t), options(t)
 				old := build(t, base, to, "old")
-				img := assemble(t, open(t, base), Provenance{}, "new")
+				img := assemble(t, open(t, base), "new")
 				if name == "stall" {
 					opts.Stall = 400 * time.Millisecond
 				}
 
 				left.Store(1000)
 				opts.Attempts = 2
-				if err := img.Push(t.Context(), parse(t, to), opts); !errors.As(err, new(*registry.TryLaterError)) {
+				if err := Push(t.Context(), img.Release(), parse(t, to), opts); !errors.As(err, new(*registry.TryLaterError)) {
 					t.Fatalf("a lasting fault: %v", err)
 				}
 				left.Store(0)
@@ -133,7 +86,7 @@ func TestPushFaults(t *testing.T) {
 
 				left.Store(2)
 				opts.Attempts = 5
-				testkit.Must(t, img.Push(t.Context(), parse(t, to), opts))
+				testkit.Must(t, Push(t.Context(), img.Release(), parse(t, to), opts))
 				if got := verified(t, to).Digest; got != img.Digest {
 					t.Fatalf("the tag is %s, want %s", got, img.Digest)
 				}
@@ -161,6 +114,6 @@ func TestBlobsAreUploadedSideBySide(t *testing.T) {
 	})
 	opts := options(t)
 	opts.Attempts = 1
-	testkit.Must(t, assemble(t, open(t, newBase(t)), Provenance{}, "one", "two").Push(t.Context(), parse(t, host+"/os:1"), opts))
+	testkit.Must(t, Push(t.Context(), assemble(t, open(t, newBase(t)), "one", "two").Release(), parse(t, host+"/os:1"), opts))
 	verified(t, host+"/os:1")
 }

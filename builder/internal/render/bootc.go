@@ -1,6 +1,7 @@
 package render
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -76,9 +77,9 @@ func (r *renderer) checkDelivery(applier bool) {
 				r.checkBootcLints(e)
 			}
 		case !applier && r.ostree:
-			r.problems.Errorf(e.at, "%s is machine state, which on an ostree host only the applier delivers: drop --no-applier, or move the path to /etc or /usr", e.Path)
+			r.problems.Errorf(e.at, "%s is machine state, which on an ostree host only the applier delivers: %v, or move the path to /etc or /usr", e.Path, ErrNeedsApplier)
 		case !applier:
-			r.problems.Warnf(e.at, "%s is machine state, and arrives only on hosts that run the applier: drop --no-applier, or move the path to /etc or /usr", e.Path)
+			r.problems.Warnf(e.at, "%s is machine state, and arrives only on hosts that run the applier: %v, or move the path to /etc or /usr", e.Path, ErrNeedsApplier)
 		}
 	}
 }
@@ -100,3 +101,6 @@ func hasOverlayRoot(base tree.Memory) bool {
 	settings, _ := tree.Read(base, "/usr/lib/ostree/prepare-root.conf")
 	return overlayRoot.Match(settings)
 }
+
+// ErrNeedsApplier stands in a message for the fix of building with the applier.
+var ErrNeedsApplier = errors.New("build with the applier")

@@ -29,7 +29,7 @@ type Diff struct {
 	Groups  []NamedChange     `json:"groups"`
 	// KernelArguments is nil where they are the same.
 	KernelArguments *Arguments `json:"kernelArguments"`
-	// Pin is what differs in the MachineConfig that the MCO gets.
+	// Pin is what differs in the osImageURL config, which the MCO gets.
 	Pin []NamedChange `json:"pin"`
 	// Platforms has a line for each that was compared. The rest is of the heaviest.
 	Platforms []PlatformChange `json:"platforms"`
@@ -53,7 +53,7 @@ type PathChange struct {
 	Withheld string `json:"withheld,omitempty"`
 }
 
-// NamedChange is a unit, user, group or part of the pin that differs.
+// NamedChange is a unit, user, group or part of the osImageURL config that differs.
 type NamedChange struct {
 	Name    string          `json:"name"`
 	Change  disruption.Kind `json:"change"`

@@ -9,7 +9,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/hostlayer/hostlayer/builder/internal/publish"
+	"github.com/hostlayer/hostlayer/builder/internal/image"
 	"github.com/hostlayer/hostlayer/internal/disruption"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/textdiff"
@@ -67,7 +67,7 @@ func newImage(sum digest.Digest, manifest v1.Manifest, config v1.Image) *Image {
 		img.Base = fmt.Sprintf("%s (%s)", name, img.Base)
 	}
 	other := roleBase
-	for i, title := range publish.Titles(manifest, config) {
+	for i, title := range image.Titles(manifest, config) {
 		if title.Role == "" {
 			title.Role = other
 		} else {

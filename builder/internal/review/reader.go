@@ -68,8 +68,8 @@ func (r *Reader) Read(ctx context.Context, stored *registry.Image) (*Image, erro
 	return img, nil
 }
 
-// Unwritten takes the images that a build would write.
-func (r *Reader) Unwritten(preview *build.Preview) (images []*Image, err error) {
+// Preview takes the images that a build would write.
+func (r *Reader) Preview(preview *build.Preview) (images []*Image, err error) {
 	for _, built := range preview.Images {
 		img := newImage(built.Digest, built.Manifest, built.Config)
 		read := make([]files, len(img.layers))

@@ -42,7 +42,13 @@ func (d *Diff) headline() string {
 	if d.KernelArguments != nil {
 		parts = append(parts, "kernel arguments")
 	}
-	if parts = append(parts, d.Parts...); len(parts) == 0 {
+	for _, part := range d.Parts {
+		if part == partPin {
+			part = "the osImageURL config"
+		}
+		parts = append(parts, part)
+	}
+	if len(parts) == 0 {
 		parts = []string{"layers"}
 	}
 	return "changes to " + strings.Join(parts, ", ")
@@ -95,7 +101,7 @@ func (d *Diff) sections() []section {
 	}
 	return []section{
 		{"Notes", d.Notes}, {"Platforms", d.platformLines()}, {"Why", reasons}, {"Steps", steps},
-		{"Base", base}, {"Pin", namedLines(d.Pin)}, {"Kernel arguments", arguments},
+		{"Base", base}, {"osImageURL config", namedLines(d.Pin)}, {"Kernel arguments", arguments},
 		{"Units", namedLines(d.Units)}, {"Users", namedLines(d.Users)}, {"Groups", namedLines(d.Groups)}, {"Paths", paths},
 	}
 }

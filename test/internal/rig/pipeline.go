@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -86,10 +87,29 @@ func Folder(t testing.TB, configs ...string) string {
 	return dir
 }
 
-// Args returns the arguments of a build.
+// Args returns the arguments of a build. A flag in more replaces the pipeline's.
 func (p *Pipeline) Args(more ...string) []string {
-	args := []string{"build", "--json", "--tls-verify=false", "--cache-dir", p.CacheDir, "--base", p.Base, "--to", p.To}
-	return append(append(args, p.Flags...), more...)
+	usual := []string{"--json", "--tls-verify=false", "--cache-dir", p.CacheDir, "--base", p.Base, "--to", p.To}
+	return append([]string{"build"}, Override(Override(usual, p.Flags), more)...)
+}
+
+// Override appends more to flags, less those of flags that more has too: the
+// programs refuse a repeated flag, or take both values.
+func Override(flags, more []string) (args []string) {
+	name := func(arg string) string {
+		name, _, _ := strings.Cut(arg, "=")
+		return name
+	}
+	replaced := false
+	for _, arg := range flags {
+		if strings.HasPrefix(arg, "-") {
+			replaced = slices.ContainsFunc(more, func(other string) bool { return name(other) == name(arg) })
+		}
+		if !replaced {
+			args = append(args, arg)
+		}
+	}
+	return append(args, more...)
 }
 
 // Try runs a build that may fail. args are paths and further flags.

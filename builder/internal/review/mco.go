@@ -4,22 +4,19 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/hostlayer/hostlayer/builder/internal/handover"
+	"github.com/hostlayer/hostlayer/builder/internal/mco"
 	"github.com/hostlayer/hostlayer/internal/disruption"
 )
 
-// UnderMCO makes d the diff of an OpenShift node, which gets the pin too and
-// takes no image without a reboot.
-func (d *Diff) UnderMCO(pin *handover.Changes) {
+// UnderMCO makes d the diff of an OpenShift node, which gets the osImageURL config
+// too and takes no image without a reboot.
+func (d *Diff) UnderMCO(config *mco.Changes) {
 	var reasons []string
-	// The pin names the index, so one platform's change moves the nodes of all.
+	// That config names the index, so one platform's change moves the nodes of all.
 	if !d.Empty() || slices.ContainsFunc(d.Platforms, func(p PlatformChange) bool { return p.Download.Layers > 0 }) {
 		reasons = append(reasons, "the MCO reboots for every new image")
 	}
-	if !pin.Known {
-		d.Notes = append(d.Notes, "the pool's pin is not among the input, so changes to what the MCO keeps doing are not known: add the file that --machineconfig-out wrote")
-	}
-	for _, change := range pin.List {
+	for _, change := range config.List {
 		described := NamedChange{Name: change.Name, Change: change.Kind}
 		if change.From != change.To {
 			described.Details = []string{cmp.Or(change.From, "none") + " => " + cmp.Or(change.To, "none")}
@@ -28,7 +25,7 @@ func (d *Diff) UnderMCO(pin *handover.Changes) {
 	}
 	if len(d.Pin) > 0 {
 		d.addPart(partPin)
-		reasons = append(reasons, "the pin changes, and the MCO reboots unless the cluster's disruption policy covers that")
+		reasons = append(reasons, "the osImageURL config changes, and the MCO reboots unless the cluster's disruption policy covers that")
 	}
 	if len(reasons) == 0 {
 		return

@@ -9,12 +9,17 @@ import (
 	"regexp"
 	"strings"
 
+	storagetypes "github.com/containers/storage/types"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sys/unix"
 
+	"github.com/hostlayer/hostlayer/builder/internal/image"
 	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
+	"github.com/hostlayer/hostlayer/internal/space"
+	"github.com/hostlayer/hostlayer/internal/tarball"
+	"github.com/hostlayer/hostlayer/layers"
 )
 
 // stageName is the folder, inside the destination's, in which the library writes.
@@ -25,8 +30,8 @@ const dirManifest = "manifest.json"
 // dirFile matches what the dir transport keeps besides its manifest and version.
 var dirFile = regexp.MustCompile(`^([0-9a-f]{64}(\.manifest\.json)?|([0-9a-f]{64}\.)?signature-\d+)$`)
 
-// CheckDestination refuses, before any work, a place that cannot take an image.
-func CheckDestination(to registry.Ref, opts registry.Options) error {
+// checkDestination refuses, before any work, a place that cannot take an image.
+func checkDestination(to registry.Ref, opts registry.Options) error {
 	if _, err := opts.System(to); err != nil {
 		return err
 	}
@@ -145,7 +150,7 @@ func (s *stage) prepare() (err error) {
 }
 
 // commit moves the staged files into place, and last the one that names the image.
-func (s *stage) commit(r *Release) error {
+func (s *stage) commit(r *image.Release) error {
 	switch s.to.Transport {
 	case registry.Archive:
 		return renameSynced(s.ref.Name, s.to.Name)
@@ -190,12 +195,12 @@ func renameSynced(from, to string) error {
 }
 
 // removeFormer drops the blobs and signatures of the image that a dir held before.
-func (s *stage) removeFormer(r *Release, staged []fs.DirEntry) error {
+func (s *stage) removeFormer(r *image.Release, staged []fs.DirEntry) error {
 	used := map[string]bool{}
 	for _, file := range staged {
 		used[file.Name()] = true
 	}
-	for _, blob := range r.blobs() {
+	for _, blob := range r.Contents {
 		used[blob.Digest.Encoded()] = true
 	}
 	entries, err := os.ReadDir(s.home)
@@ -216,4 +221,64 @@ func (s *stage) close() {
 	for _, dir := range s.made {
 		_ = os.Remove(dir)
 	}
+}
+
+// What a layout holds besides blobs, while it is written: its folders and their
+// staged twins, and its index and version files.
+const (
+	layoutDirs  = 6
+	layoutFiles = 2
+)
+
+// Needs returns what pushing r will write on this machine.
+func (t *Targets) Needs(r *image.Release) (needs []space.Need) {
+	for _, d := range t.all {
+		needs = append(needs, d.needs(r)...)
+	}
+	return needs
+}
+
+func (d *destination) needs(r *image.Release) []space.Need {
+	to, opts := d.to, d.opts
+	if to.Remote() {
+		return nil
+	}
+	temp := cmp.Or(opts.TempDir, os.TempDir())
+	files := tarball.FileUsage(int64(len(r.Data))).Plus(tarball.DirUsage(layoutDirs + layoutFiles + int64(len(d.signatures))))
+	for _, instance := range r.Instances {
+		files = files.Plus(tarball.FileUsage(int64(len(instance.Data))))
+	}
+	for _, blob := range r.Contents {
+		if !holds(to, blob.Descriptor) {
+			files = files.Plus(tarball.FileUsage(blob.Size))
+		}
+	}
+	switch to.Transport {
+	case registry.Archive:
+		// Each file has a tar header, which is smaller than a block.
+		archive := layers.Usage{Bytes: files.Bytes + tarball.Blocks(files.Inodes*512), Inodes: 2}
+		return []space.Need{{Dir: temp, Usage: files}, {Dir: filepath.Dir(to.Name), Usage: archive}}
+	case registry.Storage:
+		var unpacked layers.Usage
+		for _, layer := range r.Unpacked {
+			unpacked = unpacked.Plus(layer.Usage).Plus(tarball.DirUsage(layoutDirs))
+		}
+		return []space.Need{{Dir: temp, Usage: files}, {Dir: storeRoot(to.Name), Usage: unpacked}}
+	}
+	if index, err := os.Stat(filepath.Join(to.Name, "index.json")); err == nil {
+		files = files.Plus(tarball.FileUsage(index.Size()))
+	}
+	return []space.Need{{Dir: to.Name, Usage: files}}
+}
+
+// storeRoot finds a store's folder without opening it, which would write there.
+// A name may start with [DRIVER@ROOT+RUNROOT:OPTIONS].
+func storeRoot(name string) string {
+	if spec, ok := strings.CutPrefix(name, "["); ok {
+		spec = spec[strings.IndexAny(spec+"/", "/"):]
+		return spec[:strings.IndexAny(spec+"]", "+:]")]
+	}
+	// Settings that cannot be read are reported when the store is opened.
+	defaults, _ := storagetypes.DefaultStoreOptions()
+	return defaults.GraphRoot
 }

@@ -1,4 +1,4 @@
-package publish
+package image
 
 import (
 	"fmt"
@@ -27,10 +27,10 @@ type Layer struct {
 	Role    string
 	Configs []string
 	Blob
-	// load gives the compressed bytes. It is called only for a destination that lacks them.
-	load func() ([]byte, error)
-	// alsoIn, if set, is a repository from which the blob may be mounted.
-	alsoIn registry.Ref
+	// Load gives the compressed bytes. It is called only for a destination that lacks them.
+	Load func() ([]byte, error)
+	// AlsoIn, if set, is a repository from which the blob may be mounted.
+	AlsoIn registry.Ref
 }
 
 // Blob is all that a manifest and a config say of a layer's bytes.
@@ -41,11 +41,13 @@ type Blob struct {
 	Needs  layers.LayerNeeds `json:"needs"`
 }
 
-func describe(packed tarball.Layer) Blob {
+// Describe returns the Blob of a packed layer.
+func Describe(packed tarball.Layer) Blob {
 	return Blob{packed.Digest, packed.DiffID, int64(len(packed.Blob)), packed.Needs}
 }
 
-func ready(data []byte) func() ([]byte, error) { return func() ([]byte, error) { return data, nil } }
+// Loaded is a Layer.Load for bytes that are in memory.
+func Loaded(data []byte) func() ([]byte, error) { return func() ([]byte, error) { return data, nil } }
 
 // Pack compresses the trees in parallel, and keeps their order.
 func Pack(trees []Tree) ([]Layer, error) {
@@ -55,7 +57,7 @@ func Pack(trees []Tree) ([]Layer, error) {
 	for i, tree := range trees {
 		group.Go(func() error {
 			layer, err := tarball.Pack(tree.Files)
-			packed[i] = Layer{Role: tree.Role, Configs: tree.Configs, Blob: describe(layer), load: ready(layer.Blob)}
+			packed[i] = Layer{Role: tree.Role, Configs: tree.Configs, Blob: Describe(layer), Load: Loaded(layer.Blob)}
 			if err != nil {
 				return fmt.Errorf("%s: %w", packed[i].title(), err)
 			}
@@ -70,7 +72,8 @@ func (l Layer) Config() string { return strings.Join(l.Configs, ",") }
 
 func (l Layer) title() string { return strings.TrimSpace(l.Role + " " + l.Config()) }
 
-func (l Layer) descriptor() v1.Descriptor {
+// Descriptor is how a manifest lists the layer.
+func (l Layer) Descriptor() v1.Descriptor {
 	annotations := map[string]string{layers.AnnotationRole: l.Role}
 	if len(l.Configs) > 0 {
 		annotations[layers.AnnotationConfig] = l.Config()

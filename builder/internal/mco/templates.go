@@ -1,4 +1,4 @@
-package handover
+package mco
 
 import (
 	"path"

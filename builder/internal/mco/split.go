@@ -1,8 +1,9 @@
-// Package handover divides the input between the image and OpenShift's Machine
+// Package mco divides the input between the image and OpenShift's Machine
 // Config Operator (MCO), so that nothing on a node has two owners.
-package handover
+package mco
 
 import (
+	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -17,7 +18,7 @@ import (
 )
 
 type splitter struct {
-	pin      *Pin
+	kept     *URLConfig
 	problems *problem.List
 	// operated holds the configs that an operator keeps in the cluster.
 	operated map[string]bool
@@ -25,14 +26,14 @@ type splitter struct {
 	stored map[string]bool
 }
 
-// Split takes out of in.Spec all that the MCO must keep doing. The pin has what
+// Split takes out of in.Spec all that the MCO must keep doing. The osImageURL config has what
 // the user's configs ask of that; operators go on supplying the rest.
-func Split(in *config.Input, problems *problem.List) *Pin {
-	s := splitter{pin: newPin(in.Pool), problems: problems, operated: map[string]bool{}, stored: map[string]bool{}}
+func Split(in *config.Input, problems *problem.List) *URLConfig {
+	s := splitter{kept: newConfig(in.Pool), problems: problems, operated: map[string]bool{}, stored: map[string]bool{}}
 	for _, c := range in.Configs {
 		if c.Operator != "" {
 			s.operated[c.Name] = true
-			problems.Warnf(c.Place, "%s owns this config, so it stays in the cluster, and what it sets is neither baked nor handed over: remove it from the input", c.Operator)
+			problems.Warnf(c.Place, "%s owns this config, so it stays in the cluster, and what it sets is neither baked nor left to the MCO: remove it from the input", c.Operator)
 		}
 	}
 	warnOfPools(in, problems)
@@ -47,7 +48,7 @@ func Split(in *config.Input, problems *problem.List) *Pin {
 	s.takePasswd(in.Spec, merged.Passwd)
 	in.Spec.Nodes = slices.DeleteFunc(in.Spec.Nodes, s.takeNode)
 	in.Spec.Units = slices.DeleteFunc(in.Spec.Units, s.takeUnit)
-	return s.pin
+	return s.kept
 }
 
 func (s splitter) takeSettings(from *spec.Spec) {
@@ -59,7 +60,7 @@ func (s splitter) takeSettings(from *spec.Spec) {
 		}
 		return texts
 	}
-	to := &s.pin.Spec
+	to := &s.kept.Spec
 	to.KernelArguments, to.Extensions = own(from.KernelArguments...), own(from.Extensions...)
 	to.KernelType, to.ExtensionsImage = strings.Join(own(from.KernelType), ""), strings.Join(own(from.ExtensionsImage), "")
 	to.FIPS = from.FIPS != nil && !s.operated[from.FIPS.Config]
@@ -77,7 +78,7 @@ func (s splitter) takeSettings(from *spec.Spec) {
 func (s splitter) takePasswd(from *spec.Spec, merged types.Passwd) {
 	const refused = "the MCO refuses any change to %s after a cluster's installation, and this goes to the MCO: " +
 		"unless the pool has it already, declare it in a file below /etc/sysusers.d"
-	to := &s.pin.Spec.Config.Passwd
+	to := &s.kept.Spec.Config.Passwd
 	for _, user := range from.Users {
 		i := slices.IndexFunc(merged.Users, func(u types.PasswdUser) bool { return u.Name == user.Name })
 		if i < 0 || s.onlyOperators(user.Origin) {
@@ -123,24 +124,24 @@ func (s splitter) takeNode(n spec.Node) bool {
 		s.problems.Errorf(n.Place, "the MCO owns %s, and writes only whole files with plain modes: give its full contents, with no link, append or special mode bit", n.Path)
 		return true
 	default:
-		s.pin.addFile(n)
+		s.kept.addFile(n)
 	}
-	s.problems.Notef(n.Place, "the MCO also writes %s, so it goes into %s and is not baked", n.Path, s.pin.Metadata.Name)
+	s.problems.Notef(n.Place, "the MCO also writes %s, so it goes into %s and is not baked", n.Path, s.kept.Metadata.Name)
 	return true
 }
 
-// takeUnitText hands over a node that the systemd section made, in that section:
+// takeUnitText leaves to the MCO a node that the systemd section made, in that section:
 // Ignition refuses a file at the path of a unit or drop-in.
 func (s splitter) takeUnitText(n spec.Node) {
 	text := string(n.Contents)
 	switch dir, name := path.Split(strings.TrimPrefix(n.Path, unitDir)); {
 	case dir != "":
-		unit := s.pin.unit(strings.TrimSuffix(dir, ".d/"))
+		unit := s.kept.unit(strings.TrimSuffix(dir, ".d/"))
 		unit.Dropins = append(unit.Dropins, types.Dropin{Name: name, Contents: &text})
 	case n.Type == layers.TypeFile:
-		s.pin.unit(name).Contents = &text
+		s.kept.unit(name).Contents = &text
 	default:
-		s.pin.unit(name).Mask = new(true)
+		s.kept.unit(name).Mask = new(true)
 	}
 }
 
@@ -153,9 +154,36 @@ func (s splitter) takeUnit(u spec.Unit) bool {
 		return false
 	}
 	if u.Enabled != nil || u.Mask != nil {
-		unit := s.pin.unit(u.Name)
+		unit := s.kept.unit(u.Name)
 		unit.Enabled, unit.Mask = u.Enabled, u.Mask
-		s.problems.Notef(u.Place, "the MCO also manages %s, so its state goes into %s and is not baked", u.Name, s.pin.Metadata.Name)
+		s.problems.Notef(u.Place, "the MCO also manages %s, so its state goes into %s and is not baked", u.Name, s.kept.Metadata.Name)
 	}
 	return true
+}
+
+const worker = "worker"
+
+// InheritedError says that a pool selects the osImageURL config of another, and has none of its own.
+type InheritedError struct{ Pool, From string }
+
+func (e *InheritedError) Error() string {
+	return fmt.Sprintf("the pool %s will inherit %s, and boot the image of %s", e.Pool, configName(e.From), e.From)
+}
+
+// warnOfPools reports the pools that the osImageURL config will reach unasked, or miss.
+func warnOfPools(in *config.Input, problems *problem.List) {
+	name := configName(in.Pool)
+	for _, pool := range in.Pools() {
+		switch selects := pool.Selects(in.Pool); {
+		case pool.Name == in.Pool && !selects:
+			problems.Warnf(pool.Place, "the pool %s would not select %s: make its machineConfigSelector match the label %s=%s alone", pool.Name, name, config.RoleLabel, in.Pool)
+		case pool.Name != in.Pool && selects && !pool.Pinned:
+			problems.Warnf(pool.Place, "%v", &InheritedError{pool.Name, in.Pool})
+		}
+	}
+	if in.Pool == worker {
+		problems.Notef(problem.Place{}, "every custom pool that selects the role worker will inherit %s, unless it has an osImageURL config of its own", name)
+	} else if slices.ContainsFunc(in.Configs, func(c config.Config) bool { return c.Role == worker && c.Operator == "" }) {
+		problems.Notef(problem.Place{}, "the image of %s holds configs of the role worker, which must leave the cluster too: cut over both pools together", in.Pool)
+	}
 }

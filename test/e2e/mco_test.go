@@ -14,7 +14,7 @@ import (
 	"github.com/hostlayer/hostlayer/test/internal/rig"
 )
 
-type pinConfig struct {
+type urlConfig struct {
 	Metadata struct {
 		Name   string
 		Labels map[string]string
@@ -38,7 +38,7 @@ func withRole(config, role string) string {
 	return strings.Replace(config, "role: worker", "role: "+role, 1)
 }
 
-func TestThePinTakesWhatTheMCOMustKeepDoing(t *testing.T) {
+func TestTheOSImageURLConfigTakesWhatTheMCOMustKeepDoing(t *testing.T) {
 	t.Parallel()
 	pipeline := clusterPipeline(t)
 	configs := rig.TreeAt(t, rig.Folder(t,
@@ -54,29 +54,29 @@ func TestThePinTakesWhatTheMCOMustKeepDoing(t *testing.T) {
 			    - name: kubelet.service
 			      dropins: [{name: 10-mco-default-env.conf, contents: "# theirs"}, {name: 90-own.conf, contents: "# ours"}]`)))
 	out := rig.TreeAt(t, t.TempDir())
-	pipeline.Try("--dry-run", "--machineconfig-out", out.Path("pin.json"), configs.Dir).Want(t, 0)
-	out.WantAbsent("pin.json")
-	image := rig.Built(t, pipeline.Try("--strict", "--machineconfig-out", out.Path("pin.json"), configs.Dir))
+	pipeline.Try("--dry-run", "--machineconfig-out", out.Path("url.json"), configs.Dir).Want(t, 0)
+	out.WantAbsent("url.json")
+	image := rig.Built(t, pipeline.Try("--strict", "--machineconfig-out", out.Path("url.json"), configs.Dir))
 
-	pin := rig.Decode[pinConfig](t, out.Read("pin.json"))
-	if s := pin.Spec; pin.Metadata.Name != "99-worker-hostlayer" || pin.Metadata.Labels["machineconfiguration.openshift.io/role"] != "worker" ||
+	config := rig.Decode[urlConfig](t, out.Read("url.json"))
+	if s := config.Spec; config.Metadata.Name != "99-worker-hostlayer" || config.Metadata.Labels["machineconfiguration.openshift.io/role"] != "worker" ||
 		s.OSImageURL != image.Image || s.KernelType != "realtime" || !s.FIPS || !slices.Equal(s.Extensions, []string{"usbguard"}) ||
 		!slices.Equal(s.KernelArguments, []string{"hugepages=4", `dyndbg="a b"`, "hugepages=4"}) {
-		t.Errorf("the pin is %s", out.Read("pin.json"))
+		t.Errorf("the osImageURL config is %s", out.Read("url.json"))
 	}
-	ignition, report, err := v3_2.Parse(pin.Spec.Config)
+	ignition, report, err := v3_2.Parse(config.Spec.Config)
 	if err != nil || len(report.Entries) > 0 {
-		t.Fatalf("Ignition says of the pin: %v %v", err, report)
+		t.Fatalf("Ignition says of the osImageURL config: %v %v", err, report)
 	}
 	files, units, users := ignition.Storage.Files, ignition.Systemd.Units, ignition.Passwd.Users
 	if len(files) != 1 || *files[0].Contents.Source != rig.DataURL("mirrors") || len(users) != 1 || len(users[0].SSHAuthorizedKeys) != 1 ||
 		len(units) != 3 || !*units[0].Mask || len(units[1].Dropins) != 1 || !*units[2].Enabled {
-		t.Errorf("the pin's config is %s", pin.Spec.Config)
+		t.Errorf("the osImageURL config's config is %s", config.Spec.Config)
 	}
 
-	// Inside the input, the pin changes nothing.
+	// Inside the input, the osImageURL config changes nothing.
 	for range 2 {
-		if again := rig.Built(t, pipeline.Try("--machineconfig-out", configs.Path("pin.yaml"), configs.Dir)); again.Digest != image.Digest {
+		if again := rig.Built(t, pipeline.Try("--machineconfig-out", configs.Path("url.yaml"), configs.Dir)); again.Digest != image.Digest {
 			t.Errorf("the next build gives %s, want %s", again.Digest, image.Digest)
 		}
 	}
@@ -100,24 +100,24 @@ func TestOperatorsKeepWhatTheyOwn(t *testing.T) {
 		return strings.Replace(config, "metadata:\n", "metadata:\n  "+metadata+"\n", 1)
 	}
 	out := rig.TreeAt(t, t.TempDir())
-	result := clusterPipeline(t).Try("--machineconfig-out", out.Path("pin.yaml"), rig.Folder(t,
+	result := clusterPipeline(t).Try("--machineconfig-out", out.Path("url.yaml"), rig.Folder(t,
 		owned(rig.FileConfig("00-worker", "/etc/theirs", "theirs", "/etc/both", "theirs"), "ownerReferences: [{kind: ControllerConfig, name: main}]"),
 		owned(rig.KernelConfig("50-tuned", "isolcpus=1"), "annotations: {tuned.openshift.io/generated-by-controller-version: v4}"),
 		rig.FileConfig("60-own", "/etc/both", "ours"),
 	)).Want(t, 0, "the ControllerConfig main owns", "the operator of tuned.openshift.io owns")
-	if pin := out.Read("pin.yaml"); !strings.Contains(pin, rig.DataURL("ours")) || strings.Contains(pin, "theirs") || strings.Contains(pin, "isolcpus") {
-		t.Errorf("the pin is %s", pin)
+	if config := out.Read("url.yaml"); !strings.Contains(config, rig.DataURL("ours")) || strings.Contains(config, "theirs") || strings.Contains(config, "isolcpus") {
+		t.Errorf("the osImageURL config is %s", config)
 	}
 	host := rig.Installed(t, rig.Built(t, result))
 	host.Root.WantAbsent("/etc/theirs")
 	host.Root.WantAbsent("/etc/both")
 }
 
-func TestHandoverWarningsAndRefusals(t *testing.T) {
+func TestMCOWarningsAndRefusals(t *testing.T) {
 	t.Parallel()
 	pipeline := clusterPipeline(t)
 	out := rig.TreeAt(t, t.TempDir())
-	pipeline.Flags = append(pipeline.Flags, "--strict", "--pool", "worker", "--machineconfig-out", out.Path("pin.yaml"))
+	pipeline.Flags = append(pipeline.Flags, "--strict", "--pool", "worker", "--machineconfig-out", out.Path("url.yaml"))
 	worker, infra := rig.FileConfig("50-a", "/etc/a", "a"), withRole(rig.FileConfig("50-b", "/etc/b", "b"), "infra")
 	pool := func(name, selector string) string {
 		return "kind: MachineConfigPool\nmetadata: {name: " + name + "}\nspec: {machineConfigSelector: " + selector + "}\n"
@@ -136,28 +136,28 @@ func TestHandoverWarningsAndRefusals(t *testing.T) {
 	pipeline.Try("--base", rig.SmallBase(t), configs.Dir).Want(t, 2, "cannot boot the base")
 	pipeline.Try("--machineconfig-out", configs.Path("0000.yaml"), configs.Dir).Want(t, 2, "would replace this config")
 	pipeline.Try("--to", "oci:"+t.TempDir(), configs.Dir).Want(t, 2, "give --to a registry")
-	out.WantAbsent("pin.yaml")
+	out.WantAbsent("url.yaml")
 
 	pipeline.Try("--pool", "infra", "--machineconfig-out", configs.Path("infra.yaml"), configs.Dir).Want(t, 0, "cut over both pools")
 	pipeline.Try(configs.Dir).Want(t, 0)
 }
 
-func TestDiffShowsWhatChangesInThePin(t *testing.T) {
+func TestDiffShowsWhatChangesInTheOSImageURLConfig(t *testing.T) {
 	t.Parallel()
-	pipeline, pins := clusterPipeline(t), rig.TreeAt(t, t.TempDir())
+	pipeline, kept := clusterPipeline(t), rig.TreeAt(t, t.TempDir())
 	configs := func(baked, mirrors, argument string) string {
 		return rig.Folder(t, rig.FileConfig("50-a", "/etc/containers/registries.d/own.yaml", baked, "/etc/containers/registries.conf", mirrors), rig.KernelConfig("60-b", argument))
 	}
-	image := rig.Built(t, pipeline.Try("--machineconfig-out", pins.Path("pin.json"), configs("1", "1", "a=1")))
+	image := rig.Built(t, pipeline.Try("--machineconfig-out", kept.Path("url.json"), configs("1", "1", "a=1")))
 	diff := func(paths ...string) testkit.Result {
 		return diffConfigs(t, pipeline, image, append(paths, "--machineconfig", "--exit-code")...)
 	}
-	diff(configs("1", "1", "a=1"), pins.Dir).Want(t, 0, "no changes\naction: none")
-	diff(configs("1", "2", "a=2"), pins.Dir).Want(t, 3, "changes to pin\naction: reboot",
-		"Pin:\n  changed kernelArguments (a=1 => a=2)\n  changed /etc/containers/registries.conf\n")
+	diff(configs("1", "1", "a=1"), kept.Dir).Want(t, 0, "no changes\naction: none")
+	diff(configs("1", "2", "a=2"), kept.Dir).Want(t, 3, "changes to the osImageURL config\naction: reboot",
+		"osImageURL config:\n  changed kernelArguments (a=1 => a=2)\n  changed /etc/containers/registries.conf\n")
 	// A native host would take this one live.
-	diff(configs("2", "1", "a=1"), pins.Dir).Want(t, 3, "changes to 1 path\naction: reboot", "the MCO reboots for every new image")
-	diff(configs("1", "1", "a=2")).Want(t, 0, "the pool's pin is not among the input")
+	diff(configs("2", "1", "a=1"), kept.Dir).Want(t, 3, "changes to 1 path\naction: reboot", "the MCO reboots for every new image")
+	diff(configs("1", "1", "a=2")).Want(t, 0, "the pool's osImageURL config is not among the input")
 }
 
 func TestTheExtensionsImageIsHandedOverOrReported(t *testing.T) {
@@ -167,8 +167,8 @@ func TestTheExtensionsImageIsHandedOverOrReported(t *testing.T) {
 	configs := rig.Folder(t, rig.KernelConfig("50-a", "quiet")+"  "+field+"\n")
 	pipeline.Try("--strict", configs).Want(t, 2, "spec.baseOSExtensionsContainerImage", "installs nothing")
 	testkit.Run(t, rig.Builder(t), "render", configs).Want(t, 0, field)
-	pipeline.Try("--strict", "--machineconfig-out", out.Path("pin.yaml"), configs).Want(t, 0)
-	if pin := out.Read("pin.yaml"); !strings.Contains(pin, field) {
-		t.Errorf("the pin is %s", pin)
+	pipeline.Try("--strict", "--machineconfig-out", out.Path("url.yaml"), configs).Want(t, 0)
+	if config := out.Read("url.yaml"); !strings.Contains(config, field) {
+		t.Errorf("the osImageURL config is %s", config)
 	}
 }

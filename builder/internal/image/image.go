@@ -1,7 +1,6 @@
-// Package publish turns a base and rendered trees into an OCI image, and writes
-// that image to a registry or a local place. The cache repository is here too,
-// since its entries are images.
-package publish
+// Package image turns a base and rendered trees into an OCI image. It deals in
+// values: nothing here reads a layer, makes a request or writes a file.
+package image
 
 import (
 	"encoding/json"
@@ -44,7 +43,7 @@ func Assemble(base Base, added []Layer, needs layers.Needs, from Provenance) (*I
 	descriptors := slices.Clone(base.Image.Manifest.Layers)
 	img.needs.Layers = slices.Clone(needs.Layers)
 	for _, layer := range added {
-		descriptors = append(descriptors, layer.descriptor())
+		descriptors = append(descriptors, layer.Descriptor())
 		img.needs.Layers = append(img.needs.Layers, layer.Needs)
 	}
 	annotations, err := annotate(base, img.needs, from)

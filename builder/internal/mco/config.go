@@ -1,0 +1,175 @@
+package mco
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"io/fs"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/coreos/ignition/v2/config/v3_5/types"
+
+	"github.com/hostlayer/hostlayer/builder/internal/config"
+	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
+	"github.com/hostlayer/hostlayer/builder/internal/spec"
+	"github.com/hostlayer/hostlayer/internal/disruption"
+)
+
+const (
+	// ignitionVersion is the oldest that has every field of an osImageURL config.
+	ignitionVersion = "3.2.0"
+	// generatedVersion is the value of config.GeneratedAnnotation.
+	generatedVersion = "1"
+)
+
+// URLConfig is the osImageURL config: the MachineConfig that names the image, and
+// takes the place of the baked ones in a cluster.
+type URLConfig struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Metadata   struct {
+		Name        string            `json:"name"`
+		Labels      map[string]string `json:"labels"`
+		Annotations map[string]string `json:"annotations"`
+	} `json:"metadata"`
+	Spec configSpec `json:"spec"`
+}
+
+type configSpec struct {
+	OSImageURL      string       `json:"osImageURL"`
+	Config          types.Config `json:"config"`
+	KernelArguments []string     `json:"kernelArguments,omitempty"`
+	KernelType      string       `json:"kernelType,omitempty"`
+	Extensions      []string     `json:"extensions,omitempty"`
+	ExtensionsImage string       `json:"baseOSExtensionsContainerImage,omitempty"`
+	FIPS            bool         `json:"fips,omitempty"`
+}
+
+func configName(pool string) string { return "99-" + pool + "-hostlayer" }
+
+func newConfig(pool string) *URLConfig {
+	kept := &URLConfig{APIVersion: config.APIVersion, Kind: "MachineConfig"}
+	kept.Metadata.Name = configName(pool)
+	kept.Metadata.Labels = map[string]string{config.RoleLabel: pool}
+	kept.Metadata.Annotations = map[string]string{config.GeneratedAnnotation: generatedVersion}
+	kept.Spec.Config.Ignition.Version = ignitionVersion
+	return kept
+}
+
+// Marshal returns the config for an image, which is a reference by digest.
+func (p URLConfig) Marshal(image string, asJSON bool) ([]byte, error) {
+	p.Spec.OSImageURL = image
+	return config.Marshal(p, asJSON)
+}
+
+// Mode is that of the osImageURL config's file, which is private if it may hold a secret.
+func (p URLConfig) Mode() fs.FileMode {
+	passwd := p.Spec.Config.Passwd
+	if len(p.Spec.Config.Storage.Files) > 0 || len(passwd.Groups) > 0 ||
+		slices.ContainsFunc(passwd.Users, func(u types.PasswdUser) bool { return u.PasswordHash != nil }) {
+		return 0o600
+	}
+	return 0o644
+}
+
+// addFile writes the bytes inline, since the MCO fetches nothing.
+func (p *URLConfig) addFile(n spec.Node) {
+	file := types.File{Node: types.Node{Path: n.Path, Overwrite: new(true)}}
+	file.Contents.Source = new("data:;base64," + base64.StdEncoding.EncodeToString(n.Contents))
+	// Left out, it would be inherited from the MCO's entry for this path.
+	file.Contents.Compression = new("")
+	if n.Mode != nil {
+		file.Mode = new(int(*n.Mode))
+	}
+	file.User.ID, file.Group.ID = n.User.ID, n.Group.ID
+	if n.User.Name != "" {
+		file.User.Name = &n.User.Name
+	}
+	if n.Group.Name != "" {
+		file.Group.Name = &n.Group.Name
+	}
+	p.Spec.Config.Storage.Files = append(p.Spec.Config.Storage.Files, file)
+}
+
+// unit returns the unit's entry, which is valid until the next call.
+func (p *URLConfig) unit(name string) *types.Unit {
+	units := &p.Spec.Config.Systemd.Units
+	i := slices.IndexFunc(*units, func(u types.Unit) bool { return u.Name == name })
+	if i < 0 {
+		i, *units = len(*units), append(*units, types.Unit{Name: name})
+	}
+	return &(*units)[i]
+}
+
+// Changes is how an osImageURL config differs from the former one, apart from its image.
+type Changes struct {
+	// Known is false where the input lacks the former osImageURL config.
+	Known bool
+	List  []Change
+}
+
+// Change is a field, file, unit, user or group of the osImageURL config.
+type Change struct {
+	Name string
+	Kind disruption.Kind
+	// From and To are set for a field. The rest may hold secrets.
+	From, To string
+}
+
+// Compare compares p with the pool's osImageURL config among the input.
+func (p *URLConfig) Compare(in *config.Input) *Changes {
+	if in.Pin() == nil {
+		return &Changes{}
+	}
+	// What does not bind shows as a change, and the next build writes the osImageURL config anew.
+	var former configSpec
+	document.Bind(&former, document.Cursor{Node: in.Pin().Get("spec"), Problems: new(problem.List)}, nil)
+	a, b := former.Config, p.Spec.Config
+	return &Changes{Known: true, List: slices.Concat(
+		field("kernelArguments", strings.Join(former.KernelArguments, " "), strings.Join(p.Spec.KernelArguments, " ")),
+		field("kernelType", former.KernelType, p.Spec.KernelType),
+		field("extensions", strings.Join(former.Extensions, " "), strings.Join(p.Spec.Extensions, " ")),
+		field("baseOSExtensionsContainerImage", former.ExtensionsImage, p.Spec.ExtensionsImage),
+		field("fips", strconv.FormatBool(former.FIPS), strconv.FormatBool(p.Spec.FIPS)),
+		entries(a.Storage.Files, b.Storage.Files, func(f types.File) string { return f.Path }),
+		entries(a.Systemd.Units, b.Systemd.Units, func(u types.Unit) string { return u.Name }),
+		entries(a.Passwd.Users, b.Passwd.Users, func(u types.PasswdUser) string { return "user " + u.Name }),
+		entries(a.Passwd.Groups, b.Passwd.Groups, func(g types.PasswdGroup) string { return "group " + g.Name }),
+	)}
+}
+
+func field(name, from, to string) []Change {
+	if from == to {
+		return nil
+	}
+	return []Change{{name, disruption.Changed, from, to}}
+}
+
+// entries compares two lists as they are written, where a nil and an empty list are one.
+func entries[T any](before, after []T, name func(T) string) (changes []Change) {
+	written := func(list []T) map[string]string {
+		texts := map[string]string{}
+		for _, entry := range list {
+			text, _ := json.Marshal(entry) // Ignition's types are plain data
+			texts[name(entry)] = string(text)
+		}
+		return texts
+	}
+	a, b := written(before), written(after)
+	all := maps.Clone(a)
+	maps.Copy(all, b)
+	for _, key := range slices.Sorted(maps.Keys(all)) {
+		switch {
+		case a[key] == "":
+			changes = append(changes, Change{Name: key, Kind: disruption.Added})
+		case b[key] == "":
+			changes = append(changes, Change{Name: key, Kind: disruption.Removed})
+		case a[key] != b[key]:
+			changes = append(changes, Change{Name: key, Kind: disruption.Changed})
+		}
+	}
+	return changes
+}

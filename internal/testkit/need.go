@@ -3,9 +3,12 @@
 package testkit
 
 import (
+	"fmt"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -18,12 +21,46 @@ func Lack(t testing.TB, what string) {
 	t.Skipf("needs %s", what)
 }
 
-// NeedRoot calls Lack unless the test runs as root.
+// NeedRoot calls Lack unless the test runs as root, if only of a user namespace.
 func NeedRoot(t testing.TB) {
 	t.Helper()
 	if os.Geteuid() != 0 {
-		Lack(t, "root")
+		Lack(t, "root, or `make test` with user namespaces")
 	}
+}
+
+// NeedOwners is NeedRoot for a test that gives files to other users or groups.
+func NeedOwners(t testing.TB) {
+	t.Helper()
+	NeedRoot(t)
+	if !HasOwners() {
+		Lack(t, "root, or newuidmap and 65536 IDs in /etc/subuid and /etc/subgid")
+	}
+}
+
+// HasOwners reports whether the test can give files to other users and groups.
+func HasOwners() bool { return os.Geteuid() == 0 && mappedIDs() >= 1<<16 }
+
+// NeedRealRoot is NeedRoot for what no user namespace allows, such as devices and trusted.* xattrs.
+func NeedRealRoot(t testing.TB) {
+	t.Helper()
+	if !IsRealRoot() {
+		Lack(t, "root outside a user namespace")
+	}
+}
+
+// IsRealRoot reports whether the test runs as root, and in no user namespace.
+func IsRealRoot() bool { return os.Geteuid() == 0 && mappedIDs() == math.MaxUint32 }
+
+// mappedIDs counts the user IDs of this user namespace.
+func mappedIDs() (count int64) {
+	ranges, _ := os.ReadFile("/proc/self/uid_map")
+	for line := range strings.Lines(string(ranges)) {
+		var inside, outside, length int64
+		_, _ = fmt.Sscan(line, &inside, &outside, &length)
+		count += length
+	}
+	return count
 }
 
 // NeedProgram returns a program's path, or calls Lack.

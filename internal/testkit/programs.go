@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -22,6 +23,11 @@ var built struct {
 func Programs(t testing.TB) string {
 	t.Helper()
 	if dir := os.Getenv("HOSTLAYER_BIN"); dir != "" {
+		// Go's test cache then knows that the result depends on the programs.
+		programs, _ := filepath.Glob(filepath.Join(dir, "*"))
+		for _, program := range programs {
+			_, _ = os.Stat(program)
+		}
 		return dir
 	}
 	built.Do(func() {

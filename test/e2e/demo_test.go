@@ -17,7 +17,7 @@ const (
 
 func TestDemo(t *testing.T) {
 	t.Parallel()
-	testkit.NeedRoot(t)
+	testkit.NeedRealRoot(t)
 	// An ordinary user may not be able to enter the checkout or a test's own folder.
 	dir, err := os.MkdirTemp("", "demo-test-")
 	testkit.Must(t, err)

@@ -22,6 +22,7 @@ func wantReason(t *testing.T, host *rig.Host, state, reason string) {
 
 func TestVerifyShowsAndRestoresEachKindOfDrift(t *testing.T) {
 	t.Parallel()
+	testkit.NeedOwners(t)
 	host := rig.Installed(t, rig.NewPipeline(t).Light().Build(
 		rig.FileConfig("50-files", "/etc/text", "image\n", "/etc/mode", "", "/etc/owner", "", "/etc/type", "", "/etc/gone", "back"),
 		rig.FileConfig("55-state", "/var/lib/app/conf", "state\n"),

@@ -19,6 +19,7 @@ func plain(path, text string) tarball.File { return tarball.Regular(path, 0o644,
 
 func TestLocalChangesSurviveAPivot(t *testing.T) {
 	t.Parallel()
+	testkit.NeedRealRoot(t)
 	pipeline := rig.NewPipeline(t, []tarball.File{plain("/etc/issue", "issue"), plain("/etc/app.d/old", "old")}).Light()
 	host := rig.Installed(t, pipeline.Build(rig.FileConfig("50-a", "/etc/a", "one")))
 	root := host.Root
@@ -116,6 +117,7 @@ func TestStateFilesFollowUpdatesAndRollbacks(t *testing.T) {
 
 func TestOmittedParentsKeepTheirModesAndOwners(t *testing.T) {
 	t.Parallel()
+	testkit.NeedOwners(t)
 	owned := tarball.Dir("/etc/private", 0o750)
 	owned.UID, owned.GID = 7, 8
 	lower := append(smallbase.Files(), owned, tarball.Dir("/usr/share/closed", 0o700), tarball.Dir("/usr/share/opened", 0o700))

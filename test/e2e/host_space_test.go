@@ -58,6 +58,7 @@ func TestRoomForSavingALocalStateFileIsChecked(t *testing.T) {
 
 func TestRoomForACopyWithTheHostsOwnerIsChecked(t *testing.T) {
 	t.Parallel()
+	testkit.NeedOwners(t)
 	pipeline := rig.NewPipeline(t).Light()
 	host := onSmallDisk(t, pipeline.Build(zeroConfig("/usr/a", 1)))
 	image := pipeline.Build(rig.Config("50-a", "3.4.0", `

@@ -194,7 +194,9 @@ func (h *ostreeHost) Start(index int) {
 	for _, dir := range []string{"/run", "/proc", "/sys", "/dev", "/tmp"} {
 		mount("tmpfs", dir, "tmpfs", 0)
 	}
-	testkit.Must(h.t, unix.Mknod(h.Root.Path("/dev/null"), unix.S_IFCHR|0o666, int(unix.Mkdev(1, 3))))
+	// A user namespace cannot make a device.
+	h.Root.Write("/dev/null", "")
+	mount("/dev/null", "/dev/null", "", unix.MS_BIND)
 	h.Root.Write("/run/ostree-booted", "")
 	h.Root.Write("/sys/fs/selinux/enforce", "1")
 	h.Root.Write("/proc/cmdline", kargs.Join(h.booted.kargs)+"\n")

@@ -114,7 +114,7 @@ func importEntry(head *tar.Header, contents io.Reader, dir string, files map[str
 	default:
 		return fmt.Errorf("%s is a device, a FIFO or a hard link to no file of its layer", head.Name)
 	}
-	if err == nil && os.Geteuid() == 0 {
+	if err == nil && testkit.HasOwners() {
 		err = os.Lchown(name, head.Uid, head.Gid)
 	}
 	if err == nil && head.FileInfo().Mode()&fs.ModeSymlink == 0 {

@@ -24,6 +24,7 @@ func accountField(root rig.Tree, file, name string, column int) string {
 
 func TestAccountsArriveOnAHostAndLeaveIt(t *testing.T) {
 	t.Parallel()
+	testkit.NeedOwners(t)
 	const keys, expiry = "/home/ana/.ssh/authorized_keys", 7
 	ana := func(key, rest string) string {
 		return rig.Config("60-users", "3.4.0", `
@@ -93,6 +94,7 @@ func TestAccountsArriveOnAHostAndLeaveIt(t *testing.T) {
 
 func TestManagedPathsFollowTheirOwnersName(t *testing.T) {
 	t.Parallel()
+	testkit.NeedOwners(t)
 	pipeline := rig.NewPipeline(t).Light()
 	build := func(text string) rig.Image {
 		return pipeline.Build(rig.Config("60-app", "3.4.0", `

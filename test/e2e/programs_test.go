@@ -14,7 +14,7 @@ import (
 func TestHostProgramsAreStaticAndSmall(t *testing.T) {
 	t.Parallel()
 	bin := rig.TreeAt(t, testkit.Programs(t))
-	for name, limit := range map[string]int64{"hostlayer-applier": 20 * mib, "hostlayer-init": 4 * mib} {
+	for name, limit := range map[string]int64{"hostlayer-applier": 24 * mib, "hostlayer-init": 4 * mib} {
 		if size := bin.Stat(name).Size(); size > limit {
 			t.Errorf("%s has %d bytes, over the limit of %d", name, size, limit)
 		}

@@ -57,6 +57,9 @@ func TestCheckAndRestore(t *testing.T) {
 				if strings.HasPrefix(c.script, "systemctl") {
 					testkit.NeedProgram(t, "systemctl")
 				}
+				if strings.Contains(c.script, "chown") {
+					testkit.NeedOwners(t)
+				}
 				h := newHost(t)
 				pristine := h.run(managed)
 				// The look afterwards fills the kernel's caches, which a write beneath the mount would leave stale.

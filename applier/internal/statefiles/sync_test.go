@@ -85,7 +85,7 @@ func TestUsersSymlinksAreNotFollowed(t *testing.T) {
 }
 
 func TestOwnersAreLookedUpOnTheHost(t *testing.T) {
-	testkit.NeedRoot(t)
+	testkit.NeedOwners(t)
 	h := newHost(t)
 	h.write("/etc/passwd", "app:x:1007:1008::/:/bin/sh\n")
 	h.write("/etc/group", "app:x:1008:\n")

@@ -24,7 +24,7 @@ import (
 const debianIgnition = "/usr/lib/dracut/modules.d/30ignition/ignition"
 
 func TestAgreesWithIgnitionApply(t *testing.T) {
-	testkit.NeedRoot(t)
+	testkit.NeedOwners(t)
 	if _, err := os.Stat(debianIgnition); err != nil {
 		testkit.Lack(t, "Debian's ignition package")
 	}

@@ -50,7 +50,7 @@ func (h *Host) UseUpTries() (found bool) {
 // Ext4 mounts a new filesystem with blocks of 4 KiB, on a loop device.
 func Ext4(t testing.TB, size string) string {
 	t.Helper()
-	testkit.NeedRoot(t)
+	testkit.NeedRealRoot(t)
 	file := filepath.Join(t.TempDir(), "disk")
 	testkit.Run(t, testkit.NeedProgram(t, "mkfs.ext4"), "-q", "-b", "4096", "-i", "8192", "-m", "0", file, size).Want(t, 0)
 	dir := testkit.Scratch(t)

@@ -150,6 +150,9 @@ var mergeCases = []struct {
 func TestLocalChangesAcrossAnUpdate(t *testing.T) {
 	for _, c := range mergeCases {
 		t.Run(c.name, func(t *testing.T) {
+			if strings.Contains(c.local, "chown") {
+				testkit.NeedOwners(t)
+			}
 			h := newHost(t)
 			old := h.image(c.both+"\n"+c.old, c.oldManaged)
 			// The changes are made after staging.

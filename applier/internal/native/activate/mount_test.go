@@ -30,6 +30,7 @@ func TestMountedRoot(t *testing.T) {
 }
 
 func TestSeed(t *testing.T) {
+	testkit.NeedOwners(t)
 	h := newHost(t)
 	first := h.image("put var/d/x 1; chown -R 7:8 var/d; chmod 2750 var/d var/d/x; ln var/d/x var/y; link var/run ../run", "")
 	testkit.Must(t, unix.Setxattr(h.root.Path(first.Layers[0].Dir, "var/d/x"), "user.note", nil, 0))
@@ -66,6 +67,7 @@ func TestManyLayersAndOneTwice(t *testing.T) {
 }
 
 func TestOpaqueEtcInALayer(t *testing.T) {
+	testkit.NeedRealRoot(t)
 	h := newHost(t)
 	top := h.layer("put etc/only 1")
 	testkit.Must(t, unix.Setxattr(h.root.Path(top.Dir, "etc"), "trusted.overlay.opaque", []byte("y"), 0))
@@ -134,7 +136,7 @@ func TestStateFilesThatCannotBePlaced(t *testing.T) {
 }
 
 func smallExt4(t *testing.T) string {
-	testkit.NeedRoot(t)
+	testkit.NeedRealRoot(t)
 	testkit.NeedProgram(t, "mkfs.ext4")
 	disk, dir := t.TempDir(), testkit.Scratch(t)
 	sh(t, disk, "truncate -s 12M disk; mkfs.ext4 -q -b 4096 -m 0 -N 300 disk; mount -o loop disk '"+dir+"'")

@@ -91,7 +91,7 @@ func compare(t *testing.T, view *layerfs.Stack, mount, dir string) (found int) {
 }
 
 func TestViewAgreesWithTheKernel(t *testing.T) {
-	testkit.NeedRoot(t)
+	testkit.NeedRealRoot(t)
 	found := 0
 	for seed := range uint64(60) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {

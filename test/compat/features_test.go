@@ -1,0 +1,100 @@
+//go:build compat
+
+package compat_test
+
+import (
+	"os"
+	"strings"
+	"syscall"
+
+	"github.com/hostlayer/hostlayer/internal/testkit"
+	"github.com/hostlayer/hostlayer/test/internal/rig"
+)
+
+// feature is something that a host stores. Every feature goes through each
+// story of mixed_test.go, so whatever stores something new needs only an entry here.
+type feature struct {
+	// config, if set, returns a MachineConfig for the image of that name. Both builders must take it.
+	config func(image string) string
+	// setUp runs once, after the first boot, with the programs of the first image.
+	setUp func(h *host)
+	// use runs after each boot into today's programs. It is the place for commands that the release lacks.
+	use func(h *host)
+	// check runs after each later boot, whichever programs are in charge.
+	check func(h *host)
+}
+
+var features = []feature{
+	// Managed files and state files follow the image.
+	{
+		config: func(image string) string {
+			return rig.FileConfig("50-files", "/etc/app", image, "/usr/share/app", image, "/var/lib/app/conf", image, "/var/lib/app/only-"+image, "")
+		},
+		check: func(h *host) {
+			for _, name := range []string{"/etc/app", "/usr/share/app", "/var/lib/app/conf"} {
+				h.Root.WantFile(name, h.booted.name)
+			}
+			if got := strings.Join(h.Root.Names("/var/lib/app"), " "); got != "conf only-"+h.booted.name {
+				h.t.Errorf("/var/lib/app has %s under %s", got, h.booted.name)
+			}
+		},
+	},
+	// Local edits and data stay.
+	{
+		setUp: func(h *host) {
+			h.Root.Write("/etc/local", "local")
+			h.Root.Write("/var/lib/data", "data")
+			testkit.Must(h.t, os.Remove(h.Root.Path("/etc/motd")))
+		},
+		check: func(h *host) {
+			h.Root.WantFile("/etc/local", "local")
+			h.Root.WantFile("/var/lib/data", "data")
+			h.Root.WantAbsent("/etc/motd")
+		},
+	},
+	// A local account stays beside the image's, and files keep their owners.
+	{
+		config: func(image string) string {
+			return rig.Config("50-accounts", "3.4.0", `
+				passwd:
+				  users: [{name: app, uid: 1500, gecos: `+image+`}]
+				storage:
+				  files: [{path: /etc/owned, user: {name: app}}]`)
+		},
+		setUp: func(h *host) {
+			h.Root.Write("/etc/passwd", h.Root.Read("/etc/passwd")+"local:x:3000:10::/:/bin/sh\n")
+		},
+		check: func(h *host) {
+			if passwd := h.Root.Read("/etc/passwd"); !strings.Contains(passwd, "local:x:3000:") || !strings.Contains(passwd, "app:x:1500:1500:"+h.booted.name+":") {
+				h.t.Errorf("/etc/passwd under %s:\n%s", h.booted.name, passwd)
+			}
+			if uid := h.Root.Stat("/etc/owned").Sys().(*syscall.Stat_t).Uid; uid != 1500 {
+				h.t.Errorf("/etc/owned belongs to %d under %s", uid, h.booted.name)
+			}
+		},
+	},
+	// The boot entry has the host's kernel arguments, and the image's.
+	{
+		config: func(image string) string { return rig.KernelConfig("50-kernel", "image="+image) },
+		check: func(h *host) {
+			if entry := nextEntry(h.t, h.Disk()); !strings.Contains(entry, hostArgument+" image="+h.booted.name+" ") {
+				h.t.Errorf("the boot entry of %s:\n%s", h.booted.name, entry)
+			}
+		},
+	},
+	// The copy that today's applier saves of a managed file stays.
+	{
+		use: func(h *host) {
+			h.Root.Write("/etc/app", "edited")
+			h.run("verify", "--restore").Want(h.t, 0)
+			h.notes["saved"] = rig.TreeAt(h.t, h.Root.Path("/var/lib/hostlayer/saved")).Listing()
+		},
+		check: func(h *host) {
+			for line := range strings.Lines(h.notes["saved"]) {
+				if name := strings.Fields(line); len(name) == 2 {
+					h.Root.Stat("/var/lib/hostlayer/saved" + name[0])
+				}
+			}
+		},
+	},
+}

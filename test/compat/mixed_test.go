@@ -1,0 +1,239 @@
+//go:build compat
+
+package compat_test
+
+import (
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/hostlayer/hostlayer/internal/tarball"
+	"github.com/hostlayer/hostlayer/internal/testkit"
+	"github.com/hostlayer/hostlayer/test/internal/rig"
+)
+
+const hostArgument = "console=ttyS0"
+
+// image has the host programs of the builder that made it.
+type image struct {
+	rig.Image
+	name, programs string
+}
+
+// host always runs the applier of its booted image, as a real one does.
+type host struct {
+	*rig.Host
+	t      *testing.T
+	booted image
+	// notes is for features to remember things by.
+	notes map[string]string
+}
+
+// factory builds images on a base that boots, with one cache for both builders.
+type factory struct {
+	t *testing.T
+	*rig.Pipeline
+}
+
+func newFactory(t *testing.T) factory {
+	t.Helper()
+	testkit.NeedOwners(t)
+	dir := rig.TreeAt(t, t.TempDir())
+	build := exec.Command("go", "build", "-ldflags=-s -w", "-o", dir.Path("systemd"), "./testdata/systemd")
+	build.Env = append(build.Environ(), "CGO_ENABLED=0")
+	testkit.RunCommand(t, build).Want(t, 0)
+	return factory{t, rig.NewPipeline(t, []tarball.File{tarball.Regular("/usr/lib/systemd/systemd", 0o755, []byte(dir.Read("systemd")))})}
+}
+
+func (f factory) build(programs, name string, configs ...string) image {
+	f.t.Helper()
+	for _, feature := range features {
+		if feature.config != nil {
+			configs = append(configs, feature.config(name))
+		}
+	}
+	result := testkit.Run(f.t, filepath.Join(programs, builder), f.Args(rig.Folder(f.t, configs...))...)
+	return image{rig.Built(f.t, result), name, programs}
+}
+
+// install makes a host with the image's own applier, and boots it.
+func install(t *testing.T, first image) *host {
+	t.Helper()
+	h := &host{rig.NewHost(t), t, first, map[string]string{}}
+	h.run("install", "--tls-verify=false", "--karg", hostArgument, first.Image.Image).Want(t, 0)
+	h.start(first)
+	h.each(func(f feature) func(*host) { return f.setUp })
+	h.useFeatures()
+	return h
+}
+
+func (h *host) each(step func(feature) func(*host)) {
+	for _, feature := range features {
+		if do := step(feature); do != nil {
+			do(h)
+		}
+	}
+}
+
+func (h *host) useFeatures() {
+	if h.booted.programs == testkit.Programs(h.t) {
+		h.each(func(f feature) func(*host) { return f.use })
+	}
+}
+
+// run runs the applier of the booted image.
+func (h *host) run(args ...string) testkit.Result {
+	h.t.Helper()
+	return testkit.Run(h.t, filepath.Join(h.booted.programs, applier), append([]string{"--sysroot", h.Sysroot}, args...)...)
+}
+
+func (h *host) apply(next image) testkit.Result {
+	h.t.Helper()
+	return h.run("apply", "--tls-verify=false", next.Image.Image)
+}
+
+// runInit runs the init that the boot loader would, which must be that of want.
+func (h *host) runInit(want image) (root, console string) {
+	h.t.Helper()
+	h.Shutdown()
+	program := nextInit(h.t, h.Disk())
+	if h.Disk().Read(program) != rig.TreeAt(h.t, want.programs).Read("hostlayer-init") {
+		h.t.Fatalf("%s is not the init of %s", program, want.name)
+	}
+	root, console = runInit(h.t, h.Sysroot, program)
+	if !strings.Contains(console, want.Digest) {
+		h.t.Fatalf("init did not boot %s:\n%s", want.name, console)
+	}
+	return root, console
+}
+
+// start boots with the real init. The image's applier then stands in for the
+// health check with `mount`, which must show the root that init made.
+func (h *host) start(want image) {
+	h.t.Helper()
+	h.t.Log("booting", want.name)
+	root, console := h.runInit(want)
+	if root == "" {
+		h.t.Fatalf("%s did not boot:\n%s", want.name, console)
+	}
+	h.booted = want
+	h.run("mount", h.Root.Dir).Want(h.t, 0)
+	wantListing(h.t, "mount, against init", listing(h.t, h.Root.Dir), root)
+	if h.Root.Read("/usr/bin/"+applier) != rig.TreeAt(h.t, want.programs).Read(applier) {
+		h.t.Fatalf("the host does not have the applier of %s", want.name)
+	}
+}
+
+// boot expects the next boot to start want, with no drift and with all features whole after a gc.
+func (h *host) boot(want image) {
+	h.t.Helper()
+	h.start(want)
+	h.run("gc").Want(h.t, 0)
+	h.run("verify").Want(h.t, 0)
+	h.each(func(f feature) func(*host) { return f.check })
+	h.useFeatures()
+}
+
+func (h *host) update(next image) {
+	h.t.Helper()
+	previous := h.booted
+	h.apply(next).Want(h.t, 0)
+	h.boot(next)
+	if s := h.status(); s.State != "Done" || s.Booted.ID() != next.Digest || s.Rollback.ID() != previous.Digest {
+		h.t.Fatalf("after the update from %s to %s: %+v", previous.name, next.name, s)
+	}
+}
+
+func (h *host) rollBack(to image) {
+	h.t.Helper()
+	h.run("rollback").Want(h.t, 0)
+	h.boot(to)
+	if s := h.status(); s.State != "Done" || s.Booted.ID() != to.Digest {
+		h.t.Fatalf("after the rollback to %s: %+v", to.name, s)
+	}
+}
+
+func (h *host) status() rig.Status {
+	h.t.Helper()
+	return rig.Decode[rig.Status](h.t, h.run("status", "--json").Want(h.t, 0).Stdout)
+}
+
+// bothWays runs a story from the release to today's programs, and from today's to the release.
+func bothWays(t *testing.T, story func(t *testing.T, first, second string)) {
+	release, today := released(t), testkit.Programs(t)
+	t.Run("released first", func(t *testing.T) { story(t, release, today) })
+	t.Run("today's first", func(t *testing.T) { story(t, today, release) })
+}
+
+func TestMixedUpdateRollbackAndUpdateAgain(t *testing.T) {
+	bothWays(t, func(t *testing.T, first, second string) {
+		f := newFactory(t)
+		one := f.build(first, "one")
+		h := install(t, one)
+		h.update(f.build(second, "two"))
+		// The rollback drops this update, but its layers and records were written.
+		h.apply(f.build(second, "dropped")).Want(t, 0)
+		h.rollBack(one)
+		h.update(f.build(second, "three"))
+		h.update(f.build(second, "four"))
+		h.update(f.build(first, "five"))
+	})
+}
+
+func TestMixedFallback(t *testing.T) {
+	bothWays(t, func(t *testing.T, first, second string) {
+		f := newFactory(t)
+		one := f.build(first, "one")
+		h := install(t, one)
+
+		// The small base's own systemd cannot start.
+		broken := factory{t, rig.NewPipeline(t)}.build(second, "broken")
+		h.apply(broken).Want(t, 0)
+		const cause = "start /usr/lib/systemd/systemd"
+		if _, console := h.runInit(broken); !strings.Contains(console, cause) {
+			t.Fatalf("init did not fail at systemd:\n%s", console)
+		}
+		h.UseUpTries()
+		h.boot(one)
+		if s := h.status(); s.Reason != "RolledBack" || s.Failed.ID() != broken.Digest || !strings.Contains(s.Message, cause) {
+			t.Fatalf("after the fallback: %+v", s)
+		}
+		h.apply(broken).Want(t, 1, cause)
+		h.update(f.build(second, "two"))
+		h.apply(broken).Want(t, 1, cause)
+	})
+}
+
+func TestMixedBuildersReadEachOthersImages(t *testing.T) {
+	bothWays(t, func(t *testing.T, first, second string) {
+		f := factory{t, rig.NewPipeline(t).Light()}
+		one, two := f.build(first, "one"), f.build(second, "two")
+		reader := filepath.Join(first, builder)
+		testkit.Run(t, reader, "inspect", "--tls-verify=false", two.Image.Image, "/etc/app").Want(t, 0, "50-files")
+		testkit.Run(t, reader, "diff", "--tls-verify=false", "--cache-dir", f.CacheDir, one.Image.Image, two.Image.Image).Want(t, 0, "-one", "+two")
+	})
+}
+
+// The release need not read newer entries, but it must build the same image beside them.
+func TestMixedBuildersShareACacheRepository(t *testing.T) {
+	release, today := released(t), testkit.Programs(t)
+	f := factory{t, rig.NewPipeline(t).Light()}
+	fresh := func(programs string) string {
+		f.CacheDir = t.TempDir()
+		return f.build(programs, "one").Digest
+	}
+	wantRelease, wantToday := fresh(release), fresh(today)
+	f.Flags = append(f.Flags, "--cache-repo", testkit.Registry(t)+"/cache")
+	fresh(release)
+
+	// The registry has the base by now, so only an index that is missing makes a build read it.
+	layout := rig.TreeAt(t, strings.Split(f.Base, ":")[1])
+	workspace{Tree: layout, t: t}.spoil(".", "latest")
+	if got := fresh(today); got != wantToday {
+		t.Errorf("with the release's entries, today's builder gives %s, want %s", got, wantToday)
+	}
+	if got := fresh(release); got != wantRelease {
+		t.Errorf("beside today's entries, the release gives %s, want %s", got, wantRelease)
+	}
+}

@@ -11,38 +11,68 @@ TAGS    := containers_image_openpgp
 export GOFLAGS += -trimpath -buildvcs=false
 GOBUILD := $(GO) build -tags $(TAGS) \
 	-ldflags '-s -w -buildid= -X github.com/hostlayer/hostlayer/internal/version.Version=$(VERSION:v%=%)'
-GOTEST  := HOSTLAYER_BIN=$(CURDIR)/bin HOSTLAYER_TEST_CACHE=$(CURDIR)/.cache $(GO) test -count=1
+TESTENV := HOSTLAYER_BIN=$(CURDIR)/bin HOSTLAYER_TEST_CACHE=$(CURDIR)/.cache
+GOTEST  := $(TESTENV) $(GO) test -count=1
+# This go test makes an ordinary user root of a user namespace, and ends with the skips.
+# Such a user's PATH lacks the folders of mkfs and sfdisk.
+USERTEST := $(TESTENV) PATH="$$PATH:/usr/sbin:/sbin" $(GO) run ./internal/testkit/gotest
 
-.PHONY: build demo demo-vm test-vm test-vm-core test-vm-now test vet lint debian-base fuzz test-real test-faults test-faults-sample test-corpus bench parts install dist test-dist clean
+.PHONY: build help check fmt-check test-quick test-race test-compat compat-goldens
+.PHONY: demo demo-vm test-vm test-vm-core test-vm-now test vet lint debian-base fuzz test-real test-faults test-faults-sample test-corpus bench parts install dist test-dist clean
 
-build:
+build: ## Build the programs into bin/
 	$(GOBUILD) -o bin/ ./cmd/...
 
-demo: build
+help: ## List the targets
+	@awk -F ':.* ## ' '/^[a-z-]+:.* ## / { printf "  %-19s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+demo: build ## Build an image, install it in a scratch folder, update and roll back
 	$(GO) run -tags $(TAGS) ./test/demo bin examples/configs
 
-test: build
-	$(GOTEST) -tags $(TAGS) ./...
+test: build ## Run the package and end-to-end tests
+	$(USERTEST) -count=1 -tags $(TAGS) ./...
+
+check: fmt-check vet lint test-quick ## Format, vet, lint and quick tests: run it before a commit
+
+fmt-check: ## List the files that gofmt would change
+	@files=$$(gofmt -l .) && test -z "$$files" || { echo "run gofmt -w on:" $$files; exit 1; }
+
+# Go's test cache answers for the packages that have not changed.
+test-quick: build ## Run the tests but for test/e2e
+	$(USERTEST) -tags $(TAGS) $$($(GO) list -tags $(TAGS) ./... | grep -v /test/e2e)
+
+# The race detector needs cgo, and with cgo the btrfs driver would want C headers.
+test-race: build ## Run the race detector on the packages that use goroutines
+	packages=$$(.ci/concurrent-packages -tags $(TAGS)) && \
+		CGO_ENABLED=1 $(USERTEST) -count=1 -race -tags $(TAGS),exclude_graphdriver_btrfs $$packages
+
+COMPAT := HOSTLAYER_RELEASES=$(abspath $(CACHE))/releases $(USERTEST) -count=1 -timeout 30m -tags $(TAGS),compat ./test/compat
+
+test-compat: build ## Mix the released programs with today's
+	$(COMPAT) -run '^TestMixed'
+
+compat-goldens: ## Have the released programs write their fixtures again (root)
+	$(COMPAT) -run '^TestWriteGoldens$$' -args -write
 
 FUZZTIME ?= 2m
 
 # go test fuzzes one target a run.
-fuzz:
+fuzz: ## Run each fuzz target for FUZZTIME
 	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' . | sort | while IFS=': ' read -r file _ target; do \
 		echo "== $$target in $${file%/*}"; \
 		$(GO) test -tags $(TAGS) -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) "$${file%/*}" || exit; \
 	done
 
-vet:
-	$(GO) vet -tags $(TAGS),real,vm,faults,bench,dist ./...
+vet: ## Run go vet, on every suite too
+	$(GO) vet -tags $(TAGS),real,vm,faults,bench,dist,compat ./...
 
-lint:
+lint: ## Run golangci-lint
 	golangci-lint run ./...
 
 export HOSTLAYER_DEBIAN_TAR ?= $(CACHE)/debian-13.tar
 DEBIAN_PACKAGES := systemd,systemd-sysv,udev,dbus,kmod,linux-image-cloud-amd64,systemd-boot,openssh-server,ca-certificates,iproute2,dracut
 
-debian-base: $(HOSTLAYER_DEBIAN_TAR).oci
+debian-base: $(HOSTLAYER_DEBIAN_TAR).oci ## Make a Debian 13 base image in CACHE
 
 $(HOSTLAYER_DEBIAN_TAR):
 	mkdir -p $(@D)
@@ -57,29 +87,29 @@ $(HOSTLAYER_DEBIAN_TAR).oci: $(HOSTLAYER_DEBIAN_TAR)
 	umoci gc --layout $@.part
 	mv $@.part $@
 
-test-real: build debian-base
+test-real: build debian-base ## Test on Debian with real registries and tools (root)
 	$(GOTEST) -tags $(TAGS),real ./test/real/...
 
 FAULTS := cd test/faults && $(GOTEST) -tags $(TAGS),faults -timeout 60m -parallel 12
 SEED   ?= 1
 
-test-faults: build
+test-faults: build ## Kill commands and cut their power (root)
 	$(FAULTS) -args -seed $(SEED) -kills 65 -cuts 13 -min-kills 500 -min-cuts 100
 
-test-faults-sample: build
+test-faults-sample: build ## Run CI's part of test-faults
 	$(FAULTS) -run TestKillsAndPowerCuts -args -seed $(SEED) -kills 1 -cuts 1
 
-test-vm: build debian-base
+test-vm: build debian-base ## Boot hosts in QEMU
 	$(GOTEST) -tags $(TAGS),vm -timeout 2h -v ./test/vm
 
-test-vm-core: build debian-base
+test-vm-core: build debian-base ## Run CI's part of test-vm: one host's life
 	$(GOTEST) -tags $(TAGS),vm -timeout 30m -v -run '^TestCore' ./test/vm
 
 # The failed soft reboots are left to test-vm, so that CI's boots fit in 15 minutes.
-test-vm-now: build debian-base
+test-vm-now: build debian-base ## Run CI's part of test-vm: updates without a reboot
 	$(GOTEST) -tags $(TAGS),vm -timeout 30m -v -run '^TestNow' -skip 'TestNow/^a_soft_reboot_' ./test/vm
 
-demo-vm:
+demo-vm: ## Boot Debian in QEMU, update it and log in
 	@examples/vm/needs.sh
 	$(MAKE) build debian-base
 	examples/vm/demo.sh bin oci:$(abspath $(HOSTLAYER_DEBIAN_TAR)).oci:13
@@ -87,13 +117,13 @@ demo-vm:
 # The corpus of real MachineConfigs is not ours to ship, so it lies beside the repository.
 CORPUS_CHECK := ../shared/tools/check-corpus
 
-test-corpus: build
+test-corpus: build ## Check real MachineConfigs against an independent reading
 	@if [ -e $(CORPUS_CHECK) ]; then $(CORPUS_CHECK) bin/hostlayer; else echo "skipped: $(CORPUS_CHECK) is absent"; fi
 
 # ROWS picks some of the rows that docs/performance.md lists, as in ROWS='warm|stage'.
 ROWS ?= .*
 
-bench: build debian-base
+bench: build debian-base ## Run the benchmarks, or those in ROWS
 	cd test/bench && $(GOTEST) -tags $(TAGS),bench -timeout 1h -run 'TestBench/^($(ROWS))$$'
 
 PREFIX ?= /usr/local
@@ -108,16 +138,16 @@ parts:
 	for arch in $(sort $(ARCHES) $(NATIVE)); do GOOS=linux GOARCH=$$arch $(GOBUILD) -o $(PARTS)/linux-$$arch/ ./cmd/... || exit; done
 	for side in builder applier; do $(GO) run -tags $(TAGS) ./$$side/internal/cli/manual $(PARTS)/share || exit; done
 
-install: parts
+install: parts ## Install below PREFIX
 	packaging/place.sh $(PARTS) $(NATIVE) '$(DESTDIR)$(PREFIX)'
 
-dist: parts
+dist: parts ## Make the archives and packages in dist/
 	rm -rf dist && mkdir dist
 	for arch in $(ARCHES); do NFPM='$(NFPM)' packaging/pack.sh $(PARTS) $$arch $(VERSION:v%=%) dist || exit; done
 	cd dist && sha256sum hostlayer-* >SHA256SUMS
 
-test-dist: build dist debian-base
+test-dist: build dist debian-base ## Test those packages (root)
 	$(GOTEST) -tags $(TAGS),dist ./test/dist
 
-clean:
+clean: ## Remove what was built
 	rm -rf bin dist .cache

@@ -92,7 +92,11 @@ func makeImages(w workspace) string {
 	t := w.t
 	// The bases go into the same layout, under their own tags.
 	var index v1.Index
-	single, err := smallbase.Write(t.TempDir(), smallbase.Files(), []tarball.File{tarball.Regular("/etc/default/base", 0o644, []byte("base\n"))})
+	single, err := smallbase.Write(t.TempDir(), smallbase.Files(), []tarball.File{
+		tarball.Regular("/etc/default/base", 0o644, []byte("base\n")),
+		tarball.Regular("/usr/lib/systemd/system/old.service", 0o644, []byte(smallbase.Service)),
+		tarball.Symlink("/etc/systemd/system/multi-user.target.wants/old.service", "/usr/lib/systemd/system/old.service"),
+	})
 	testkit.Must(t, err)
 	for _, base := range [][2]string{{"base", single}, {"bases", rig.MultiBase(t, "amd64", "arm64")}} {
 		dir := rig.TreeAt(t, strings.Split(base[1], ":")[1])

@@ -8,7 +8,7 @@ spec:
   config:
     ignition: {version: 3.4.0}
     passwd:
-      groups: [{name: early, gid: 2002}]
+      groups: [{name: early, gid: 2002}, {name: gone, shouldExist: false}]
       users: [{name: app, uid: 1501, groups: [ops], shell: /bin/false}]
     storage:
       files:
@@ -16,8 +16,11 @@ spec:
         - {path: /etc/app/token, mode: 0600, contents: {source: "data:,two%0A"}}
         - {path: /etc/issue, mode: 0644, contents: {source: "data:,two%0A"}}
         - {path: /var/lib/app/conf, mode: 0640, user: {name: app}, contents: {source: "data:,two%0A"}}
+      links:
+        - {path: /usr/lib/app/again, target: /usr/lib/app/tool, hard: true}
     systemd:
       units:
+        - {name: old.service, enabled: false}
         - {name: chronyd.service, mask: true}
         - name: app.service
           enabled: true

@@ -112,7 +112,8 @@ test-vm-now: build debian-base ## Run CI's part of test-vm: updates without a re
 demo-vm: ## Boot Debian in QEMU, update it and log in
 	@examples/vm/needs.sh
 	$(MAKE) build debian-base
-	examples/vm/demo.sh bin oci:$(abspath $(HOSTLAYER_DEBIAN_TAR)).oci:13
+	$(GOBUILD) -o .cache/ ./examples/vm/machine
+	examples/vm/demo.sh bin oci:$(abspath $(HOSTLAYER_DEBIAN_TAR)).oci:13 .cache/machine
 
 # The corpus of real MachineConfigs is not ours to ship, so it lies beside the repository.
 CORPUS_CHECK := ../shared/tools/check-corpus

@@ -1,10 +1,11 @@
 #!/bin/bash
 # Boots a Debian host in QEMU and updates it once. `make demo-vm` runs this.
 set -euo pipefail
-[ $# = 2 ] || { echo "usage: $0 PROGRAMS BASE" >&2; exit 2; }
+[ $# = 3 ] || { echo "usage: $0 PROGRAMS BASE MACHINE" >&2; exit 2; }
 examples=$(realpath "$(dirname "$0")/..")
 PATH=$(realpath "$1"):$PATH:/usr/sbin:/sbin
 base=$2
+machine=$(realpath "$3")
 ssh_port=${DEMO_SSH_PORT:-2222}
 sudo=()
 [ "$(id -u)" = 0 ] || sudo=(sudo)
@@ -63,20 +64,12 @@ sed "s|SSH_KEY|$(cat key.pub)|" "$examples/vm/10-access.yaml" >configs/10-access
 show hostlayer build --tls-verify=false --base "$base" --to "$image" configs
 
 step "Install it in a disk image, which takes root"
-accelerator=kvm arguments=console=ttyS0
-if [ -z "${HOSTLAYER_VM_KVM:-}" ]; then
-	# An emulator is slow, and slower still with random addresses.
-	accelerator=tcg arguments+=" norandmaps hostlayer.health-deadline=900 systemd.default_device_timeout_sec=600"
-fi
+arguments=$("$machine" kargs)
 show "${sudo[@]}" "$(command -v hostlayer-applier)" install --tls-verify=false --disk disk.img --karg "$arguments" "$image"
 "${sudo[@]}" chown "$(id -u)" disk.img
 
-step "Boot it. That takes a few minutes without HOSTLAYER_VM_KVM=1; the console is $work/console.log"
-cp /usr/share/OVMF/OVMF_VARS_4M.fd vars.fd
-qemu-system-x86_64 -nodefaults -display none -machine q35 -accel $accelerator -m 1024 \
-	-drive if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.fd -drive if=pflash,format=raw,file=vars.fd \
-	-drive if=virtio,format=raw,file=disk.img -device virtio-rng-pci -serial file:console.log \
-	-netdev "user,id=net,ipv6=off,hostfwd=tcp:127.0.0.1:$ssh_port-:22" -device virtio-net-pci,netdev=net,romfile= &
+step "Boot it. That takes a few minutes without KVM; the console is $work/console.log"
+"$machine" run "$ssh_port" &
 vm=$!
 cat >ssh_config <<EOF
 Host vm

@@ -9,25 +9,30 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
-	"sync/atomic"
-	"syscall"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/hostlayer/hostlayer/internal/qemu"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 	"github.com/hostlayer/hostlayer/test/internal/rig"
 )
 
-const (
-	// patience bounds each wait. It is long, since the machine may be loaded.
-	patience     = 10 * time.Minute
-	firmwareCode = "/usr/share/OVMF/OVMF_CODE_4M.fd"
-	firmwareVars = "/usr/share/OVMF/OVMF_VARS_4M.fd"
-)
+// patience bounds each wait. It is long, since the machine may be loaded.
+const patience = 10 * time.Minute
+
+var findQEMU = sync.OnceValues(func() (qemu.Installation, error) { return qemu.Find(context.Background()) })
+
+func needQEMU(t *testing.T) qemu.Installation {
+	t.Helper()
+	found, err := findQEMU()
+	if err != nil {
+		testkit.Lack(t, "QEMU: "+err.Error())
+	}
+	return found
+}
 
 // machine is a virtual machine with one disk.
 type machine struct {
@@ -41,12 +46,12 @@ type machine struct {
 	log  string
 	read int
 
-	on    bool
-	qemu  *exec.Cmd
-	ended context.Context
+	on bool
+	// boot is nil while the machine is off.
+	boot  *qemu.Boot
 	agent *agent
 	// busy sums the processor time of the boots that have ended, which load hardly changes.
-	busy atomic.Int64
+	busy time.Duration
 }
 
 // newMachine returns a machine that is switched off. Its console stays in the test cache.
@@ -56,13 +61,10 @@ func newMachine(t *testing.T, disk string, more ...string) *machine {
 	m.log = filepath.Join(rig.SharedCache(t), "consoles", strings.ReplaceAll(t.Name(), "/", "-")+".log")
 	testkit.Must(t, os.MkdirAll(filepath.Dir(m.log), 0o755))
 	testkit.Must(t, os.WriteFile(m.log, nil, 0o644))
-	if _, err := os.Stat(firmwareCode); err != nil {
-		testkit.Lack(t, "the firmware of the package ovmf")
-	}
-	testkit.Run(t, "cp", firmwareVars, m.dir+"/vars").Want(t, 0)
+	needQEMU(t)
 	t.Cleanup(func() {
 		m.cutPower()
-		t.Logf("QEMU took %.0f s of processor time", time.Duration(m.busy.Load()).Seconds())
+		t.Logf("QEMU took %.0f s of processor time", m.busy.Seconds())
 	})
 	return m
 }
@@ -85,53 +87,51 @@ func (m *machine) powerOn() {
 	m.startQEMU()
 }
 
-// startQEMU runs one boot. After a reset within one QEMU, the emulator takes
-// several times as long to start the kernel.
+// startQEMU runs one boot.
 func (m *machine) startQEMU() {
 	t := m.t
 	t.Helper()
+	m.cutPower()
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: m.dir + "/agent"})
 	testkit.Must(t, err)
 	defer func() { _ = listener.Close() }()
-	// /dev/kvm may exist without being usable.
-	accelerator := []string{"-accel", "tcg"}
-	if os.Getenv("HOSTLAYER_VM_KVM") != "" {
-		accelerator = []string{"-accel", "kvm"}
-	}
-	m.qemu = exec.Command(testkit.NeedProgram(t, "qemu-system-x86_64"), slices.Concat([]string{
-		"-nodefaults", "-no-reboot", "-display", "none", "-machine", "q35,sata=off,smm=off", "-m", "1024",
-		"-boot", "menu=on,splash-time=0",
-		"-drive", "if=pflash,format=raw,readonly=on,file=" + firmwareCode,
-		"-drive", "if=pflash,format=raw,file=" + m.dir + "/vars",
-		// Debian's kernel has NVMe built in, so it can boot without an initramfs too.
-		"-drive", "if=none,id=disk,format=raw,cache=unsafe,file=" + m.disk, "-device", "nvme,drive=disk,serial=root,bootindex=0",
-		"-netdev", "user,id=net,ipv6=off", "-device", "virtio-net-pci,netdev=net,romfile=",
-		"-device", "virtio-rng-pci",
-		"-chardev", "file,id=console,append=on,path=" + m.log, "-serial", "chardev:console",
-		"-chardev", "socket,id=agent,path=" + m.dir + "/agent", "-device", "virtio-serial-pci", "-device", "virtserialport,chardev=agent",
-	}, accelerator, m.more)...)
-	m.qemu.Stderr = os.Stderr
-	m.qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	testkit.Must(t, m.qemu.Start())
-	ended, end := context.WithCancel(context.Background())
-	m.ended = ended
-	go func(qemu *exec.Cmd) {
-		_ = qemu.Wait()
-		m.busy.Add(int64(qemu.ProcessState.UserTime() + qemu.ProcessState.SystemTime()))
-		end()
-		_ = listener.Close()
-	}(m.qemu)
-	port, err := listener.Accept()
+	// A boot outlasts the step that starts it, and so that step's context.
+	boot, err := qemu.Machine{
+		Installation: needQEMU(t), Disk: m.disk, Dir: m.dir, Console: m.log, MemoryMiB: 1024,
+		More: append([]string{
+			"-chardev", "socket,id=agent,path=" + m.dir + "/agent", "-device", "virtio-serial-pci", "-device", "virtserialport,chardev=agent",
+		}, m.more...),
+	}.Start(context.Background())
 	testkit.Must(t, err)
+	m.boot = boot
+	go func() {
+		<-boot.Done()
+		_ = listener.Close()
+	}()
+	port, err := listener.Accept()
+	if err != nil {
+		t.Fatal(boot.Wait())
+	}
 	m.agent.attach(port)
 }
 
 // cutPower kills QEMU, which loses all that the guest has not written to its disk.
 func (m *machine) cutPower() {
-	if m.qemu != nil {
-		_ = m.qemu.Process.Kill()
-		<-m.ended.Done()
-		m.qemu = nil
+	if m.boot != nil {
+		m.busy += m.boot.Kill()
+		m.boot = nil
+	}
+}
+
+func (m *machine) isOff() bool {
+	if m.boot == nil {
+		return true
+	}
+	select {
+	case <-m.boot.Done():
+		return true
+	default:
+		return false
 	}
 }
 
@@ -140,8 +140,8 @@ func (m *machine) powerOff() {
 	m.t.Helper()
 	m.start("systemctl poweroff")
 	m.on = false
-	m.until("the machine is off", func() bool { return m.ended.Err() != nil })
-	m.qemu = nil
+	m.until("the machine is off", m.isOff)
+	m.cutPower()
 }
 
 // until waits for a condition, and logs how long that took.
@@ -154,7 +154,8 @@ func (m *machine) until(what string, holds func() bool) {
 		if off || time.Since(begun) > patience {
 			m.t.Fatalf("waited %v in vain until %s; the machine is off: %v", time.Since(begun), what, off)
 		}
-		if off = m.ended.Err() != nil; off && m.on && m.qemu.ProcessState.Success() {
+		if off = m.isOff(); off && m.on && m.boot != nil {
+			testkit.Must(m.t, m.boot.Wait())
 			m.startQEMU()
 			off = false
 		}

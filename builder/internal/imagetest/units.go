@@ -1,0 +1,127 @@
+package imagetest
+
+import (
+	"errors"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/hostlayer/hostlayer/internal/units"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+const (
+	// someInstance is the instance as which a template is checked.
+	someInstance = "hostlayertest"
+	// canary is a unit with a fault. It comes last, so its complaint shows that all were checked.
+	canary     = "/run/systemd/system/hostlayer-canary.service"
+	canaryText = "[Service]\nExecStart=/hostlayer-canary\n"
+)
+
+var (
+	// unitFault matches what systemd says of a line that it drops, or of a unit that it will not start.
+	unitFault = matching(`(?i)ignoring|refusing|unknown|invalid|failed to|not executable|bad unit file|not be started|ordering cycle|not valid|not a valid`)
+	// unitAdvice matches what it says of a unit that works as it was meant to.
+	unitAdvice = matching(`(?i)deprecated|obsolete|has been removed|proceeding anyway|legacy directory|has no effect|is not supported|may be ineffective`)
+	noProgram  = matching(`Command (.*) is not executable: No such file`)
+	noUnit     = matching(`Unit (\S+) (not found|is masked)`)
+)
+
+// verifyUnits goes by the lines that systemd-analyze prints about the files. Its
+// exit code passes over dropped lines, and counts the faults of the base's units.
+func (j job) verifyUnits(files []Setting) verdict {
+	byUnit := map[string][]string{}
+	for _, file := range files {
+		name := path.Base(file.Path)
+		if dir, isDropIn := strings.CutSuffix(path.Base(path.Dir(file.Path)), ".d"); isDropIn {
+			name = unitOfDropIn(dir)
+		}
+		if name = strings.Replace(name, "@.", "@"+someInstance+".", 1); units.CheckName(name) == nil {
+			byUnit[name] = append(byUnit[name], file.Path)
+		}
+	}
+	if len(byUnit) == 0 {
+		return verdict{Skipped, "these belong to no single unit, so nothing checked:" + listed(files), ""}
+	}
+	if err := errors.Join(os.MkdirAll(path.Dir(canary), 0o755), os.WriteFile(canary, []byte(canaryText), 0o644)); err != nil {
+		return verdict{Failed, err.Error(), ""}
+	}
+	defer os.Remove(canary) //nolint:errcheck // the root is thrown away
+	names := append(slices.Sorted(maps.Keys(byUnit)), path.Base(canary))
+	env := []string{"SYSTEMD_LOG_LEVEL=warning", "SYSTEMD_COLORS=0"}
+	output, err := j.command(env, append([]string{"systemd-analyze", "verify", "--man=no", "--generators=yes", "--"}, names...)...)
+	if found, ended := j.unfinished(output, err); ended {
+		return found
+	}
+	if !strings.Contains(output, "/hostlayer-canary is not executable") {
+		return verdict{Skipped, lines(output, "it cannot run here, so nothing checked:"+listed(files)), ""}
+	}
+	found := verdict{outcome: Passed}
+	for _, line := range strings.Split(output, "\n") {
+		unit, rest, _ := strings.Cut(line, ": ")
+		if match := noUnit.FindStringSubmatch(unit); match != nil && byUnit[match[1]] != nil {
+			found.output = lines(found.output, line+" So nothing checked "+strings.Join(byUnit[match[1]], ", "))
+			delete(byUnit, match[1])
+			continue
+		}
+		about := slices.DeleteFunc(slices.Clone(files), func(file Setting) bool { return !mentions(line, file.Path) })
+		if len(about) == 0 && byUnit[unit] == nil || strings.Contains(found.output+"\n", line+"\n") || unknowable(unit, rest, byUnit[unit]) {
+			continue
+		}
+		found.output = lines(found.output, line)
+		if unitFault.MatchString(rest) && !unitAdvice.MatchString(rest) {
+			found.outcome, found.faults = Failed, lines(append([]string{found.faults, line}, byUnit[unit]...)...)
+		}
+	}
+	if len(byUnit) == 0 && found.outcome == Passed {
+		found.outcome = Skipped
+	}
+	found.output = strings.ReplaceAll(found.output, "@"+someInstance+".", "@.")
+	return found
+}
+
+// unitOfDropIn returns a unit that reads the drop-ins of dir, which may be those of a whole type.
+func unitOfDropIn(dir string) string {
+	if dir == "service" || dir == "socket" {
+		return "systemd-journald." + dir
+	}
+	return dir
+}
+
+// unknowable reports whether a complaint is about something that a host may well have.
+func unknowable(unit, complaint string, files []string) bool {
+	if match := noUnit.FindStringSubmatch(complaint); match != nil {
+		return match[1] == unit || strings.Contains(match[1], someInstance)
+	}
+	if strings.Contains(strings.ReplaceAll(complaint, unit, ""), someInstance) {
+		return true
+	}
+	match := noProgram.FindStringSubmatch(complaint)
+	if match == nil {
+		return false
+	}
+	return writable(match[1]) || slices.ContainsFunc(files, func(file string) bool {
+		text, _ := os.ReadFile(file)
+		return matching(`(?m)^\s*Condition(PathExists|FileIsExecutable)`).Match(text)
+	})
+}
+
+// writable reports whether a running host can make the file.
+func writable(file string) bool {
+	dir := path.Dir(file)
+	for range 40 {
+		if layers.IsState(dir) || slices.Contains([]string{"/etc", "/run", "/tmp"}, dir) {
+			return true
+		}
+		if target, err := os.Readlink(dir); err == nil && path.IsAbs(target) {
+			dir = target
+		} else if err == nil {
+			dir = path.Join(path.Dir(dir), target)
+		} else {
+			dir = path.Dir(dir)
+		}
+	}
+	return false
+}

@@ -24,7 +24,7 @@ const (
 
 // bootDevice returns udev's name for the boot partition. Systemd would look for
 // it on the root's disk, and an overlay has none.
-func (h *host) bootDevice() (string, error) {
+func (h *boot) bootDevice() (string, error) {
 	if given, found := kargs.Lookup(h.settings.KernelArguments, sysroot.BootArgument); found {
 		return sysroot.BootDevice(given)
 	}
@@ -39,7 +39,7 @@ func (h *host) bootDevice() (string, error) {
 }
 
 // mountBoot mounts the boot partition at dir, before systemd has started.
-func (h *host) mountBoot(dir string) error {
+func (h *boot) mountBoot(dir string) error {
 	device, err := h.bootDevice()
 	if err == nil && strings.HasPrefix(device, byPartUUID) && !exists(device) {
 		device, err = gpt.Find(path.Base(device))

@@ -2,6 +2,7 @@ package pivot
 
 import (
 	"errors"
+	"math"
 	"os"
 	"slices"
 	"time"
@@ -22,7 +23,7 @@ const (
 )
 
 // fail reports why the deployment cannot start, and never returns.
-func (h *host) fail(cause error) {
+func (h *boot) fail(cause error) {
 	h.log.Infof("error: %v", cause)
 	if h.number > 0 && h.fallsBack(cause) {
 		h.log.Infof("rebooting in %v to fall back", readingTime)
@@ -41,7 +42,7 @@ func (h *host) fail(cause error) {
 }
 
 // fallsBack records the failure, and reports whether a reboot leads to another deployment.
-func (h *host) fallsBack(cause error) bool {
+func (h *boot) fallsBack(cause error) bool {
 	err := h.root.SetFailure(h.number, cause.Error())
 	if errdefs.KindOf(err) == errdefs.NoSpace && h.root.FreeReserve() == nil {
 		err = h.root.SetFailure(h.number, cause.Error())
@@ -51,7 +52,7 @@ func (h *host) fallsBack(cause error) bool {
 	}
 	var other bool
 	if err = h.mountBoot(bootDir); err == nil {
-		other, err = giveWay(h.root, bootloader.Partition{Dir: bootDir}, h.number)
+		other, err = markBad(h.root, bootloader.Partition{Dir: bootDir}, h.number)
 		_ = unix.Unmount(bootDir, 0)
 	}
 	if err != nil {
@@ -61,8 +62,8 @@ func (h *host) fallsBack(cause error) bool {
 	return other && countReboot(h.root, h.number)
 }
 
-// giveWay marks the entries of deployment n bad, if the loader has another deployment to start.
-func giveWay(root *sysroot.Root, partition bootloader.Partition, n int) (other bool, err error) {
+// markBad marks the entries of deployment n bad, if the loader has another deployment to start.
+func markBad(root *sysroot.Root, partition bootloader.Partition, n int) (other bool, err error) {
 	entries, err := partition.Entries()
 	if err == nil && len(entries) == 0 {
 		err = errors.New("the boot partition has no entries")
@@ -80,8 +81,9 @@ func giveWay(root *sysroot.Root, partition bootloader.Partition, n int) (other b
 
 // isOnTrial reports whether deployment n is an update, whose tries the loader counts down by itself.
 func isOnTrial(root *sysroot.Root, n int) bool {
-	numbers, _ := root.DeploymentNumbers()
-	return !root.Healthy(n) && slices.ContainsFunc(numbers, root.Healthy)
+	healthy, err := root.Healthy(n)
+	other, _ := root.LastHealthy(math.MaxInt)
+	return !healthy && err == nil && other > 0
 }
 
 // countReboot reports whether one more reboot can help. A loader with a fixed

@@ -38,7 +38,7 @@ func TestGiveWay(t *testing.T) {
 		for _, entry := range c.before {
 			testkit.Must(t, os.WriteFile(dir+"hostlayer-"+entry+".conf", nil, 0o600))
 		}
-		other, err := giveWay(root, bootloader.Partition{Dir: root.Boot}, 2)
+		other, err := markBad(root, bootloader.Partition{Dir: root.Boot}, 2)
 		testkit.Must(t, err)
 		if other != c.other || slices.ContainsFunc(c.after, func(entry string) bool { return !exists(dir + "hostlayer-" + entry + ".conf") }) {
 			left, _ := os.ReadDir(dir)

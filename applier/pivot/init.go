@@ -37,12 +37,12 @@ func Init() {
 		fmt.Fprintln(os.Stderr, "hostlayer-init: error: this program only runs as the first process of a boot; to look at a deployment, use `hostlayer-applier mount`")
 		os.Exit(exitUsage)
 	}
-	h := &host{root: sysroot.Offline("/"), log: notice.New(console{})}
+	h := &boot{root: sysroot.Offline("/"), log: notice.New(console{})}
 	h.fail(h.run())
 }
 
-// host is the machine that is booting.
-type host struct {
+// boot is the machine that is booting.
+type boot struct {
 	root     *sysroot.Root
 	settings sysroot.Settings
 	log      *notice.Log
@@ -51,7 +51,7 @@ type host struct {
 }
 
 // run returns only on an error.
-func (h *host) run() (err error) {
+func (h *boot) run() (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("hostlayer-init crashed: %v", cause)
@@ -108,7 +108,7 @@ func (h *host) run() (err error) {
 }
 
 // growRoot runs at every boot, so a disk that is enlarged later is used too.
-func (h *host) growRoot() {
+func (h *boot) growRoot() {
 	if value, _ := kargs.Lookup(h.settings.KernelArguments, sysroot.GrowArgument); value != "yes" {
 		return
 	}

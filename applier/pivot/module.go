@@ -18,7 +18,7 @@ import (
 // loadFilesystem loads a filesystem's module and those that it asks for later,
 // if the kernel lacks it. No overlay can join the layers yet, so modprobe runs
 // inside its own layer. Any deployment's will do, and the newest is tried first.
-func (h *host) loadFilesystem(name string, more ...string) error {
+func (h *boot) loadFilesystem(name string, more ...string) error {
 	if known, _ := os.ReadFile("/proc/filesystems"); bytes.Contains(known, []byte("\t"+name+"\n")) && len(more) == 0 {
 		return nil
 	}

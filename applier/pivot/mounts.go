@@ -45,7 +45,7 @@ Options=nosuid,nodev,noexec,umask=0077
 `
 
 // handOverMounts settles with systemd who mounts what in the root at target, whose files are in view.
-func (h *host) handOverMounts(view tree.FS, target string) error {
+func (h *boot) handOverMounts(view tree.FS, target string) error {
 	if err := writeUnit("sysroot.mount", sysrootMount); err != nil {
 		return err
 	}

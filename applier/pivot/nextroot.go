@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
@@ -30,7 +31,7 @@ func nextRoot() int {
 		fmt.Fprintf(os.Stderr, "hostlayer-init: error: %v\n", err)
 		return exitUsage
 	}
-	h := &host{root: root, log: notice.New(console{})}
+	h := &boot{root: root, log: notice.New(console{})}
 	if err := h.mountNextRoot(); err != nil {
 		h.log.Infof("error: %v; a soft reboot will not do", err)
 		return exitFailure
@@ -38,9 +39,9 @@ func nextRoot() int {
 	return 0
 }
 
-func (h *host) mountNextRoot() (err error) {
+func (h *boot) mountNextRoot() (err error) {
 	var next sysroot.NextRoot
-	if err := sysroot.ReadDocument(h.root.RunPath(sysroot.NextRootFile), &next); err != nil {
+	if err := host.ReadDocument(h.root.RunPath(sysroot.NextRootFile), &next); err != nil {
 		return err
 	}
 	d, err := h.root.Deployment(next.Number)

@@ -135,3 +135,13 @@ func TestStatusWritesMetrics(t *testing.T) {
 		t.Errorf("the directory holds %v, want one file that all can read", files)
 	}
 }
+
+func TestKuredIsNotAskedForAnImageWithTheSameFiles(t *testing.T) {
+	t.Parallel()
+	pipeline, host, upgrade := follower(t)
+	pipeline.Flags = append(pipeline.Flags, "--revision", "abc123")
+	next := pipeline.Build(livePolicy, appVersion("1"))
+	upgrade("--kured").Want(t, 0, "switched", next.Digest)
+	host.Disk().WantAbsent(sentinel)
+	wantReason(t, host, "Done", "")
+}

@@ -12,7 +12,6 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
-	"github.com/hostlayer/hostlayer/applier/internal/native/store"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/registry"
@@ -21,6 +20,18 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
+// Request names an image and how to get it.
+type Request struct {
+	Ref      registry.Ref
+	Registry registry.Options
+	// ExpectDigest, if set, must be the digest of the image or of its index.
+	ExpectDigest digest.Digest
+	// MinFree replaces the default reserve of the space check.
+	MinFree *int64
+	// DryRun checks all that needs no layer, and writes nothing.
+	DryRun bool
+}
+
 // Candidate is an image that has passed every check that needs no layer.
 type Candidate struct {
 	*registry.Image
@@ -28,7 +39,7 @@ type Candidate struct {
 	// Needs is nil for a foreign image, whose sizes in Layers are estimates.
 	Needs *layers.Needs
 	// Layers run from the lowest to the highest, each once.
-	Layers []store.Layer
+	Layers []Layer
 	// Stored holds each layer's size in transit.
 	Stored map[digest.Digest]int64
 
@@ -74,9 +85,14 @@ func Open(ctx context.Context, request Request, site Site) (_ *Candidate, err er
 	return src, nil
 }
 
+// Describe returns the image as a deployment with no number.
+func (src *Candidate) Describe() *Deployment {
+	return &Deployment{Image: src.Ref.String(), Digest: src.Digest.String(), IndexDigest: src.IndexDigest.String()}
+}
+
 // Unpacked returns what one of the image's layers takes on a host.
 func (src *Candidate) Unpacked(diffID digest.Digest) layers.LayerNeeds {
-	return src.Layers[slices.IndexFunc(src.Layers, func(layer store.Layer) bool { return layer.DiffID == diffID })].Needs
+	return src.Layers[slices.IndexFunc(src.Layers, func(layer Layer) bool { return layer.DiffID == diffID })].Needs
 }
 
 // Close frees the image and the host's registry settings.
@@ -105,7 +121,7 @@ func checkArchiveSpace(request Request, tempDir string) error {
 
 func (src *Candidate) check(ctx context.Context, needsKernel bool) (err error) {
 	if want := src.Request.ExpectDigest; want != "" && want != src.Digest && want != src.IndexDigest {
-		return errdefs.Errorf(errdefs.BadInput, "%s has the digest %s, and --expect-digest asks for %s: check the tag, or name the image by its digest", src.Ref, cmp.Or(src.IndexDigest, src.Digest), want)
+		return errdefs.With(errdefs.BadInput, &DigestError{Ref: src.Ref, Got: cmp.Or(src.IndexDigest, src.Digest), Want: want})
 	}
 	if err := src.CheckPolicy(ctx); err != nil {
 		return err
@@ -122,8 +138,16 @@ func (src *Candidate) check(ctx context.Context, needsKernel bool) (err error) {
 	return nil
 }
 
+// DigestError refuses an image that does not have Request.ExpectDigest.
+type DigestError struct {
+	Ref       registry.Ref
+	Got, Want digest.Digest
+}
+
+func (e *DigestError) Error() string { return fmt.Sprintf("%s has the digest %s", e.Ref, e.Got) }
+
 // ErrNoKernel is why a host with a boot loader refuses an image.
-var ErrNoKernel = errors.New("it has no kernel in /usr/lib/modules or /boot: add one to the base (a host that is installed with --no-bootloader needs none)")
+var ErrNoKernel = errors.New("it has no kernel in /usr/lib/modules or /boot: add one to the base")
 
 // Refuse returns the error for an image that this host cannot take.
 func (src *Candidate) Refuse(format string, args ...any) error {
@@ -141,7 +165,7 @@ func (src *Candidate) listLayers() error {
 			return src.Refuse("layer %d has the diff ID %q, which is no SHA-256 digest: build the image again", i+1, diffID)
 		}
 		src.Stored[diffID] = src.Manifest.Layers[i].Size
-		layer := store.Layer{DiffID: diffID, Read: func(ctx context.Context, use func(io.Reader) error) error {
+		layer := Layer{DiffID: diffID, Read: func(ctx context.Context, use func(io.Reader) error) error {
 			return src.ReadLayer(ctx, i, use)
 		}}
 		if src.Needs == nil {

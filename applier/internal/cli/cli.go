@@ -1,5 +1,5 @@
 // Package cli is the command line of hostlayer-applier. It parses and prints;
-// packages deploy and ostree do the work.
+// package update does the work.
 package cli
 
 import (
@@ -15,7 +15,9 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/native"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/ostree"
 	"github.com/hostlayer/hostlayer/applier/internal/systemd"
+	"github.com/hostlayer/hostlayer/applier/internal/update"
 	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/hostfiles"
@@ -71,16 +73,17 @@ Exit codes: 0 done or nothing to do, 1 failure, 2 bad input or usage, 3 drift,
 	flags.StringVar(&a.boot, "boot", "", "the boot partition is mounted at `DIR` (default: boot in the sysroot, or /boot)")
 	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
 	root.AddCommand(a.install(), a.apply(), a.upgrade(), a.status(), a.verify(), a.rollback(), a.gc(), a.mount(), a.stateFiles(), a.adopt(), a.health(), a.firstboot())
+	advice.Install(root)
 	return root
 }
 
-// host returns the host that the flags name. It writes nothing.
-func (a *app) host(cmd *cobra.Command) (*native.Host, error) {
+// native returns the native host that the flags name. It writes nothing.
+func (a *app) native(cmd *cobra.Command) (*native.Host, error) {
 	root, err := a.root(cmd)
 	if err == nil && a.boot != "" {
 		root.Boot, err = filepath.Abs(a.boot)
 	}
-	return &native.Host{Root: root, Log: command.Advice{}.Log(cmd.ErrOrStderr()), Programs: a.machine.Programs}, err
+	return &native.Host{Root: root, Log: advice.Log(cmd.ErrOrStderr()), Programs: a.machine.Programs}, err
 }
 
 func (a *app) root(cmd *cobra.Command) (*sysroot.Root, error) {
@@ -103,32 +106,70 @@ func (a *app) root(cmd *cobra.Command) (*sysroot.Root, error) {
 	return root, nil
 }
 
-// systemd is for a live host alone.
-func (a *app) systemd() *systemd.Manager {
-	return systemd.At(filepath.Join(a.machine.Top, systemd.PrivateSocket))
+// target is the host that a command works on.
+type target struct {
+	*update.Engine
+	// manager is nil for an offline host.
+	manager *systemd.Manager
 }
 
-// run makes a command that does its work on a native host, and prints the result as text or JSON.
-func run[T any](a *app, work func(*cobra.Command, *native.Host, []string) (T, error), text func(io.Writer, T)) func(*cobra.Command, []string) error {
-	return runOn(a, a.host, work, text)
+// detect returns the host that the flags name. It writes nothing, and runs no program.
+func (a *app) detect(cmd *cobra.Command) (*target, error) {
+	given := cmd.Flags().Changed
+	t := &target{Engine: &update.Engine{Log: advice.Log(cmd.ErrOrStderr())}}
+	if running := ostree.Running(a.machine.Top, t.Log); running != nil && !given("sysroot") {
+		if given("boot") {
+			return nil, errdefs.Errorf(errdefs.BadInput, "ostree keeps this host's boot entries in /boot: leave out --boot")
+		}
+		t.Backend = running
+	} else if found, err := a.native(cmd); err != nil {
+		return nil, err
+	} else if given("sysroot") && ostree.IsSysroot(found.Root.Dir) {
+		return nil, errdefs.Errorf(errdefs.BadInput, "%s is an ostree host, and bootc and rpm-ostree change only the one that they run on: run the command there, without --sysroot", found.Root.Dir)
+	} else {
+		t.Backend, t.Log = found, found.Log
+	}
+	if t.Backend.Paths().Live {
+		t.manager = systemd.At(filepath.Join(a.machine.Top, systemd.PrivateSocket))
+		t.Systemd, t.Journal = t.manager, a.machine.Journal
+	}
+	return t, nil
 }
 
-func runOn[H, T any](a *app, find func(*cobra.Command) (H, error), work func(*cobra.Command, H, []string) (T, error), text func(io.Writer, T)) func(*cobra.Command, []string) error {
+// run makes a command that works on a host of any kind.
+func (a *app) run(work func(*cobra.Command, *target, []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		host, err := find(cmd)
+		t, err := a.detect(cmd)
 		if err != nil {
 			return err
 		}
-		result, err := work(cmd, host, args)
-		if err != nil {
-			return err
+		if t.manager != nil {
+			defer t.manager.Close()
 		}
+		return work(cmd, t, args)
+	}
+}
+
+// printer returns what prints a command's result, as text or JSON.
+func printer[T any](a *app, cmd *cobra.Command, text func(io.Writer, T)) func(T) error {
+	return func(result T) error {
 		if a.json {
 			return command.PrintJSON(cmd.OutOrStdout(), result)
 		}
 		text(cmd.OutOrStdout(), result)
 		return nil
 	}
+}
+
+// show is run for a command that prints its result last.
+func show[T any](a *app, work func(*cobra.Command, *target, []string) (T, error), text func(io.Writer, T)) func(*cobra.Command, []string) error {
+	return a.run(func(cmd *cobra.Command, t *target, args []string) error {
+		result, err := work(cmd, t, args)
+		if err != nil {
+			return err
+		}
+		return printer(a, cmd, text)(result)
+	})
 }
 
 // one accepts exactly one argument, and says what it is.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/firstboot"
+	"github.com/hostlayer/hostlayer/applier/internal/update"
 	"github.com/hostlayer/hostlayer/internal/command"
 )
 
@@ -38,28 +39,19 @@ hostlayer-seed.service and hostlayer-firstboot.service run this at boot.`,
 		Example: `  journalctl -u hostlayer-seed -u hostlayer-firstboot
   hostlayer-applier --sysroot /srv/host firstboot --timeout 2m`,
 		Args: cobra.NoArgs,
-		RunE: runAny(a, func(cmd *cobra.Command, host *anyHost, _ []string) (*firstboot.Result, error) {
+		RunE: show(a, func(cmd *cobra.Command, host *target, _ []string) (*firstboot.Result, error) {
 			request.MinFree = minFree.Bytes
-			stager := firstboot.Stager{Kind: firstboot.Native{Host: host.Native, Top: a.machine.Top}, Apply: (&mover{app: a, host: host}).stage, Request: request}
-			if host.Ostree != nil {
-				stager.Kind = host.Ostree
-			}
-			places, err := stager.Kind.Places()
+			places, err := host.Backend.Places(cmd.Context())
 			if err != nil {
 				return nil, err
 			}
 			if dir := os.Getenv("CREDENTIALS_DIRECTORY"); dir != "" {
 				places.Credentials = append(places.Credentials, dir)
 			}
-			job := firstboot.Job{Host: stager, Places: places, Log: host.Log, SeedOnly: seedOnly}
-			if host.Ostree != nil {
-				job.Relabel = host.Ostree.Relabel
-			}
-			if host.Root.Live {
-				manager := a.systemd()
-				defer manager.Close()
+			job := firstboot.Job{Host: update.FirstBoot{Engine: host.Engine, Request: request}, Places: places, Log: host.Log, SeedOnly: seedOnly}
+			if host.manager != nil {
 				// A host that works is never reset by force.
-				job.Reboot, job.SetHostname = manager.Reboot, a.machine.SetHostname
+				job.Reboot, job.SetHostname = host.manager.Reboot, a.machine.SetHostname
 			}
 			ctx := cmd.Context()
 			if timeout > 0 {

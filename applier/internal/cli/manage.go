@@ -8,6 +8,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/native"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/space"
 )
 
@@ -20,7 +21,7 @@ update. It returns to /etc as it left it; /var and /home stay as they are. A sec
 rollback before the reboot changes nothing. To call one off, apply the booted image.`,
 		Example: "  hostlayer-applier rollback && systemctl reboot",
 		Args:    cobra.NoArgs,
-		RunE: runAny(a, func(cmd *cobra.Command, host *anyHost, _ []string) (*backend.RollbackResult, error) {
+		RunE: show(a, func(cmd *cobra.Command, host *target, _ []string) (*backend.RollbackResult, error) {
 			return host.Rollback(cmd.Context())
 		}, printRollback),
 	}
@@ -30,7 +31,7 @@ func printRollback(out io.Writer, result *backend.RollbackResult) {
 	if result.Outcome == backend.Unchanged {
 		printUnchanged(out, &result.Deployment)
 	} else {
-		fmt.Fprintf(out, "The next boot rolls back to %s\n", describe(&result.Deployment))
+		fmt.Fprintf(out, "The next boot rolls back to %s\n", result.Deployment.String())
 	}
 	if len(result.LeftBehind) > 0 {
 		fmt.Fprintln(out, "These local changes are left behind:")
@@ -50,7 +51,7 @@ rollback deployments do not need. It works on a full disk. Each apply does the s
 		Example: `  hostlayer-applier gc
   hostlayer-applier gc --rollback`,
 		Args: cobra.NoArgs,
-		RunE: runAny(a, func(cmd *cobra.Command, host *anyHost, _ []string) (*backend.Collected, error) {
+		RunE: show(a, func(cmd *cobra.Command, host *target, _ []string) (*backend.Collected, error) {
 			return host.GC(cmd.Context(), dropRollback)
 		}, printCollected),
 	}
@@ -77,8 +78,16 @@ its state files. It then counts as booted and healthy. This needs --sysroot, and
 		Example: `  hostlayer-applier --sysroot /srv/host mount /mnt
   umount -R /mnt`,
 		Args: one("an empty directory"),
-		RunE: run(a, func(cmd *cobra.Command, host *native.Host, args []string) (*backend.Deployment, error) {
-			return host.Mount(cmd.Context(), args[0])
-		}, func(out io.Writer, d *backend.Deployment) { fmt.Fprintf(out, "Mounted %s\n", describe(d)) }),
+		RunE: show(a, func(cmd *cobra.Command, host *target, args []string) (*backend.Deployment, error) {
+			offline, ok := host.Backend.(*native.Host)
+			if !ok || offline.Root.Live {
+				return nil, errdefs.Errorf(errdefs.BadInput, "mount stands in for the boot of an offline host: give --sysroot, or reboot this one")
+			}
+			var mounted backend.Deployment
+			return &mounted, host.Locked(cmd.Context(), func() (err error) {
+				mounted, err = offline.Mount(args[0])
+				return err
+			})
+		}, func(out io.Writer, d *backend.Deployment) { fmt.Fprintf(out, "Mounted %s\n", d.String()) }),
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
-	"github.com/hostlayer/hostlayer/applier/internal/metrics"
 )
 
 func (a *app) status() *cobra.Command {
@@ -24,10 +23,10 @@ state. Status changes nothing, and does not wait for a running apply.`,
   hostlayer-applier status --json | jq -r .booted.digest
   hostlayer-applier status --metrics /var/lib/node_exporter/hostlayer.prom`,
 		Args: cobra.NoArgs,
-		RunE: runAny(a, func(_ *cobra.Command, host *anyHost, _ []string) (*backend.Status, error) {
-			status, err := host.Status()
+		RunE: show(a, func(cmd *cobra.Command, host *target, _ []string) (*backend.Status, error) {
+			status, err := host.Status(cmd.Context())
 			if err == nil && metricsFile != "" {
-				err = metrics.Write(metricsFile, status, time.Now())
+				err = writeMetrics(metricsFile, status, time.Now())
 			}
 			return status, err
 		}, printStatus),

@@ -5,64 +5,55 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
-	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
-	"github.com/hostlayer/hostlayer/applier/internal/upgrade"
+	"github.com/hostlayer/hostlayer/applier/internal/update"
 	"github.com/hostlayer/hostlayer/internal/command"
-	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/internal/settings"
 )
 
 func (a *app) upgrade() *cobra.Command {
 	var request backend.Request
 	var minFree command.Size
-	var given upgrade.Settings
-	var m mover
+	var given settings.Upgrade
 	cmd := &cobra.Command{
 		Use:   "upgrade [REF]",
 		Short: "Follow an image tag",
 		Long: `Stage the image that a tag names, unless the host runs it, has failed on it or was
 rolled back from it. Inside the maintenance window, go on as --now and --kured say.
 
-REF and the flags default to the fields of ` + upgrade.SettingsFile + `, and REF
+REF and the flags default to the fields of ` + settings.UpgradeFile + `, and REF
 then to the name of the booted image. Where that file exists, hostlayer-upgrade.timer
 runs this command every 15 minutes.`,
 		Example: `  hostlayer-applier upgrade --dry-run
   hostlayer-applier upgrade --now --window "Sat,Sun 02:00-05:00" registry.example.com/os/worker:stable`,
 		Args: cobra.MaximumNArgs(1),
-		RunE: m.thenRestart(runAny(a, func(cmd *cobra.Command, host *anyHost, args []string) (*upgrade.Result, error) {
-			settings, err := a.upgradeSettings(host)
-			if err != nil {
-				return nil, err
+		RunE: a.run(func(cmd *cobra.Command, host *target, args []string) error {
+			opts := update.UpgradeOptions{Request: request, Clock: time.Now}
+			data, err := host.Backend.ReadFile(settings.UpgradeFile)
+			if err == nil {
+				opts.Upgrade, err = settings.ParseUpgrade(data)
+			}
+			if err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
 			}
 			if len(args) > 0 {
-				settings.Image = args[0]
+				opts.Image = args[0]
 			}
-			override(cmd, "now", &settings.Now, given.Now)
-			override(cmd, "kured", &settings.Kured, given.Kured)
-			override(cmd, "sentinel", &settings.Sentinel, given.Sentinel)
-			override(cmd, "window", &settings.Window, given.Window)
-			override(cmd, "jitter", &settings.Jitter, given.Jitter)
-			request.MinFree = minFree.Bytes
-			m = mover{app: a, host: host, leaveDrain: settings.Kured}
-			job := upgrade.Job{
-				Settings: settings, Request: request, Root: host.Root, Log: host.Log,
-				Status: host.Status, Apply: m.stage, Switch: m.move, Clock: time.Now,
-			}
-			result, err := job.Run(cmd.Context())
-			if err == nil && result.Outcome == upgrade.Restarting {
-				m.restart = result.Way
-			}
-			return result, err
-		}, func(out io.Writer, result *upgrade.Result) {
-			fmt.Fprintf(out, "%s: %s\n", result.Outcome, result.Message)
-			printWay(out, result.Way)
-		})),
+			override(cmd, "now", &opts.Now, given.Now)
+			override(cmd, "kured", &opts.Kured, given.Kured)
+			override(cmd, "sentinel", &opts.Sentinel, given.Sentinel)
+			override(cmd, "window", &opts.Window, given.Window)
+			override(cmd, "jitter", &opts.Jitter, given.Jitter)
+			opts.Request.MinFree = minFree.Bytes
+			return host.Upgrade(cmd.Context(), opts, printer(a, cmd, func(out io.Writer, result *update.Upgraded) {
+				fmt.Fprintf(out, "%s: %s\n", result.Outcome, result.Message)
+				printWay(out, result.Way)
+			}))
+		}),
 	}
 	flags := cmd.Flags()
 	command.AddRegistryFlags(flags, &request.Registry)
@@ -80,24 +71,4 @@ func override[T any](cmd *cobra.Command, flag string, setting *T, value T) {
 	if cmd.Flags().Changed(flag) {
 		*setting = value
 	}
-}
-
-func (a *app) upgradeSettings(host *anyHost) (settings upgrade.Settings, err error) {
-	var data []byte
-	if host.Root.Live {
-		data, err = os.ReadFile(filepath.Join(a.machine.Top, upgrade.SettingsFile))
-	} else {
-		booted, _ := host.Root.Booted()
-		if booted == nil {
-			return settings, nil
-		}
-		data, err = tree.Read(layerfs.Host(host.Root, booted), upgrade.SettingsFile)
-	}
-	if errors.Is(err, fs.ErrNotExist) {
-		return settings, nil
-	}
-	if err != nil {
-		return settings, err
-	}
-	return upgrade.ParseSettings(data)
 }

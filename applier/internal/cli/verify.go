@@ -28,26 +28,18 @@ image's version is put back at once, and the local one is kept under
 	}
 	var result *backend.Verification
 	news := true
-	check := func(cmd *cobra.Command, host *anyHost, _ []string) (_ *backend.Verification, err error) {
+	check := func(cmd *cobra.Command, host *target, _ []string) (_ *backend.Verification, err error) {
 		if restore {
 			result, err = host.Restore(cmd.Context())
 		} else {
 			result, err = host.Verify()
 		}
 		if err == nil && logOnce {
-			// A host without drift is noted too, so that the same drift is news when it returns.
-			first, err := drift.FirstReport(host.Root, result.Findings)
-			if err != nil {
-				host.Log.Warnf("cannot note what was reported: %v", err)
-			}
-			news = len(result.Restored) > 0 || len(result.Findings) > 0 && (first || err != nil)
-			if news && len(result.Findings) > 0 {
-				a.recordDrift(host, result.Findings)
-			}
+			news = host.ReportDrift(cmd.Context(), result.Findings) || len(result.Restored) > 0
 		}
 		return result, err
 	}
-	report := runAny(a, check, func(out io.Writer, result *backend.Verification) {
+	report := show(a, check, func(out io.Writer, result *backend.Verification) {
 		if news {
 			printVerification(out, result)
 		}

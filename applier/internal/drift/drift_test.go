@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -12,8 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
-	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
-	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
+	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 )
 
@@ -71,7 +69,7 @@ func TestCheckAndRestore(t *testing.T) {
 				if got != c.want {
 					t.Fatalf("got\n%swant\n%s", got, c.want)
 				}
-				testkit.Must(t, drift.Restore(h.root, h.d, findings, nil))
+				testkit.Must(t, h.system().Restore(findings))
 				if _, left := h.check(); left != "" {
 					t.Errorf("the restore leaves\n%s", left)
 				}
@@ -93,7 +91,7 @@ func TestADamagedLayerIsFoundAndNotWrittenTo(t *testing.T) {
 	h := newHost(t)
 	testkit.Must(t, os.WriteFile(h.root.LayerDirs(h.d)[0]+"/usr/share/thing", []byte("THING\n"), 0o644))
 	findings, got := h.check()
-	if err := drift.Restore(h.root, h.d, findings, nil); got != "/usr/share/thing*: contents differ\n" || err == nil {
+	if err := h.system().Restore(findings); got != "/usr/share/thing*: contents differ\n" || err == nil {
 		t.Errorf("got %q, and the restore gives %v", got, err)
 	}
 }
@@ -106,12 +104,12 @@ func TestStateFilesOnALateMount(t *testing.T) {
 		if _, got := h.check(); got != "/var/lib/app/conf*: missing\n" {
 			t.Errorf("before the sync: %q", got)
 		}
-		testkit.Must(t, statefiles.SyncMounted(h.root, h.d, h.top, nil))
+		testkit.Must(t, activate.SyncStateFiles(h.root, h.d, h.top, nil))
 		if _, got := h.check(); got != "" {
 			t.Errorf("after the sync: %q", got)
 		}
 		h.run("chmod 600 var/lib/app/conf")
-		testkit.Must(t, statefiles.SyncMounted(h.root, h.d, h.top, nil))
+		testkit.Must(t, activate.SyncStateFiles(h.root, h.d, h.top, nil))
 		if findings, got := h.check(); len(findings) != 1 {
 			t.Errorf("a second sync leaves %q of an edit", got)
 		}
@@ -150,25 +148,8 @@ func TestAGivenDriftIsReportedOnce(t *testing.T) {
 	} {
 		h.run(step.script)
 		findings, _ := h.check()
-		if fresh, err := drift.FirstReport(h.root, findings); fresh != step.fresh || err != nil {
+		if fresh, err := drift.FirstReport(&h.root.Root, findings); fresh != step.fresh || err != nil {
 			t.Errorf("step %d, %s: got %t, %v", i, step.script, fresh, err)
 		}
-	}
-}
-
-func TestTheForceFileWorksOnce(t *testing.T) {
-	root := sysroot.Offline(t.TempDir())
-	name := filepath.Join(root.Run, "machine-config-daemon-force")
-	testkit.Must(t, os.MkdirAll(root.Run, 0o755))
-	testkit.Must(t, os.WriteFile(name, nil, 0o644))
-	for _, want := range []bool{true, false} {
-		present := drift.ForcePresent(root)
-		if forced, err := drift.ConsumeForce(root); present != want || forced != want || err != nil {
-			t.Errorf("present %t, forced %t, %v; want %t", present, forced, err, want)
-		}
-	}
-	testkit.Must(t, os.MkdirAll(name+"/stuck", 0o755))
-	if forced, err := drift.ConsumeForce(root); forced || err == nil {
-		t.Errorf("one that cannot be removed gives %t, %v", forced, err)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
+	"github.com/hostlayer/hostlayer/applier/internal/native"
 	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/testkit"
@@ -96,9 +97,16 @@ func (h *host) run(script string) string {
 
 func (h *host) check() ([]drift.Finding, string) {
 	h.t.Helper()
-	findings, err := drift.Check(h.root, h.d)
+	findings, err := h.system().Check()
 	testkit.Must(h.t, err)
 	var out strings.Builder
 	drift.Print(&out, findings)
 	return findings, strings.ReplaceAll(out.String(), " (MachineConfig 50-test)", "*")
+}
+
+func (h *host) system() *drift.Host {
+	h.t.Helper()
+	system, err := native.System(h.root, h.d, nil)
+	testkit.Must(h.t, err)
+	return system
 }

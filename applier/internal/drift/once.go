@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/internal/durable"
 )
 
@@ -22,16 +22,16 @@ type reported struct {
 // FirstReport reports whether any of findings is new since the last call. Call
 // it with no findings too, so that drift that goes and returns is new again. An
 // error means that the findings are not remembered; the answer still holds.
-func FirstReport(root *sysroot.Root, findings []Finding) (bool, error) {
+func FirstReport(root *host.Root, findings []Finding) (bool, error) {
 	name := filepath.Join(root.Run, reportedFile)
 	if len(findings) == 0 {
 		return false, durable.Remove(name)
 	}
 	var last reported
 	// With no readable memory, all is new.
-	_ = sysroot.ReadDocument(name, &last)
+	_ = host.ReadDocument(name, &last)
 	slices.Sort(last.Fingerprints)
-	now, fresh := reported{Format: sysroot.FormatVersion}, false
+	now, fresh := reported{Format: host.FormatVersion}, false
 	for _, f := range findings {
 		fingerprint := fmt.Sprintf("%x", sha256.Sum256([]byte(f.String()+"\n"+f.local)))
 		_, known := slices.BinarySearch(last.Fingerprints, fingerprint)
@@ -43,5 +43,5 @@ func FirstReport(root *sysroot.Root, findings []Finding) (bool, error) {
 	if err := os.MkdirAll(root.Run, 0o755); err != nil {
 		return fresh, err
 	}
-	return fresh, sysroot.WriteDocument(name, &now)
+	return fresh, host.WriteDocument(name, &now)
 }

@@ -65,7 +65,7 @@ type restorer struct {
 	renumbered passwd.Renumbered
 }
 
-// InEtc turns a path below /etc into one in the directory that EtcDir returns.
+// InEtc turns a path below /etc into one in a directory that stands for /etc.
 func InEtc(name string) string { return path.Join("/", strings.TrimPrefix(name, "/etc")) }
 
 func (r *restorer) restore(name string) error {

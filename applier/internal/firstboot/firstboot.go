@@ -21,12 +21,16 @@ import (
 
 // Host is what a first boot needs of the tool that switches a host's images.
 type Host interface {
-	Position() (Position, error)
+	Position(context.Context) (Position, error)
 	// Resolve returns the digest that staging ref would lead to, and writes nothing.
 	Resolve(ctx context.Context, ref registry.Ref) (string, error)
-	// Stage makes ref the next image to boot, provided that it still has that digest.
-	Stage(ctx context.Context, ref registry.Ref, digest string) error
+	// Stage makes ref the next image to boot, provided that it still has that
+	// digest. It returns ErrMoved if the host is no longer at from.
+	Stage(ctx context.Context, from Position, ref registry.Ref, digest string) error
 }
+
+// ErrMoved means that another command has changed the host's deployments.
+var ErrMoved = errors.New("the host's deployments have changed")
 
 // Position holds the digests of a host's deployments. Either may be "".
 type Position struct {
@@ -50,6 +54,8 @@ type Places struct {
 	Credentials []string
 	// Boot, Run and Var are the host's /boot, /run and /var.
 	Boot, Run, Var string
+	// Relabel, if set, gives the files from the seed their SELinux labels.
+	Relabel func(context.Context, []string) error
 	// LatePosition is true where the Position cannot be had as early in a boot as the seed is written.
 	LatePosition bool
 }
@@ -62,8 +68,6 @@ type Job struct {
 	// Reboot and SetHostname are nil for an offline host.
 	Reboot      func(context.Context) error
 	SetHostname func([]byte) error
-	// Relabel, if set, gives the files from the seed their SELinux labels.
-	Relabel func(context.Context, []string) error
 	// SeedOnly stops before anything that needs a network.
 	SeedOnly bool
 	// Pause is the first wait for an absent registry. Zero means the default.
@@ -131,7 +135,7 @@ func (j Job) Run(ctx context.Context) (*Result, error) {
 		return result, nil
 	}
 	if p.Origin == "" && (!j.SeedOnly || !j.Places.LatePosition) {
-		at, err := j.Host.Position()
+		at, err := j.Host.Position(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -140,8 +144,8 @@ func (j Job) Run(ctx context.Context) (*Result, error) {
 			return nil, err
 		}
 	}
-	if result.Seeded, err = j.seed(p); err == nil && j.Relabel != nil {
-		err = j.Relabel(ctx, slices.Collect(maps.Keys(p.Seeded)))
+	if result.Seeded, err = j.seed(p); err == nil && j.Places.Relabel != nil {
+		err = j.Places.Relabel(ctx, slices.Collect(maps.Keys(p.Seeded)))
 	}
 	if err != nil {
 		return nil, err
@@ -161,6 +165,9 @@ func (j Job) Run(ctx context.Context) (*Result, error) {
 func (j Job) waitOut(ctx context.Context, p *progress) (Outcome, Target, error) {
 	for pause := cmp.Or(j.Pause, defaultPause); ; pause = min(2*pause, longestPause) {
 		outcome, target, err := j.advance(ctx, p)
+		if errors.Is(err, ErrMoved) {
+			continue
+		}
 		var absent *registry.TryLaterError
 		if !errors.As(err, &absent) {
 			return outcome, target, err
@@ -175,7 +182,7 @@ func (j Job) waitOut(ctx context.Context, p *progress) (Outcome, Target, error) 
 }
 
 func (j Job) advance(ctx context.Context, p *progress) (Outcome, Target, error) {
-	at, err := j.Host.Position()
+	at, err := j.Host.Position(ctx)
 	if err != nil {
 		return "", Target{}, err
 	}
@@ -208,7 +215,7 @@ func (j Job) advance(ctx context.Context, p *progress) (Outcome, Target, error) 
 	if target.Digest == at.Booted {
 		// An earlier target must not take over at the next boot.
 		if staged != nil {
-			if err := j.Host.Stage(ctx, ref, target.Digest); err != nil {
+			if err := j.Host.Stage(ctx, at, ref, target.Digest); err != nil {
 				return "", target, err
 			}
 		}
@@ -217,7 +224,7 @@ func (j Job) advance(ctx context.Context, p *progress) (Outcome, Target, error) 
 	if err := p.begin(target); err != nil {
 		return "", target, err
 	}
-	return Staged, target, j.Host.Stage(ctx, ref, target.Digest)
+	return Staged, target, j.Host.Stage(ctx, at, ref, target.Digest)
 }
 
 func (j Job) reboot(ctx context.Context, p *progress, digest string) error {

@@ -21,9 +21,11 @@ type host struct {
 	outages, reboots int
 	// cut ends a run just after the staging.
 	cut error
+	// overtakenBy is an image that a person stages just before the first boot can.
+	overtakenBy string
 }
 
-func (h *host) Position() (firstboot.Position, error) { return h.at, nil }
+func (h *host) Position(context.Context) (firstboot.Position, error) { return h.at, nil }
 
 func (h *host) Resolve(context.Context, registry.Ref) (string, error) {
 	if h.outages > 0 {
@@ -33,7 +35,11 @@ func (h *host) Resolve(context.Context, registry.Ref) (string, error) {
 	return "target", nil
 }
 
-func (h *host) Stage(_ context.Context, _ registry.Ref, digest string) error {
+func (h *host) Stage(_ context.Context, _ firstboot.Position, _ registry.Ref, digest string) error {
+	if h.overtakenBy != "" {
+		h.at.Staged, h.overtakenBy = h.overtakenBy, ""
+		return firstboot.ErrMoved
+	}
 	h.at.Staged = digest
 	return h.cut
 }
@@ -112,4 +118,12 @@ func TestANewerRecordIsRefused(t *testing.T) {
 	want(t, job, firstboot.Staged)
 	testkit.Must(t, os.WriteFile(job.Places.Var+"/lib/hostlayer/firstboot.json", []byte(`{"format": 99}`), 0o600))
 	wantError(t, job, "newer hostlayer-applier")
+}
+
+func TestWhatAPersonStagesMeanwhileStays(t *testing.T) {
+	h, job := newJob(t)
+	h.overtakenBy = "theirs"
+	if want(t, job, firstboot.Pending); h.at.Staged != "theirs" || h.reboots != 0 {
+		t.Errorf("%q is staged, after %d reboots", h.at.Staged, h.reboots)
+	}
 }

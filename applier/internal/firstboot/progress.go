@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/internal/durable"
 )
 
@@ -42,11 +42,11 @@ type attempt struct {
 
 func readProgress(varDir string) (*progress, error) {
 	p := &progress{dir: filepath.Join(varDir, progressDir), Seeded: map[string]string{}}
-	err := sysroot.ReadDocument(filepath.Join(p.dir, doneFile), p)
+	err := host.ReadDocument(filepath.Join(p.dir, doneFile), p)
 	if p.finished = !errors.Is(err, fs.ErrNotExist); p.finished {
 		return p, err
 	}
-	if err := sysroot.ReadDocument(filepath.Join(p.dir, progressFile), p); !errors.Is(err, fs.ErrNotExist) {
+	if err := host.ReadDocument(filepath.Join(p.dir, progressFile), p); !errors.Is(err, fs.ErrNotExist) {
 		return p, err
 	}
 	return p, nil
@@ -61,8 +61,8 @@ func (p *progress) save() error {
 			return err
 		}
 	}
-	p.Format = sysroot.FormatVersion
-	return sysroot.WriteDocument(filepath.Join(p.dir, progressFile), p)
+	p.Format = host.FormatVersion
+	return host.WriteDocument(filepath.Join(p.dir, progressFile), p)
 }
 
 // attempt returns the attempt to reach a digest, or nil.

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
@@ -20,7 +21,6 @@ const (
 	seedDir          = "hostlayer/seed"
 	credentialPrefix = "hostlayer."
 	hostnameFile     = "/etc/hostname"
-	authFile         = "/etc/hostlayer/auth.json"
 	// secretsDir is where LoadCredential= looks.
 	secretsDir = "/etc/credstore"
 	// maxSeedFile is what systemd allows a credential.
@@ -101,7 +101,7 @@ func destination(folder, name string) (to string, mode uint32) {
 	case folder == "" && name == "hostname":
 		return hostnameFile, 0o644
 	case folder == "" && name == "auth.json":
-		return authFile, 0o600
+		return host.AuthFile, 0o600
 	case folder == "secrets":
 		return path.Join(secretsDir, name), 0o600
 	case folder == "network" && kind == ".nmconnection":
@@ -134,7 +134,7 @@ func readSeedFile(from, to string) ([]byte, error) {
 			return nil, fmt.Errorf("%.80q is no hostname: write up to 64 letters, digits, hyphens and dots", name)
 		}
 		return []byte(name + "\n"), nil
-	case authFile:
+	case host.AuthFile:
 		var logins struct {
 			Auths map[string]struct{} `json:"auths"`
 		}

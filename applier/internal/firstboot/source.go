@@ -14,6 +14,7 @@ import (
 	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
 )
 
 // Source is a place that can name a host's image.
@@ -96,4 +97,13 @@ func (p Places) read(source Source) (string, error) {
 		data, err := tree.Read(p.Files, pullspecFile)
 		return string(data), err
 	}
+}
+
+// Managed returns the paths that an image's configs own.
+func Managed(contents *layers.Contents) map[string]bool {
+	managed := map[string]bool{}
+	for _, entry := range contents.Managed() {
+		managed[entry.Path] = true
+	}
+	return managed
 }

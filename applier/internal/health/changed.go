@@ -31,6 +31,16 @@ func (c Changes) Has(unit string) bool {
 	return false
 }
 
+// With returns c and the given units.
+func (c Changes) With(units []string) Changes {
+	all := Changes{}
+	maps.Copy(all, c)
+	for _, unit := range units {
+		all[unit] = true
+	}
+	return all
+}
+
 // Changed returns the units whose file, drop-ins or enablement differ between two images.
 func Changed(previous, next tree.FS) (Changes, error) {
 	// What cannot be read in the previous image counts as changed: its damage may not fail the next.

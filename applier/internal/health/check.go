@@ -6,9 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/hostlayer/hostlayer/applier/internal/systemd"
+	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 )
 
@@ -36,12 +38,16 @@ type Check struct {
 	Log                        *notice.Log
 }
 
+const deadlineArgument = "hostlayer.health-deadline"
+
+// DefaultInterval is the pause between two looks at the units.
+const DefaultInterval = 2 * time.Second
+
 // DefaultDeadline is that of a Check that sets none.
 const DefaultDeadline = 300 * time.Second
 
 const (
-	defaultSettle   = 10 * time.Second
-	defaultInterval = 2 * time.Second
+	defaultSettle = 10 * time.Second
 	// A service that has restarted must stay up this many times longer.
 	distrust = 3
 )
@@ -64,7 +70,7 @@ func (c Check) Run(ctx context.Context) error {
 			return err
 		}
 		select {
-		case <-time.After(cmp.Or(c.Interval, defaultInterval)):
+		case <-time.After(cmp.Or(c.Interval, DefaultInterval)):
 			continue
 		case <-timed.Done():
 		}
@@ -131,4 +137,15 @@ func (w *watch) note(obstacle string) {
 		w.Log.Infof("not healthy yet: %s", obstacle)
 	}
 	w.obstacle = obstacle
+}
+
+// ReadDeadline takes the deadline from the kernel's arguments, if they set one.
+func (c *Check) ReadDeadline(args []string) {
+	if text, given := kargs.Lookup(args, deadlineArgument); given {
+		if seconds, err := strconv.ParseUint(text, 10, 31); err == nil && seconds > 0 {
+			c.Deadline = time.Duration(seconds) * time.Second
+		} else {
+			c.Log.Warnf("%s=%s is ignored: give a number of seconds above 0", deadlineArgument, text)
+		}
+	}
 }

@@ -13,8 +13,9 @@ import (
 )
 
 const (
-	ownUnit = "hostlayer-health.service"
-	goal    = "multi-user.target"
+	// Unit runs the check at each boot.
+	Unit = "hostlayer-health.service"
+	goal = "multi-user.target"
 )
 
 // finding is what one look at the units shows: a verdict, an obstacle that may pass, or neither.
@@ -32,7 +33,7 @@ func (w *watch) look(ctx context.Context) (finding, error) {
 	if shutdown := units["shutdown.target"]; shutdown.Queued || shutdown.Active == "active" {
 		return finding{verdict: ErrInterrupted}, nil
 	}
-	changed := slices.DeleteFunc(slices.Sorted(maps.Keys(units)), func(name string) bool { return name == ownUnit || !w.Changes.Has(name) })
+	changed := slices.DeleteFunc(slices.Sorted(maps.Keys(units)), func(name string) bool { return name == Unit || !w.Changes.Has(name) })
 	for _, name := range changed {
 		if cause := w.failure(ctx, units[name]); cause != "" {
 			return finding{verdict: fmt.Errorf("%s, which this update changed, %s", name, cause)}, nil
@@ -74,7 +75,7 @@ func (w *watch) failure(ctx context.Context, unit systemd.Unit) string {
 // blocker returns a unit whose job holds up name's. Jobs that wait for the check
 // itself, as those after boot-complete.target do, cannot be waited for in turn.
 func (w *watch) blocker(ctx context.Context, units map[string]systemd.Unit, name string, seen map[string]bool) (string, error) {
-	if name == ownUnit || !units[name].Queued || seen[name] {
+	if name == Unit || !units[name].Queued || seen[name] {
 		return "", nil
 	}
 	seen[name] = true

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"slices"
 
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 )
 
@@ -37,7 +38,7 @@ type failure struct {
 // readFailures joins the file with what the entries show, and writes nothing.
 func (s *state) readFailures() error {
 	f := &s.failures
-	if err := sysroot.ReadDocument(s.root.Path(failuresFile), f); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := host.ReadDocument(s.root.Path(failuresFile), f); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	f.stored = slices.Clone(f.List)
@@ -50,7 +51,7 @@ func (s *state) readFailures() error {
 		}
 	}
 	for _, slot := range s.slots {
-		if !slot.entry.Bad() && s.root.Healthy(slot.Number) {
+		if !slot.entry.Bad() && slot.healthy {
 			f.overtake(slot)
 		}
 	}
@@ -73,20 +74,10 @@ func (f *failures) settleAll() {
 	}
 }
 
-// newest returns the last failure that matches, or nil.
-func (f *failures) newest(match func(failure) bool) *failure {
-	for _, failure := range slices.Backward(f.List) {
-		if match(failure) {
-			return &failure
-		}
-	}
-	return nil
-}
-
 func (f *failures) save(root *sysroot.Root) error {
 	if slices.Equal(f.List, f.stored) {
 		return nil
 	}
-	f.Format = sysroot.FormatVersion
-	return sysroot.WriteDocument(root.Path(failuresFile), f)
+	f.Format = host.FormatVersion
+	return host.WriteDocument(root.Path(failuresFile), f)
 }

@@ -2,28 +2,34 @@ package native
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/moby/sys/mountinfo"
+	"github.com/opencontainers/go-digest"
+	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
+	"github.com/hostlayer/hostlayer/applier/internal/native/store"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
 )
 
-// GC removes all but the booted, the staged and the rollback deployment, and on
-// request the last of these too. It works on a full disk.
-func (h *Host) GC(ctx context.Context, dropRollback bool) (*backend.Collected, error) {
-	var result *backend.Collected
-	err := h.change(ctx, func(s *state) error {
-		if dropRollback {
-			if err := s.checkDropRollback(); err != nil {
-				return err
-			}
-		}
+// GC implements backend.Backend. It works on a full disk.
+func (h *Host) GC(_ context.Context, dropRollback bool) (result *backend.Collected, err error) {
+	err = h.change(func(s *state) error {
 		plan := sweep{dropRollback: dropRollback}
 		g, err := s.garbage(plan)
 		if err != nil {
 			return err
 		}
-		onRoot, onBoot := s.weigh(g)
+		onRoot, onBoot := s.diskUsage(g)
 		result = &backend.Collected{Deployments: append([]int{}, g.deployments...), Layers: len(g.layers), Kernels: len(g.kernels), Freed: onRoot.Plus(onBoot)}
 		if err := h.collect(s.settings, plan); err != nil {
 			return err
@@ -35,21 +41,16 @@ func (h *Host) GC(ctx context.Context, dropRollback bool) (*backend.Collected, e
 	return result, err
 }
 
-func (s *state) checkDropRollback() error {
-	switch {
-	case s.rollback == nil:
-		return nil
-	case s.rollback == s.staged:
-		return fmt.Errorf("deployment %d is staged by a rollback: boot it, or apply the booted image to call the rollback off", s.rollback.Number)
-	case s.booted != nil && (!s.root.Healthy(s.booted.Number) || s.booted.entry.Bad()):
-		return fmt.Errorf("deployment %d has not passed its health check, and deployment %d is its only fallback: wait for the check, or roll back", s.booted.Number, s.rollback.Number)
+// tidy collects garbage where the command's own outcome is settled already.
+func (h *Host) tidy(s *state, plan sweep) {
+	if err := h.collect(s.settings, plan); err != nil {
+		h.Log.Warnf("some garbage remains: %v; `hostlayer-applier gc` tries again", err)
 	}
-	return nil
 }
 
 // collect brings the disk into line with the roles that it shows now.
 func (h *Host) collect(settings sysroot.Settings, plan sweep) error {
-	return h.evenIfFull(func() error {
+	return h.Root.EvenIfFull(func() error {
 		s, err := h.read(settings)
 		if err != nil {
 			return err
@@ -71,4 +72,143 @@ func (h *Host) collect(settings sysroot.Settings, plan sweep) error {
 		}
 		return nil
 	})
+}
+
+// sweep says how far a collection goes. The booted deployment always stays.
+type sweep struct {
+	dropRollback, dropStaged bool
+	// spare holds layers of an image that is on its way in.
+	spare []backend.Layer
+}
+
+// garbage is what no kept deployment needs.
+type garbage struct {
+	entries     []bootloader.Entry
+	kernels     []string
+	deployments []int
+	layers      []digest.Digest
+}
+
+func (s *state) garbage(plan sweep) (garbage, error) {
+	kept := []*slot{s.booted}
+	if !plan.dropStaged {
+		kept = append(kept, s.staged)
+	}
+	if !plan.dropRollback {
+		kept = append(kept, s.rollback)
+	}
+	kept = slices.DeleteFunc(kept, func(slot *slot) bool { return slot == nil })
+	// These have no entry or kernel to keep, only files.
+	for _, number := range s.inUse {
+		if d, err := s.root.Deployment(number); err == nil {
+			d.Kernel = ""
+			kept = append(kept, &slot{Deployment: d})
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return garbage{}, err
+		}
+	}
+	needed := map[digest.Digest]bool{}
+	for _, slot := range kept {
+		for _, layer := range slot.Layers {
+			needed[digest.Digest(layer.DiffID)] = true
+		}
+	}
+	for _, layer := range plan.spare {
+		needed[layer.DiffID] = true
+	}
+
+	kernels, kernelsErr := s.partition.Kernels()
+	numbers, numbersErr := s.root.DeploymentNumbers()
+	stored, storedErr := store.New(s.root).List()
+	return garbage{
+		entries:     unused(s.entries, kept, func(k *slot) bootloader.Entry { return k.entry }),
+		kernels:     unused(kernels, kept, func(k *slot) string { return k.Kernel }),
+		deployments: unused(numbers, kept, func(k *slot) int { return k.Number }),
+		layers:      slices.DeleteFunc(stored, func(diffID digest.Digest) bool { return needed[diffID] }),
+	}, errors.Join(kernelsErr, numbersErr, storedErr)
+}
+
+func unused[T comparable](all []T, kept []*slot, used func(*slot) T) []T {
+	return slices.DeleteFunc(slices.Clone(all), func(item T) bool {
+		return slices.ContainsFunc(kept, func(k *slot) bool { return used(k) == item })
+	})
+}
+
+// remove deletes entries before the data that they name, so at every moment each entry can boot.
+func (s *state) remove(g garbage) error {
+	if err := s.partition.RemoveUnfinished(); err != nil {
+		return err
+	}
+	// The highest goes last, so that a cut never brings a lower one to the fore.
+	for _, entry := range slices.Backward(g.entries) {
+		if err := s.partition.Remove(entry); err != nil {
+			return err
+		}
+	}
+	for _, name := range g.kernels {
+		if err := s.partition.RemoveKernel(name); err != nil {
+			return err
+		}
+	}
+	for _, number := range g.deployments {
+		if err := removeTree(s.root.DeploymentPath(number)); err != nil {
+			return err
+		}
+	}
+	stored := store.New(s.root)
+	if err := stored.Remove(g.layers); err != nil {
+		return err
+	}
+	return stored.Sweep()
+}
+
+// removeTree refuses to walk into a mount, which could lead to the host's /var.
+func removeTree(dir string) error {
+	resolved, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return err
+	}
+	if mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(resolved)); tree.IgnoreMissing(err) != nil {
+		return err
+	} else if len(mounts) > 0 {
+		return fmt.Errorf("%s is garbage, but %s is mounted: unmount it", dir, mounts[0].Mountpoint)
+	}
+	return os.RemoveAll(dir)
+}
+
+// diskUsage returns what removing g would free.
+func (s *state) diskUsage(g garbage) (onRoot, onBoot layers.Usage) {
+	var rootDirs, bootDirs []string
+	for _, number := range g.deployments {
+		rootDirs = append(rootDirs, s.root.DeploymentPath(number))
+	}
+	for _, diffID := range g.layers {
+		rootDirs = append(rootDirs, store.New(s.root).Dir(diffID))
+	}
+	for _, name := range g.kernels {
+		bootDirs = append(bootDirs, s.partition.KernelDir(name))
+	}
+	return usageOf(rootDirs), usageOf(bootDirs)
+}
+
+// usageOf counts a file only if all its hard links are in dirs, which are on one filesystem.
+func usageOf(dirs []string) layers.Usage {
+	var total layers.Usage
+	links := map[uint64]int{}
+	for _, dir := range dirs {
+		_ = filepath.WalkDir(dir, func(name string, entry fs.DirEntry, _ error) error {
+			var stat unix.Stat_t
+			if entry == nil || unix.Lstat(name, &stat) != nil {
+				return fs.SkipDir
+			}
+			if !entry.IsDir() && stat.Nlink > 1 {
+				if links[stat.Ino]++; links[stat.Ino] < int(stat.Nlink) {
+					return nil
+				}
+			}
+			total = total.Plus(layers.Usage{Bytes: stat.Blocks * 512, Inodes: 1})
+			return nil
+		})
+	}
+	return total
 }

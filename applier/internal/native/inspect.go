@@ -12,7 +12,6 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
-	"github.com/hostlayer/hostlayer/applier/internal/native/store"
 	"github.com/hostlayer/hostlayer/internal/kernel"
 	"github.com/hostlayer/hostlayer/internal/tarball"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -70,20 +69,20 @@ func (s *state) sharedKernel(files bootloader.Kernel) string {
 }
 
 // localLayer returns the running applier as a layer that fits on top of image.
-func (h *Host) localLayer(image tree.FS) (store.Layer, error) {
+func (h *Host) localLayer(image tree.FS) (backend.Layer, error) {
 	programs, err := h.Programs()
 	if err != nil {
-		return store.Layer{}, fmt.Errorf("the image has no applier, and the running one cannot stand in: %w: put hostlayer-init beside hostlayer-applier", err)
+		return backend.Layer{}, fmt.Errorf("the image has no applier, and the running one cannot stand in: %w: put hostlayer-init beside hostlayer-applier", err)
 	}
 	files, err := programs.Files(image)
 	if err != nil {
-		return store.Layer{}, err
+		return backend.Layer{}, err
 	}
 	return layerOf(files)
 }
 
 // layerOf returns a layer that is made on the host.
-func layerOf(files []tarball.File) (store.Layer, error) {
+func layerOf(files []tarball.File) (backend.Layer, error) {
 	sum := digest.SHA256.Digester()
 	needs, err := tarball.Write(sum.Hash(), files)
 	read := func(_ context.Context, use func(io.Reader) error) error {
@@ -94,5 +93,5 @@ func layerOf(files []tarball.File) (store.Layer, error) {
 		}()
 		return errors.Join(use(tar), tar.Close())
 	}
-	return store.Layer{DiffID: sum.Digest(), Needs: needs, Limit: backend.DeclaredLimit(needs), Read: read}, err
+	return backend.Layer{DiffID: sum.Digest(), Needs: needs, Limit: backend.DeclaredLimit(needs), Read: read}, err
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
 	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
 	"github.com/hostlayer/hostlayer/applier/internal/native/store"
@@ -79,6 +80,9 @@ func (h *Host) makeHome(s *state, src *backend.Candidate) error {
 }
 
 func (h *Host) install(ctx context.Context, s *state, src *backend.Candidate, opts InstallOptions) (*backend.Result, error) {
+	if len(s.entries) == 0 && opts.DryRun {
+		return h.preview(s, src, true)
+	}
 	if len(s.entries) == 0 {
 		return h.stage(ctx, s, src, &opts.Seed)
 	}
@@ -86,7 +90,7 @@ func (h *Host) install(ctx context.Context, s *state, src *backend.Candidate, op
 	if s.staged == nil || s.staged.Digest != src.Digest.String() {
 		return nil, h.taken()
 	}
-	return &backend.Result{Outcome: backend.Unchanged, DryRun: opts.DryRun, Deployment: *s.staged.describe()}, nil
+	return &backend.Result{Outcome: backend.Unchanged, DryRun: opts.DryRun, Deployment: describe(s.staged.Deployment)}, nil
 }
 
 // loadNew reads a sysroot that is empty, or holds an install that has never booted.
@@ -97,7 +101,9 @@ func (h *Host) loadNew(wanted sysroot.Settings) (*state, error) {
 	old, err := h.Root.Settings()
 	if errors.Is(err, fs.ErrNotExist) {
 		for _, sign := range []string{"bin", "usr/bin", "etc/passwd", "ostree"} {
-			if _, err := os.Lstat(filepath.Join(h.Root.Dir, sign)); err == nil {
+			if there, err := host.Exists(filepath.Join(h.Root.Dir, sign)); err != nil {
+				return nil, err
+			} else if there {
 				return nil, errdefs.Errorf(errdefs.BadInput, "%s holds another system (it has %s): install into an empty filesystem or directory", h.Root.Dir, sign)
 			}
 		}
@@ -117,6 +123,9 @@ func (h *Host) loadNew(wanted sysroot.Settings) (*state, error) {
 	return h.read(wanted)
 }
 
+// ErrInstalled marks a sysroot that holds a host already.
+var ErrInstalled = errors.New("a host is already installed")
+
 func (h *Host) taken() error {
-	return errdefs.Errorf(errdefs.BadInput, "a host is already installed in %s: update it with `hostlayer-applier apply`, or install into an empty --sysroot", h.Root.Dir)
+	return errdefs.Mark(ErrInstalled, errdefs.Errorf(errdefs.BadInput, "a host is already installed in %s: update it with `hostlayer-applier apply`", h.Root.Dir))
 }

@@ -16,10 +16,10 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-// mendParents gives back their modes and owners to directories that a higher
+// restoreParents gives back their modes and owners to directories that a higher
 // layer uses without an entry. Overlayfs would show the unpacker's 0755. A layer
-// serves any image, so the cure is one more layer, of directories alone.
-func (st *staging) mendParents(ctx context.Context) error {
+// serves any image, so the fix is one more layer, of directories alone.
+func (st *staging) restoreParents(ctx context.Context) error {
 	// madeUp holds real directories, and names their paths in the image.
 	madeUp, names := map[string]bool{}, map[string]bool{}
 	for _, layer := range st.d.Layers {
@@ -32,7 +32,7 @@ func (st *staging) mendParents(ctx context.Context) error {
 		}
 	}
 	image := layerfs.Image(st.Root, st.d)
-	var mended []tarball.File
+	var restored []tarball.File
 	for name := range names {
 		want, errWant := declaredDir(image, name, madeUp)
 		shown, err := tree.Lookup(image, name)
@@ -43,14 +43,14 @@ func (st *staging) mendParents(ctx context.Context) error {
 			continue
 		}
 		if shown.Mode != want.Mode || shown.UID != want.UID || shown.GID != want.GID || !maps.Equal(shown.Xattrs, want.Xattrs) {
-			mended = append(mended, tarball.File{Path: name, Type: layers.TypeDir, Mode: want.Mode, UID: want.UID, GID: want.GID, Xattrs: want.Xattrs})
+			restored = append(restored, tarball.File{Path: name, Type: layers.TypeDir, Mode: want.Mode, UID: want.UID, GID: want.GID, Xattrs: want.Xattrs})
 		}
 	}
-	mended, err := tarball.ReadParents(mended, image)
-	if mended == nil {
+	restored, err := tarball.ReadParents(restored, image)
+	if restored == nil {
 		return err
 	}
-	layer, err := layerOf(mended)
+	layer, err := layerOf(restored)
 	if err != nil {
 		return err
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
 	"github.com/hostlayer/hostlayer/applier/internal/native/store"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/update"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/hostfiles"
 	"github.com/hostlayer/hostlayer/internal/notice"
@@ -116,6 +117,7 @@ func (l *transcript) has(phrase string) bool {
 // host is an offline host on a tmpfs of its own.
 type host struct {
 	*native.Host
+	engine *update.Engine
 	t      *testing.T
 	target string
 	log    *transcript
@@ -127,7 +129,8 @@ func newHost(t *testing.T, options string) *host {
 	programs := func() (hostfiles.Programs, error) {
 		return hostfiles.Programs{Applier: []byte("applier"), Init: []byte("init")}, nil
 	}
-	return &host{&native.Host{Root: root, Log: notice.New(log), Programs: programs}, t, testkit.Scratch(t), log}
+	h := &native.Host{Root: root, Log: notice.New(log), Programs: programs}
+	return &host{h, &update.Engine{Backend: h, Log: h.Log}, t, testkit.Scratch(t), log}
 }
 
 // running returns a host that has booted each image in turn.
@@ -148,14 +151,22 @@ func (h *host) install(request backend.Request) error {
 	return err
 }
 
+func (h *host) applyWith(opts update.ApplyOptions) (result *backend.Result, err error) {
+	err = h.engine.Apply(h.t.Context(), opts, func(applied *update.Applied) error {
+		result = applied.Result
+		return nil
+	})
+	return result, err
+}
+
 func (h *host) try(request backend.Request, force bool) error {
-	_, err := h.Apply(h.t.Context(), backend.ApplyOptions{Request: request, Force: force})
+	_, err := h.applyWith(update.ApplyOptions{Request: request, Force: force})
 	return err
 }
 
 func (h *host) apply(request backend.Request, want backend.Outcome) *backend.Result {
 	h.t.Helper()
-	result, err := h.Apply(h.t.Context(), backend.ApplyOptions{Request: request})
+	result, err := h.applyWith(update.ApplyOptions{Request: request})
 	if testkit.Must(h.t, err); result.Outcome != want {
 		h.t.Fatalf("applying %s: %s, want %s", request.Ref, result.Outcome, want)
 	}
@@ -164,14 +175,14 @@ func (h *host) apply(request backend.Request, want backend.Outcome) *backend.Res
 
 func (h *host) rollback() *backend.RollbackResult {
 	h.t.Helper()
-	result, err := h.Rollback(h.t.Context())
+	result, err := h.engine.Rollback(h.t.Context())
 	testkit.Must(h.t, err)
 	return result
 }
 
 func (h *host) gc(rollback bool) *backend.Collected {
 	h.t.Helper()
-	result, err := h.GC(h.t.Context(), rollback)
+	result, err := h.engine.GC(h.t.Context(), rollback)
 	testkit.Must(h.t, err)
 	return result
 }
@@ -180,7 +191,7 @@ func (h *host) gc(rollback bool) *backend.Collected {
 func (h *host) boot() string {
 	h.t.Helper()
 	testkit.Unmount(h.t, h.target)
-	_, err := h.Mount(h.t.Context(), h.target)
+	_, err := h.Mount(h.target)
 	testkit.Must(h.t, err)
 	name, _ := os.ReadFile(h.target + managed)
 	return string(name)
@@ -207,7 +218,7 @@ func (h *host) edit(name, contents string) {
 // want compares the status, written as "State/Reason booted staged rollback failed".
 func (h *host) want(want string) *backend.Status {
 	h.t.Helper()
-	status, err := h.Status()
+	status, err := h.engine.Status(h.t.Context())
 	testkit.Must(h.t, err)
 	got := strings.TrimSuffix(fmt.Sprintf("%s/%s", status.State, status.Reason), "/")
 	for _, d := range []*backend.Deployment{status.Booted, status.Staged, status.Rollback, status.Failed} {
@@ -255,7 +266,7 @@ func (h *host) unchanged(do func()) {
 func wantError(t *testing.T, err error, code errdefs.Kind, phrases ...string) {
 	t.Helper()
 	if errdefs.KindOf(err) != code {
-		t.Fatalf("exit %d (%v), want %d", errdefs.KindOf(err), err, code)
+		t.Fatalf("kind %d (%v), want %d", errdefs.KindOf(err), err, code)
 	}
 	for _, phrase := range phrases {
 		if !strings.Contains(err.Error(), phrase) {

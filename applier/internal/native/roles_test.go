@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
-	"github.com/hostlayer/hostlayer/applier/internal/drift"
 	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/testkit"
@@ -42,7 +41,7 @@ func TestStageReplaceAndUnstage(t *testing.T) {
 
 func TestRollbackNeverToggles(t *testing.T) {
 	h := running(t, image(t, "a"))
-	_, err := h.Rollback(t.Context())
+	_, err := h.engine.Rollback(t.Context())
 	wantError(t, err, errdefs.Failure, "none to roll back to")
 
 	h.edit("/etc/early", "both have this")
@@ -55,7 +54,7 @@ func TestRollbackNeverToggles(t *testing.T) {
 	}
 	h.unchanged(func() { h.rollback() })
 	h.want("Working/Staged b a a -")
-	_, err = h.GC(t.Context(), true)
+	_, err = h.engine.GC(t.Context(), true)
 	wantError(t, err, errdefs.Failure, "staged by a rollback")
 	h.boot()
 	h.want("Done a - b -")
@@ -87,7 +86,7 @@ func TestFailedDigestIsRefusedUntilForced(t *testing.T) {
 		if !strings.Contains(status.Message, status.Failed.Digest) || !strings.Contains(status.Message, "web.service failed") {
 			t.Errorf("the message is %q", status.Message)
 		}
-		wantError(t, h.try(bad, false), errdefs.Failure, "web.service failed", "--force")
+		wantError(t, h.try(bad, false), errdefs.Failure, "web.service failed", "failed to boot on this host before")
 		h.gc(false)
 	}
 	if h.count(deploymentDirs) != 1 {
@@ -95,7 +94,7 @@ func TestFailedDigestIsRefusedUntilForced(t *testing.T) {
 	}
 	h.apply(a, backend.Unchanged)
 	h.want("Done a - - -")
-	wantError(t, h.try(bad, false), errdefs.Failure, "--force")
+	wantError(t, h.try(bad, false), errdefs.Failure, "failed to boot on this host before")
 
 	testkit.Must(t, h.try(bad, true))
 	h.boot()
@@ -113,14 +112,16 @@ func TestLastTryIsNoFailure(t *testing.T) {
 	h.failBoot()
 	h.gc(false)
 	h.want("Done b - a -")
-	_, err := h.GC(t.Context(), true)
+	_, err := h.engine.GC(t.Context(), true)
 	wantError(t, err, errdefs.Failure, "only fallback")
 }
+
+const forceFile = "machine-config-daemon-force"
 
 func TestForceFileWorksOnce(t *testing.T) {
 	a, b := image(t, "a"), image(t, "b")
 	h := running(t, a)
-	force := func() { testkit.Must(t, os.WriteFile(filepath.Join(h.Root.Run, drift.ForceFile), nil, 0o644)) }
+	force := func() { testkit.Must(t, os.WriteFile(filepath.Join(h.Root.Run, forceFile), nil, 0o644)) }
 	h.edit(managed, "edited")
 	h.want("Degraded/Drift a - - -")
 	wantError(t, h.try(b, false), errdefs.Drift, managed)
@@ -137,9 +138,12 @@ func TestForceFileWorksOnce(t *testing.T) {
 
 	force()
 	b.Ref.Name += "-absent"
-	if h.try(b, false) == nil || drift.ForcePresent(h.Root) {
+	if h.try(b, false) == nil || h.count("run/"+forceFile) > 0 {
 		t.Error("an apply that fails leaves the force file")
 	}
+
+	testkit.Must(t, os.MkdirAll(filepath.Join(h.Root.Run, forceFile, "stuck"), 0o755))
+	wantError(t, h.try(a, false), errdefs.Failure, "cannot be used up")
 }
 
 func TestManyUpdatesLeaveThreeDeployments(t *testing.T) {
@@ -163,8 +167,8 @@ func TestMissingBootPartitionLosesNothing(t *testing.T) {
 	h := running(t, image(t, "a"), image(t, "b"))
 	h.Root.Boot = t.TempDir()
 	h.unchanged(func() {
-		_, err := h.GC(t.Context(), false)
-		wantError(t, err, errdefs.Failure, "no boot entry", "--boot")
+		_, err := h.engine.GC(t.Context(), false)
+		wantError(t, err, errdefs.Failure, "no boot entry")
 		wantError(t, h.install(image(t, "c")), errdefs.BadInput, "already installed")
 	})
 }
@@ -176,7 +180,7 @@ func TestSecondApplierWaits(t *testing.T) {
 	testkit.Must(t, unix.Flock(int(dir.Fd()), unix.LOCK_EX))
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
-	_, err = h.GC(cancelled, false)
+	_, err = h.engine.GC(cancelled, false)
 	wantError(t, err, errdefs.Failure, "lock")
 	if !h.log.has(fmt.Sprintf("waiting for process %d ", os.Getpid())) {
 		t.Errorf("the holder is not named:\n%s", &h.log.text)
@@ -192,4 +196,15 @@ func TestSecondApplierWaits(t *testing.T) {
 	testkit.Must(t, dir.Close())
 	testkit.Must(t, <-done)
 	h.want("Working/Staged a b - -")
+}
+
+// A link to itself stands in for a bad sector: a lookup through it fails, and not for absence.
+func TestAnUnreadableMarkIsNotAnAbsentOne(t *testing.T) {
+	h := running(t, image(t, "a"), image(t, "b"))
+	testkit.Must(t, os.MkdirAll(h.Root.RunPath("hostlayer"), 0o755))
+	testkit.Must(t, os.Symlink("in-use", h.Root.RunPath("hostlayer/in-use")))
+	h.unchanged(func() {
+		_, err := h.engine.GC(t.Context(), true)
+		wantError(t, err, errdefs.Failure, "in-use")
+	})
 }

@@ -1,6 +1,7 @@
 package native_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"reflect"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/native"
+	"github.com/hostlayer/hostlayer/applier/internal/update"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 	"github.com/hostlayer/hostlayer/layers"
@@ -53,7 +55,7 @@ func TestPlanCoversWhatIsUsed(t *testing.T) {
 	})
 	h.edit("/etc/local", strings.Repeat("x", 2*mib))
 	check(func() (*backend.Result, error) {
-		return h.Apply(t.Context(), backend.ApplyOptions{Request: image(t, "b", zeros(vmlinuz, 2*mib))})
+		return h.applyWith(update.ApplyOptions{Request: image(t, "b", zeros(vmlinuz, 2*mib))})
 	})
 }
 
@@ -78,7 +80,11 @@ func TestRefusalSaysWhatWouldHelp(t *testing.T) {
 	h := running(t, image(t, "a", zeros("/usr/a", 14*mib)), image(t, "b"))
 	request := image(t, "c", zeros("/usr/c", 20*mib))
 	h.unchanged(func() {
-		wantError(t, h.try(request, false), errdefs.NoSpace, "needed 20.", "free 16.", "gc` would win nothing", "gc --rollback` would win 14.")
+		err := h.try(request, false)
+		wantError(t, err, errdefs.NoSpace, "needed 20.", "free 16.")
+		if full := (*backend.SpaceError)(nil); !errors.As(err, &full) || full.GCFrees != "nothing" || !full.HasRollback || !strings.HasPrefix(full.RollbackFrees, "14.") {
+			t.Errorf("the refusal is %#v", full)
+		}
 	})
 	h.gc(true)
 	request.MinFree = new(int64(16 * mib))

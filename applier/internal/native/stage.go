@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
@@ -20,8 +19,6 @@ import (
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
-
-const efiVariables = "/sys/firmware/efi/efivars"
 
 // staging is one new deployment on its way to its boot entry. Until that entry
 // exists, all that it has written is garbage to any other command.
@@ -37,36 +34,58 @@ type staging struct {
 	contents *layers.Contents
 }
 
-func (h *Host) stage(ctx context.Context, s *state, src *backend.Candidate, seed *activate.SeedOptions) (*backend.Result, error) {
-	d := &sysroot.Deployment{Number: s.nextNumber(), Image: src.Ref.String(), Digest: src.Digest.String(), IndexDigest: src.IndexDigest.String()}
-	for _, diffID := range src.Config.RootFS.DiffIDs {
-		d.DiffIDs = append(d.DiffIDs, diffID.String())
+// Plan implements backend.Backend.
+func (h *Host) Plan(_ context.Context, src *backend.Candidate) (*backend.Result, error) {
+	s, err := h.load()
+	if err != nil {
+		return nil, err
 	}
-	incoming := sweep{spare: src.Layers}
-	if !src.Request.DryRun {
-		err := h.collect(s.settings, incoming)
-		if err == nil {
-			s, err = h.read(s.settings)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("collect garbage: %w", err)
-		}
+	return h.preview(s, src, false)
+}
+
+// Stage implements backend.Backend.
+func (h *Host) Stage(ctx context.Context, src *backend.Candidate) (*backend.Result, error) {
+	s, err := h.load()
+	if err != nil {
+		return nil, err
 	}
+	return h.stage(ctx, s, src, nil)
+}
+
+func (h *Host) preview(s *state, src *backend.Candidate, installing bool) (*backend.Result, error) {
 	if src.Needs == nil {
 		h.Log.Warnf("%s does not declare its sizes as `hostlayer build` does, so the space it needs is an estimate", src.Ref)
 	}
-	plan, err := h.plan(s, src, seed != nil)
+	plan, err := h.plan(s, src, installing)
 	if err != nil {
 		return nil, err
 	}
 	for _, fs := range plan.Space.Unknown() {
 		h.Log.Warnf("%s", fs)
 	}
-	result := &backend.Result{Outcome: backend.Staged, DryRun: src.Request.DryRun, Deployment: *(&slot{Deployment: d}).describe(), Plan: plan}
-	if result.DryRun {
-		return result, nil
-	}
+	result := &backend.Result{Outcome: backend.Staged, DryRun: src.Request.DryRun, Deployment: *src.Describe(), Plan: plan}
+	result.Number = s.nextNumber()
+	return result, nil
+}
 
+func (h *Host) stage(ctx context.Context, s *state, src *backend.Candidate, seed *activate.SeedOptions) (*backend.Result, error) {
+	d := &sysroot.Deployment{Number: s.nextNumber(), Image: src.Ref.String(), Digest: src.Digest.String(), IndexDigest: src.IndexDigest.String()}
+	for _, diffID := range src.Config.RootFS.DiffIDs {
+		d.DiffIDs = append(d.DiffIDs, diffID.String())
+	}
+	incoming := sweep{spare: src.Layers}
+	err := h.collect(s.settings, incoming)
+	if err == nil {
+		s, err = h.read(s.settings)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("collect garbage: %w", err)
+	}
+	result, err := h.preview(s, src, seed != nil)
+	if err != nil {
+		return nil, err
+	}
+	result.Number = d.Number
 	err = (&staging{Host: h, s: s, src: src, d: d, seed: seed}).run(ctx)
 	// Finished layers wait for the next try, unless they fill the disk or are of no use.
 	if code := errdefs.KindOf(err); code == errdefs.NoSpace || code == errdefs.BadInput {
@@ -80,7 +99,7 @@ func (h *Host) stage(ctx context.Context, s *state, src *backend.Candidate, seed
 }
 
 func (st *staging) run(ctx context.Context) error {
-	for _, step := range []func(context.Context) error{st.begin, st.pull, st.mendParents, st.inspect, st.chooseKernel, st.checkActivation, st.write, st.placeBootFiles, st.commit} {
+	for _, step := range []func(context.Context) error{st.begin, st.pull, st.restoreParents, st.inspect, st.chooseKernel, st.checkActivation, st.write, st.placeBootFiles, st.commit} {
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}
@@ -100,7 +119,7 @@ func (st *staging) begin(context.Context) error {
 
 func (st *staging) pull(ctx context.Context) error { return st.add(ctx, st.src.Layers...) }
 
-func (st *staging) add(ctx context.Context, wanted ...store.Layer) error {
+func (st *staging) add(ctx context.Context, wanted ...backend.Layer) error {
 	for _, layer := range wanted {
 		st.d.Layers = append(st.d.Layers, store.Locate(layer.DiffID))
 	}
@@ -123,7 +142,7 @@ func (st *staging) inspect(ctx context.Context) error {
 	unbootable, errBoot := checkBootable(image)
 	problem = errors.Join(problem, unbootable)
 	var errKernel error
-	if st.kernel, errKernel = findKernel(image); st.kernel.Image == "" && !st.s.settings.NoBootloader {
+	if st.kernel, errKernel = findKernel(image); st.kernel.Image == "" && st.s.loader.StartsKernel() {
 		problem = errors.Join(problem, backend.ErrNoKernel)
 	}
 	hasInit, errInit := hasProgram(image, layers.InitPath)
@@ -147,7 +166,7 @@ func (st *staging) inspect(ctx context.Context) error {
 
 // chooseKernel checks the boot partition again, now that the true sizes are known.
 func (st *staging) chooseKernel(context.Context) (err error) {
-	if st.s.settings.NoBootloader {
+	if !st.s.loader.StartsKernel() {
 		return nil
 	}
 	if st.d.Kernel = st.s.sharedKernel(st.kernel); st.d.Kernel != "" {
@@ -162,7 +181,7 @@ func (st *staging) chooseKernel(context.Context) (err error) {
 	if st.d.Kernel, err = st.kernel.Name(); err != nil || partition.HasKernel(st.d.Kernel) {
 		return err
 	}
-	return st.checkRoom(space.Need{Dir: partition.Dir, Usage: partition.Needs(st.kernel.Size(), runtime.GOARCH)})
+	return st.checkRoom(space.Need{Dir: partition.Dir, Usage: st.s.loader.Needs(st.kernel.Size())})
 }
 
 func (st *staging) write(context.Context) error {
@@ -197,25 +216,15 @@ func (st *staging) write(context.Context) error {
 }
 
 func (st *staging) placeBootFiles(context.Context) error {
-	if st.s.settings.NoBootloader {
-		return nil
-	}
-	partition := st.s.partition
-	if err := st.clearDefault(st.s); err != nil {
+	if err := st.s.loader.FollowEntries(st.Log); err != nil {
 		return err
 	}
-	if err := partition.Prepare(); err != nil {
-		return err
-	}
-	if err := partition.AddKernel(st.d.Kernel, st.kernel); err != nil {
-		return fmt.Errorf("copy the kernel to %s: %w", partition.Dir, err)
-	}
-	// A host that has none got the warning at its install.
+	// A host that has no loader got the warning at its install.
 	log := st.Log
 	if st.seed == nil {
 		log = nil
 	}
-	return partition.InstallLoader(layerfs.Image(st.Root, st.d), runtime.GOARCH, log)
+	return st.s.loader.Install(st.d.Kernel, st.kernel, layerfs.Image(st.Root, st.d), log)
 }
 
 // commit makes the deployment the next to boot. One that it replaces is still
@@ -230,14 +239,4 @@ func (st *staging) commit(context.Context) error {
 		entry.Counted, entry.Left = true, bootloader.Tries
 	}
 	return st.s.partition.Write(entry, st.s.settings, st.d)
-}
-
-// clearDefault sees to it that the loader goes by the order of the entries.
-func (h *Host) clearDefault(s *state) error {
-	if h.Root.Live && !s.settings.NoBootloader {
-		if err := bootloader.CheckFirmware(efiVariables); err != nil {
-			return err
-		}
-	}
-	return s.partition.ClearDefault(h.Log)
 }

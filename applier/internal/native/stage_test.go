@@ -37,7 +37,7 @@ func TestInstallFinishesWhenRepeated(t *testing.T) {
 	// A cut just before the commit.
 	entry := filepath.Join(h.Root.Boot, "loader/entries", h.entries()[0].FileName())
 	testkit.Must(t, os.Rename(entry, strings.TrimSuffix(entry, "conf")+"temp"))
-	wantError(t, h.try(a, false), errdefs.Failure, "install was cut off")
+	wantError(t, h.try(a, false), errdefs.Failure, "no boot entry")
 	testkit.Must(t, h.install(a))
 	h.want("Working/Staged - a - -")
 	if h.boot() != "a" || h.count("boot/loader/entries/*") != 1 || !h.log.has("no boot loader") {
@@ -68,13 +68,13 @@ func TestUnusableImagesAreNotStaged(t *testing.T) {
 	unexpected := image(t, "b")
 	unexpected.ExpectDigest = digest.FromString("another")
 	for phrase, request := range map[string]backend.Request{
-		"architecture":    spoil(func(img *smallbase.Image) { img.Architecture = "mips" }),
-		"format 2":        spoil(func(img *smallbase.Image) { img.Annotations[layers.AnnotationFormat] = "2" }),
-		"--expect-digest": unexpected,
-		"no init":         image(t, "b", absent("/usr/lib/systemd/systemd")),
-		"SELinux":         image(t, "b", text("/etc/selinux/config", "# SELINUX=disabled\nSELINUX=enforcing\n")),
-		"no kernel":       image(t, "b", absent("/usr/lib/modules")),
-		"far more":        spoil(func(img *smallbase.Image) { img.Layers[1] = draft(t, "b", zeros("/usr/z", 8*mib)).Layers[1] }),
+		"architecture":   spoil(func(img *smallbase.Image) { img.Architecture = "mips" }),
+		"format 2":       spoil(func(img *smallbase.Image) { img.Annotations[layers.AnnotationFormat] = "2" }),
+		"has the digest": unexpected,
+		"no init":        image(t, "b", absent("/usr/lib/systemd/systemd")),
+		"SELinux":        image(t, "b", text("/etc/selinux/config", "# SELINUX=disabled\nSELINUX=enforcing\n")),
+		"no kernel":      image(t, "b", absent("/usr/lib/modules")),
+		"far more":       spoil(func(img *smallbase.Image) { img.Layers[1] = draft(t, "b", zeros("/usr/z", 8*mib)).Layers[1] }),
 		"impossible size": spoil(func(img *smallbase.Image) {
 			img.Annotations[layers.AnnotationNeeds] = strings.Replace(img.Annotations[layers.AnnotationNeeds], `"bytes":`, `"bytes":-`, 1)
 		}),

@@ -2,12 +2,16 @@ package native
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
 
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
+	"github.com/hostlayer/hostlayer/applier/internal/native/live"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
@@ -15,7 +19,8 @@ import (
 // slot is a deployment with its newest boot entry.
 type slot struct {
 	*sysroot.Deployment
-	entry bootloader.Entry
+	entry   bootloader.Entry
+	healthy bool
 }
 
 // state is what the disk says about a host. The roles are stored nowhere: they
@@ -23,6 +28,7 @@ type slot struct {
 type state struct {
 	root      *sysroot.Root
 	settings  sysroot.Settings
+	loader    bootloader.Loader
 	partition bootloader.Partition
 	// entries are in the loader's order.
 	entries []bootloader.Entry
@@ -31,18 +37,66 @@ type state struct {
 	// Each role may be nil. While a rollback waits for its boot, staged and rollback are the same.
 	booted, staged, rollback *slot
 	failures                 failures
+	// inUse holds the deployments whose files the running system may still read.
+	inUse []int
 }
 
 func (h *Host) settings() (sysroot.Settings, error) {
 	settings, err := h.Root.Settings()
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
+	if errors.Is(err, fs.ErrNotExist) {
 		err = errdefs.Errorf(errdefs.BadInput, "no host is installed in %s: run `hostlayer-applier install` first", h.Root.Dir)
-	case errors.Is(err, fs.ErrPermission):
-		err = fmt.Errorf("%w: run the command as root", err)
 	}
-	return settings, err
+	return settings, host.AsRoot(err)
 }
+
+// State implements backend.Backend. It never opens the store.
+func (h *Host) State(context.Context) (*backend.State, error) {
+	s, err := h.load()
+	if err != nil {
+		return nil, err
+	}
+	state := &backend.State{
+		Booted: s.describe(s.booted), Staged: s.describe(s.staged), Rollback: s.describe(s.rollback),
+		RollbackQueued: s.staged != nil && s.staged == s.rollback, NoBootloader: s.settings.NoBootloader,
+	}
+	for _, f := range s.failures.List {
+		failed := backend.Deployment{Number: f.Number, Image: f.Image, Digest: f.Digest, Cause: f.Cause}
+		if state.Banned = append(state.Banned, failed); !f.Settled {
+			state.Failed, state.Superseded = &failed, s.nextNumber() != f.Number+1
+		}
+	}
+	if s.booted == nil {
+		return state, nil
+	}
+	entry := s.booted.entry
+	gaveUp, errGaveUp := host.Exists(h.Root.DeploymentPath(s.booted.Number, gaveUpFile))
+	state.Trial, state.EntryLost = entry.Counted || !s.booted.healthy, entry.Deployment == 0
+	state.FixedOrder = !entry.Counted || entry.Done > bootloader.Tries || !s.loader.StartsKernel() || gaveUp
+	state.Switching, state.Interrupted, err = live.Progress(h.Root)
+	return state, cmp.Or(errGaveUp, err)
+}
+
+func (s *state) describe(d *slot) *backend.Slot {
+	if d == nil {
+		return nil
+	}
+	return &backend.Slot{Deployment: describe(d.Deployment), Healthy: d.healthy, Failure: s.root.Failure(d.Number), Applied: d != s.rollback}
+}
+
+func describe(d *sysroot.Deployment) backend.Deployment {
+	return backend.Deployment{Number: d.Number, Image: d.Image, Digest: d.Digest, IndexDigest: d.IndexDigest}
+}
+
+// NoEntriesError means that the boot partition is not where it was looked for.
+type NoEntriesError struct {
+	Dir         string
+	NeverBooted bool
+}
+
+func (e *NoEntriesError) Error() string { return e.Dir + " has no boot entry of this host" }
+
+// ErrForeignEntries marks a boot partition whose entries name no deployment of this host.
+var ErrForeignEntries = errors.New("the boot entries belong to another host")
 
 // load reads an installed host.
 func (h *Host) load() (*state, error) {
@@ -53,18 +107,15 @@ func (h *Host) load() (*state, error) {
 	s, err := h.read(settings)
 	// With the boot partition missing, every deployment would look like garbage.
 	if err == nil && len(s.entries) == 0 {
-		cure := "mount the boot partition there, or name it with --boot"
-		if s.booted == nil {
-			cure += "; if an install was cut off, run it again"
-		}
-		err = fmt.Errorf("%s has no boot entry of this host: %s", s.partition.Dir, cure)
+		err = &NoEntriesError{Dir: s.partition.Dir, NeverBooted: s.booted == nil}
 	}
 	return s, err
 }
 
 // read is load for a host that need not have an entry yet.
 func (h *Host) read(settings sysroot.Settings) (*state, error) {
-	s := &state{root: h.Root, settings: settings, partition: bootloader.Of(h.Root, settings)}
+	s := &state{root: h.Root, settings: settings, loader: bootloader.Of(h.Root, settings)}
+	s.partition = s.loader.Partition()
 	if err := s.readSlots(); err != nil {
 		return nil, err
 	}
@@ -74,6 +125,13 @@ func (h *Host) read(settings sysroot.Settings) (*state, error) {
 	}
 	if booted != nil {
 		s.booted = cmp.Or(s.slot(booted.Number), &slot{Deployment: booted})
+		s.booted.healthy, err = h.Root.Healthy(booted.Number)
+	}
+	if err == nil {
+		s.inUse, err = h.Root.InUse()
+	}
+	if err != nil {
+		return nil, err
 	}
 	for _, slot := range s.slots {
 		if slot == s.booted || slot.entry.Bad() {
@@ -82,7 +140,7 @@ func (h *Host) read(settings sysroot.Settings) (*state, error) {
 		if s.staged == nil && (s.booted == nil || slot.entry.Version > s.booted.entry.Version) {
 			s.staged = slot
 		}
-		if s.rollback == nil && h.Root.Healthy(slot.Number) {
+		if s.rollback == nil && slot.healthy {
 			s.rollback = slot
 		}
 	}
@@ -105,10 +163,14 @@ func (s *state) readSlots() (err error) {
 		if err != nil {
 			return err
 		}
-		s.slots = append(s.slots, &slot{d, entry})
+		healthy, err := s.root.Healthy(d.Number)
+		if err != nil {
+			return err
+		}
+		s.slots = append(s.slots, &slot{d, entry, healthy})
 	}
 	if len(s.slots) == 0 && len(s.entries) > 0 {
-		return errdefs.Errorf(errdefs.BadInput, "the boot entries in %s belong to another host than the one in %s: name this host's boot partition with --boot, or remove them", s.partition.Dir, s.root.Dir)
+		return errdefs.Mark(ErrForeignEntries, errdefs.Errorf(errdefs.BadInput, "the boot entries in %s belong to another host than the one in %s", s.partition.Dir, s.root.Dir))
 	}
 	return nil
 }
@@ -126,7 +188,7 @@ func (s *state) slot(number int) *slot {
 func (s *state) next() slot {
 	for _, entry := range s.entries {
 		if found := s.slot(entry.Deployment); found != nil {
-			return slot{found.Deployment, entry}
+			return slot{found.Deployment, entry, found.healthy}
 		}
 	}
 	return slot{}
@@ -152,29 +214,5 @@ func (s *state) nextNumber() int {
 	for _, failure := range s.failures.List {
 		number = max(number, failure.Number)
 	}
-	return slices.Max(append(s.root.InUse(), number)) + 1
-}
-
-// reissue gives a deployment that has proved itself an entry of another
-// version, and then removes the others that it has. A live entry is never edited.
-func (s *state) reissue(target *slot, version int) error {
-	entry := bootloader.Entry{Version: version, Deployment: target.Number}
-	// A collection may have removed entries since s was read.
-	entries, err := s.partition.Entries()
-	if err != nil {
-		return err
-	}
-	if !slices.Contains(entries, entry) {
-		if err := s.partition.Write(entry, s.settings, target.Deployment); err != nil {
-			return err
-		}
-	}
-	for _, old := range entries {
-		if old.Deployment == target.Number && old != entry {
-			if err := s.partition.Remove(old); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+	return slices.Max(append([]int{number}, s.inUse...)) + 1
 }

@@ -1,110 +1,51 @@
 package native
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"os"
-
-	"golang.org/x/sys/unix"
+	"path/filepath"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/host"
+	"github.com/hostlayer/hostlayer/applier/internal/native/live"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 )
 
-// Switch is the bookkeeping of a move to the staged deployment without a boot.
-// Its entry keeps all its tries until Keep, so a boot at any moment is a trial boot.
-type Switch struct {
-	From, To *sysroot.Deployment
-	// Interrupted is true if an earlier live switch never ended.
-	Interrupted bool
-
-	h      *Host
-	s      *state
-	marker *os.File
-}
-
-// Switch runs do under the lock, unless the host runs the deployment of its next boot already. That must have digest.
-func (h *Host) Switch(ctx context.Context, digest string, do func(*Switch) error) error {
-	return h.change(ctx, func(s *state) error {
-		if s.booted == nil {
-			return errNotBooted
-		}
-		next := s.next()
-		if next.Deployment == nil || next.Digest != digest {
-			return fmt.Errorf("another command has replaced %s as the next to boot: apply it again", digest)
-		}
-		w := &Switch{From: s.booted.Deployment, To: next.Deployment, h: h, s: s}
-		w.Interrupted, _ = h.switching()
-		if w.To.Number == w.From.Number && !w.Interrupted {
-			return nil
-		}
-		defer func() { _ = w.marker.Close() }()
-		return do(w)
-	})
-}
-
-// Begin precedes the first change to the running system.
-func (w *Switch) Begin() (err error) {
-	root := w.h.Root
-	if err := errors.Join(root.MarkInUse(w.From.Number), root.MarkInUse(w.To.Number), root.WriteRun(sysroot.SwitchingFile, "")); err != nil {
-		return err
-	}
-	if w.marker, err = os.Open(root.RunPath(sysroot.SwitchingFile)); err != nil {
-		return err
-	}
-	return unix.Flock(int(w.marker.Fd()), unix.LOCK_EX)
-}
-
-// Run records which of the two deployments the host now runs.
-func (w *Switch) Run(d *sysroot.Deployment) error {
-	return errors.Join(w.h.evenIfFull(func() error { return w.h.Root.SetBooted(d.Number) }), w.h.Root.Expect(d))
-}
-
-// Keep records that To is healthy.
-func (w *Switch) Keep() error {
-	if err := w.h.evenIfFull(func() error { return w.h.Root.SetHealthy(w.To.Number) }); err != nil {
-		return err
-	}
-	return w.s.partition.Bless(w.s.next().entry)
-}
-
-// Reject records why To does not work, and keeps the loader from starting it.
-func (w *Switch) Reject(cause string) error {
-	recorded := w.h.evenIfFull(func() error { return w.h.Root.SetFailure(w.To.Number, cause) })
-	return errors.Join(recorded, w.s.partition.MarkBad(w.s.next().entry))
-}
-
-// End follows the last change, once the running system is wholly one deployment.
-func (w *Switch) End() error { return os.Remove(w.h.Root.RunPath(sysroot.SwitchingFile)) }
-
-// switching reports whether a live switch has begun and not ended, and whether its process still runs.
-func (h *Host) switching() (begun, running bool) {
-	marker, err := os.Open(h.Root.RunPath(sysroot.SwitchingFile))
+// move returns the booted deployment and the next to boot.
+func (h *Host) move() (*live.Move, error) {
+	s, err := h.load()
 	if err != nil {
-		return false, false
+		return nil, err
 	}
-	defer func() { _ = marker.Close() }()
-	return true, unix.Flock(int(marker.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil
+	m := &live.Move{Root: h.Root, From: s.booted.Deployment, To: cmp.Or(s.staged, s.booted).Deployment, Log: h.Log}
+	m.Top, err = mountedAt(h.Root, m.From)
+	return m, err
 }
 
-// raiseSwitch reports whether a switch is under way, during which drift means nothing.
-func (h *Host) raiseSwitch(status *backend.Status) bool {
-	begun, running := h.switching()
-	if running {
-		status.Raise(backend.Working, backend.ReasonSwitching, "a live switch is under way")
-	} else if begun {
-		status.Raise(backend.Degraded, backend.ReasonInterrupted, "a live switch did not finish, so services may run on the files of either image; reboot")
+// Compare implements backend.Switcher.
+func (h *Host) Compare(context.Context) (*backend.Difference, error) {
+	m, err := h.move()
+	if err != nil {
+		return nil, err
 	}
-	return running
+	return m.Compare()
 }
 
-// inUse returns the deployments whose files the running system may still read.
-func (s *state) inUse() (slots []*slot) {
-	for _, number := range s.root.InUse() {
-		if d, err := s.root.Deployment(number); err == nil {
-			slots = append(slots, &slot{Deployment: d})
-		}
+// BeginSwitch implements backend.Switcher.
+func (h *Host) BeginSwitch(ctx context.Context, difference *backend.Difference) (backend.Switch, error) {
+	m, err := h.move()
+	if err != nil {
+		return nil, err
 	}
-	return slots
+	return m, m.Begin(ctx, difference.Changes)
+}
+
+// PrepareSoftReboot implements backend.Switcher. hostlayer-next-root.service mounts the root, once all else has stopped.
+func (h *Host) PrepareSoftReboot(d *backend.Deployment) (undo func(), err error) {
+	note := h.Root.RunPath(sysroot.NextRootFile)
+	if err = os.MkdirAll(filepath.Dir(note), 0o700); err == nil {
+		err = host.WriteDocument(note, &sysroot.NextRoot{Format: host.FormatVersion, Number: d.Number, Digest: d.Digest})
+	}
+	return func() { _ = os.Remove(note) }, err
 }

@@ -10,8 +10,10 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/backup"
-	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/host"
+	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
+	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
 const (
@@ -65,24 +67,24 @@ type update struct {
 
 func (h *Host) readHistory() (*history, error) {
 	var past history
-	err := sysroot.ReadDocument(h.path(historyPath), &past)
-	if sysroot.IsDamaged(err) {
+	err := host.ReadDocument(h.path(historyPath), &past)
+	if host.IsDamaged(err) {
 		h.Log.Warnf("%v; starting a new one, so images that failed before are no longer refused", err)
 		return &history{}, nil
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, asRoot(err)
+		return nil, host.AsRoot(err)
 	}
 	past.Images = slices.DeleteFunc(past.Images, func(i *image) bool { return i == nil })
 	return &past, nil
 }
 
 func (h *Host) save(past *history) error {
-	past.Format, past.Images = sysroot.FormatVersion, past.Images[max(0, len(past.Images)-maxImages):]
+	past.Format, past.Images = host.FormatVersion, past.Images[max(0, len(past.Images)-maxImages):]
 	if err := backup.Prepare(h.path("var")); err != nil {
 		return err
 	}
-	return sysroot.WriteDocument(h.path(historyPath), past)
+	return host.WriteDocument(h.path(historyPath), past)
 }
 
 // saveIfPossible is for a step that must work on a full disk.
@@ -92,9 +94,9 @@ func (h *Host) saveIfPossible(past *history) {
 	}
 }
 
-func (h *Host) bootID() string {
-	id, _ := os.ReadFile(h.path("proc/sys/kernel/random/boot_id"))
-	return strings.TrimSpace(string(id))
+func (h *Host) bootID() (string, error) {
+	id, err := os.ReadFile(h.path("proc/sys/kernel/random/boot_id"))
+	return strings.TrimSpace(string(id)), tree.IgnoreMissing(err)
 }
 
 // find takes either digest, since releases of the tools differ in which they report.
@@ -126,14 +128,21 @@ func (p *history) nextNumber() (number int) {
 	return number + 1
 }
 
-func (p *history) describe(d *tool.Deployment) *backend.Deployment {
+func (p *history) describe(d *tool.Deployment) *backend.Slot {
 	if d == nil {
 		return nil
 	}
-	return p.imageOf(d).describe()
+	known := p.imageOf(d)
+	return &backend.Slot{Deployment: *known.summary(), Healthy: known.Healthy, Failure: known.Cause, Pinned: d.Pinned}
 }
 
-func (i *image) describe() *backend.Deployment {
+func (i *image) failure() *backend.Deployment {
+	failed := i.summary()
+	failed.Cause = i.Cause
+	return failed
+}
+
+func (i *image) summary() *backend.Deployment {
 	return &backend.Deployment{Number: i.Number, Image: i.Name, Digest: i.Digest, IndexDigest: i.IndexDigest}
 }
 
@@ -146,7 +155,7 @@ func (p *history) holds(d *tool.Deployment, digest string) bool {
 // finishes a staging at shutdown, so only the booted digest shows that it worked.
 func (h *Host) observe(s *state) {
 	u := s.Update
-	if u == nil || u.Boot == h.bootID() || s.holds(s.Booted, u.To) {
+	if u == nil || u.Boot == s.bootID || s.holds(s.Booted, u.To) {
 		return
 	}
 	s.Update = nil
@@ -177,8 +186,8 @@ func (h *Host) shutdownFailure() []byte {
 }
 
 // renewing reports whether the next boot takes the booted image's paths over anew.
-func (h *Host) renewing(s *state) bool {
-	return s.Update != nil && s.Update.Renew && s.Update.Boot == h.bootID()
+func (s *state) renewing() bool {
+	return s.Update != nil && s.Update.Renew && s.Update.Boot == s.bootID
 }
 
 // fallback returns the rollback deployment, unless that is known not to work.
@@ -187,4 +196,20 @@ func (s *state) fallback() *tool.Deployment {
 		return nil
 	}
 	return s.Rollback
+}
+
+// arrival says how a host came by its first image with an applier.
+type arrival string
+
+const (
+	installed arrival = "installed"
+	updated   arrival = "updated"
+)
+
+// arrival is right only at that image's first boot: an update always leaves the deployment that it came from.
+func (h *Host) arrival() arrival {
+	if len(adopt.Checkouts(h.Root.Top)) > 1 {
+		return updated
+	}
+	return installed
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 )
@@ -22,7 +23,7 @@ func TestWhatBecameOfAnUpdate(t *testing.T) {
 		"its pull was cut off":                 {booted: "old", begun: true},
 		"another program has updated the host": {booted: "other"},
 	} {
-		h := &Host{Top: t.TempDir()}
+		h := &Host{Root: host.Running(t.TempDir())}
 		s := &state{State: &tool.State{Booted: &tool.Deployment{Digest: c.booted}}, history: &history{
 			Images: []*image{{Digest: "new", IndexDigest: "index"}},
 			Update: &update{From: "old", To: "new", Boot: "an earlier one", Begun: c.begun},
@@ -34,7 +35,7 @@ func TestWhatBecameOfAnUpdate(t *testing.T) {
 }
 
 func TestADamagedHistoryIsDroppedAndANewerOneRefused(t *testing.T) {
-	h := &Host{Top: t.TempDir()}
+	h := &Host{Root: host.Running(t.TempDir())}
 	testkit.Must(t, os.MkdirAll(filepath.Dir(h.path(historyPath)), 0o755))
 	testkit.Must(t, os.WriteFile(h.path(historyPath), []byte(`{"format": 1, "failed": "a", "images": 3}`), 0o600))
 	if past, err := h.readHistory(); err != nil || past.Failed != "" {

@@ -1,22 +1,18 @@
-// Package ostree moves a bootc or rpm-ostree host from one image to the next.
-// Those tools pull the image and write the boot entry. This package adds the
-// checks before that, and the verdict after the reboot.
+// Package ostree is the backend of a bootc or rpm-ostree host. Those tools pull the
+// image and write the boot entry. This package adds what they do not check or remember.
 package ostree
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
-	"github.com/hostlayer/hostlayer/applier/internal/drift"
-	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
-	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 )
 
@@ -25,19 +21,17 @@ const runDir = "hostlayer"
 
 // Host is a running host that ostree has booted. There is no offline form, since the tools have none.
 type Host struct {
-	// Top is its root directory.
-	Top  string
-	Root *sysroot.Root
+	Root host.Root
 	Log  *notice.Log
 }
 
 // Running returns the host whose root is top, or nil unless ostree has booted it. It runs no program.
 func Running(top string, log *notice.Log) *Host {
-	root := &sysroot.Root{Dir: filepath.Join(top, "sysroot"), Boot: filepath.Join(top, "boot"), Run: filepath.Join(top, "run"), Live: true}
+	root := host.Running(top)
 	if _, err := os.Lstat(filepath.Join(root.Run, "ostree-booted")); err != nil {
 		return nil
 	}
-	return &Host{Top: top, Root: root, Log: log}
+	return &Host{Root: root, Log: log}
 }
 
 // IsSysroot reports whether dir is the physical root or a checkout of an ostree host.
@@ -50,28 +44,30 @@ func IsSysroot(dir string) bool {
 	return false
 }
 
-func (h *Host) path(name string) string { return filepath.Join(h.Top, name) }
+func (h *Host) path(name string) string { return filepath.Join(h.Root.Top, name) }
 
-func (h *Host) lock(ctx context.Context) (unlock func(), err error) {
-	dir := filepath.Join(h.Root.Run, runDir)
+// Paths implements backend.Backend.
+func (h *Host) Paths() *host.Root { return &h.Root }
+
+// Lock implements backend.Backend.
+func (h *Host) Lock(ctx context.Context) (unlock func(), err error) {
+	dir := h.Root.RunPath(runDir)
 	if err = os.MkdirAll(dir, 0o700); err == nil {
-		unlock, err = backend.Lock(ctx, dir, h.Log)
+		unlock, err = host.Lock(ctx, dir, h.Log)
 	}
-	return unlock, asRoot(err)
+	return unlock, host.AsRoot(err)
 }
 
-func asRoot(err error) error {
-	if errors.Is(err, fs.ErrPermission) {
-		return fmt.Errorf("%w: run the command as root", err)
-	}
-	return err
-}
+// ReadFile implements backend.Backend.
+func (h *Host) ReadFile(name string) ([]byte, error) { return os.ReadFile(h.path(name)) }
 
 // state is what the tool reports, joined with what only we remember.
 type state struct {
 	*tool.State
 	tool tool.Tool
 	*history
+	// bootID is the running kernel's.
+	bootID string
 }
 
 func (h *Host) load(ctx context.Context) (*state, error) {
@@ -80,7 +76,10 @@ func (h *Host) load(ctx context.Context) (*state, error) {
 		return nil, err
 	}
 	s := &state{history: past}
-	if s.tool, s.State, err = tool.Find(ctx, tool.Runner{Top: h.Top, Log: h.Log}); err != nil {
+	if s.bootID, err = h.bootID(); err != nil {
+		return nil, err
+	}
+	if s.tool, s.State, err = tool.Find(ctx, tool.Runner{Top: h.Root.Top, Log: h.Log}); err != nil {
 		return nil, err
 	}
 	h.observe(s)
@@ -99,13 +98,8 @@ func (s *state) refresh(ctx context.Context) error {
 	return err
 }
 
-// change runs do under the lock, on the state as it is once the lock is held.
+// change runs do on the state as it is now.
 func (h *Host) change(ctx context.Context, do func(*state) error) error {
-	unlock, err := h.lock(ctx)
-	if err != nil {
-		return err
-	}
-	defer unlock()
 	s, err := h.load(ctx)
 	if err != nil {
 		return err
@@ -113,37 +107,45 @@ func (h *Host) change(ctx context.Context, do func(*state) error) error {
 	return do(s)
 }
 
-func (h *Host) refuseUnderMCO(command string) error {
-	if !adopt.UnderMCO(h.Top) {
-		return nil
-	}
-	return errdefs.Errorf(errdefs.BadInput, "%s is refused, since the Machine Config Operator is in charge of this node (%s exists): apply the MachineConfig from `hostlayer build --machineconfig-out` to the cluster", command, adopt.CurrentConfig)
-}
-
-func (h *Host) findDrift() ([]drift.Finding, error) {
-	system, err := adopt.Open(h.Top, h.Log)
+// State implements backend.Backend.
+func (h *Host) State(ctx context.Context) (*backend.State, error) {
+	s, err := h.load(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return system.Check()
-}
-
-// Verify checks the host for drift. It writes nothing and runs no program.
-func (h *Host) Verify() (*backend.Verification, error) {
-	findings, err := h.findDrift()
-	return &backend.Verification{Findings: append([]drift.Finding{}, findings...), Restored: []drift.Finding{}}, err
-}
-
-// Restore puts the image's version back wherever the host has drifted, and checks again.
-func (h *Host) Restore(ctx context.Context) (*backend.Verification, error) {
-	unlock, err := h.lock(ctx)
-	if err != nil {
-		return nil, err
+	pending, u := s.Pending(), s.Update
+	state := &backend.State{
+		Booted: s.describe(s.Booted), Staged: s.describe(pending), Rollback: s.describe(s.Rollback),
+		RollbackQueued: pending != nil && pending == s.Rollback, Superseded: u != nil && !u.Begun, Trial: h.onTrial(s),
+		// What such a host was told at its installation is out of date.
+		Updated: adopts(adopt.Image(h.Root.Top)) && (s.imageOf(s.Booted).Number > 0 || cmp.Or(s.Arrival, h.arrival()) == updated),
 	}
-	defer unlock()
-	system, err := adopt.Open(h.Top, h.Log)
-	if err != nil {
-		return nil, err
+	if adopt.UnderMCO(h.Root.Top) {
+		state.MCO = adopt.CurrentConfig
 	}
-	return backend.Repair(h.Verify, func(findings []drift.Finding) error { return system.Restore(ctx, findings) })
+	switch {
+	case pending == nil && s.renewing():
+		state.Staged = s.describe(s.Booted)
+	case pending != nil && pending == s.Staged:
+		state.Staged.CutOff = u != nil && u.Begun
+		// Someone else's staging may have dropped the enforcement of signatures.
+		state.Staged.Unfit = pending.Ref.Signature != s.signature() || s.holds(s.Booted, state.Staged.Digest)
+	}
+	if s.Rollback != nil && s.fallback() == nil {
+		state.Rollback.Cause = cmp.Or(state.Rollback.Failure, "the cause is not known")
+	}
+	for _, known := range s.Images {
+		if known.Refused {
+			state.Banned = append(state.Banned, *known.failure())
+		}
+	}
+	if failed := s.find(s.Failed); failed != nil && !s.holds(s.Booted, s.Failed) {
+		state.Failed = failed.failure()
+	}
+	if state.Trial && u.Begun {
+		if missing, _ := h.missingArguments(); missing != "" {
+			state.Defect = "its staging was cut off before it had the kernel arguments " + missing
+		}
+	}
+	return state, nil
 }

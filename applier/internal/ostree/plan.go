@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
-	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
 	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/internal/kernel"
@@ -32,7 +32,7 @@ const (
 
 // plan works out what staging img takes, and refuses it if there is no room. The
 // tools count only compressed bytes, and learn of a full /boot at shutdown.
-func (h *Host) plan(s *state, img *backend.Candidate, minFree *int64) (*backend.Plan, error) {
+func (h *Host) plan(img *backend.Candidate) (*backend.Plan, error) {
 	plan := &backend.Plan{Estimated: img.Needs == nil}
 	onRoot, counted := h.etcUsage(), map[string]bool{}
 	for i, layer := range img.Manifest.Layers {
@@ -44,7 +44,7 @@ func (h *Host) plan(s *state, img *backend.Candidate, minFree *int64) (*backend.
 		plan.Layers++
 		unpacked := img.Unpacked(img.Config.RootFS.DiffIDs[i])
 		own := unpacked.Entries/entriesPerInode + 1
-		onRoot = onRoot.Plus(layers.Usage{Bytes: own * sysroot.Block, Inodes: own})
+		onRoot = onRoot.Plus(layers.Usage{Bytes: own * host.Block, Inodes: own})
 		if _, err := os.Lstat(h.path(layerRefs + "/" + ref)); err != nil {
 			plan.Missing++
 			plan.Download += layer.Size
@@ -52,7 +52,7 @@ func (h *Host) plan(s *state, img *backend.Candidate, minFree *int64) (*backend.
 		}
 	}
 	onRoot.Bytes += onRoot.Inodes * space.InodeBytes(h.Root.Dir)
-	onVar := layers.Usage{Bytes: 4 * sysroot.Block, Inodes: 4}
+	onVar := layers.Usage{Bytes: 4 * host.Block, Inodes: 4}
 	if plan.Estimated {
 		h.Log.Warnf("%s does not declare its sizes, so the space check goes by an estimate", img.Ref)
 	} else {
@@ -62,26 +62,24 @@ func (h *Host) plan(s *state, img *backend.Candidate, minFree *int64) (*backend.
 		{Dir: h.Root.Dir, Usage: onRoot},
 		{Dir: h.Root.Boot, Usage: layers.Usage{Bytes: h.newKernelSize(img.Needs) + bootSlack, Inodes: 8}},
 		{Dir: h.path("var"), Usage: onVar},
-	}, minFree)
-	// Ostree stops a pull part way at a reserve of its own, which --min-free cannot lower.
+	}, img.Request.MinFree)
+	// Ostree stops a pull part way at a reserve of its own, which no request can lower.
 	reserve := h.repositoryReserve()
 	plan.Space[0].Reserve = max(plan.Space[0].Reserve, reserve)
 	for _, unknown := range plan.Space.Unknown() {
 		h.Log.Warnf("%s cannot report its free space, so it is not checked", unknown.Dir)
 	}
 	if err := plan.Space.Err(); err != nil {
-		command := "gc"
-		if s.Rollback != nil && !s.Rollback.Pinned {
-			command = "gc --rollback"
-		}
-		return nil, fmt.Errorf("%w\nfree some space, as with `hostlayer-applier %s`, or lower the reserve with --min-free; ostree's own is %s, set in %s/config", err, command, space.Format(reserve), repository)
+		full := backend.NoSpace(err)
+		full.OwnReserve = fmt.Sprintf("ostree's own is %s, set in %s/config", space.Format(reserve), repository)
+		return nil, full
 	}
 	return plan, nil
 }
 
 // etcUsage stands for the new deployment's /etc, which is a copy.
 func (h *Host) etcUsage() (usage layers.Usage) {
-	if err := tree.Walk(safefs.Dir(h.Top), "/etc", func(_ string, node tree.Node) error {
+	if err := tree.Walk(safefs.Dir(h.Root.Top), "/etc", func(_ string, node tree.Node) error {
 		usage = usage.Plus(layers.Usage{Bytes: tarball.Blocks(max(node.Size, 1)), Inodes: 1})
 		return nil
 	}); err != nil {
@@ -93,7 +91,7 @@ func (h *Host) etcUsage() (usage layers.Usage) {
 // newKernelSize is 0 where the booted deployment has the same kernel and
 // initramfs, which ostree shares. Those of a foreign image are taken to be as large as the booted ones.
 func (h *Host) newKernelSize(needs *layers.Needs) int64 {
-	booted := adopt.Image(h.Top)
+	booted := adopt.Image(h.Root.Top)
 	found, _ := kernel.Find(booted)
 	if needs == nil {
 		image, _ := booted.Lstat(found.Image)

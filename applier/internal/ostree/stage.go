@@ -11,11 +11,116 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
 	"github.com/hostlayer/hostlayer/applier/internal/safefs"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-func (h *Host) stage(ctx context.Context, s *state, img *backend.Candidate, wanted *image, request backend.Request) error {
+// ErrRegistryOptions marks a failed pull for which the tool could not be given the request's options.
+var ErrRegistryOptions = errors.New("the tool takes no registry options")
+
+// Open implements backend.Backend.
+func (h *Host) Open(ctx context.Context, request backend.Request) (*backend.Candidate, error) {
+	if err := tool.CheckTransport(request.Ref); err != nil {
+		return nil, err
+	}
+	img, err := backend.Open(ctx, request, backend.Site{Live: true, NeedsKernel: true, Log: h.Log})
+	if err == nil && !bootable(img.Config.Config.Labels) {
+		defer img.Close()
+		return nil, img.Refuse("it has no label containers.bootc or ostree.bootable, so bootc and rpm-ostree would refuse it: build it on a bootc base")
+	}
+	return img, err
+}
+
+// Plan implements backend.Backend.
+func (h *Host) Plan(ctx context.Context, img *backend.Candidate) (result *backend.Result, err error) {
+	err = h.change(ctx, func(s *state) (err error) {
+		result, err = h.preview(s, img, s.learn(img))
+		return err
+	})
+	return result, err
+}
+
+func (h *Host) preview(s *state, img *backend.Candidate, wanted *image) (result *backend.Result, err error) {
+	result = &backend.Result{Outcome: backend.Staged, DryRun: img.Request.DryRun}
+	wanted.Name = img.Ref.String()
+	if !s.holds(s.Booted, wanted.Digest) && !s.pulled(wanted) {
+		wanted.Number = s.nextNumber()
+		result.Plan, err = h.plan(img)
+	}
+	result.Deployment = *wanted.summary()
+	return result, err
+}
+
+// pulled reports whether the tool has staged the image as it should.
+func (s *state) pulled(wanted *image) bool {
+	return s.Pending() == s.Staged && s.holds(s.Staged, wanted.Digest) && s.Staged.Ref.Signature == s.signature()
+}
+
+// Stage implements backend.Backend.
+func (h *Host) Stage(ctx context.Context, img *backend.Candidate) (result *backend.Result, err error) {
+	err = h.change(ctx, func(s *state) (err error) {
+		wanted := s.learn(img)
+		switch result, err = h.preview(s, img, wanted); {
+		case err != nil:
+			return err
+		case s.holds(s.Booted, wanted.Digest):
+			// The tools refuse to stage the booted image again.
+			s.Update, s.Failed = &update{From: wanted.Digest, To: wanted.Digest, Boot: s.bootID, Renew: true}, ""
+			if err := tool.Stay(ctx, s.tool, s.State); err != nil {
+				return err
+			}
+			return h.save(s.history)
+		case s.pulled(wanted):
+			return h.finish(ctx, s, wanted)
+		}
+		return h.pull(ctx, s, img, wanted)
+	})
+	return result, err
+}
+
+// Keep implements backend.Backend.
+func (h *Host) Keep(ctx context.Context, img *backend.Candidate) error {
+	return h.change(ctx, func(s *state) error {
+		if wanted := s.learn(img); s.pulled(wanted) {
+			return h.finish(ctx, s, wanted)
+		}
+		return nil
+	})
+}
+
+// Rename implements backend.Backend.
+func (h *Host) Rename(ctx context.Context, _ *backend.Slot, as *backend.Candidate) error {
+	return h.change(ctx, func(s *state) error {
+		s.learn(as).Name = as.Ref.String()
+		return h.save(s.history)
+	})
+}
+
+func bootable(labels map[string]string) bool {
+	_, bootc := labels["containers.bootc"]
+	_, ostree := labels["ostree.bootable"]
+	return bootc || ostree
+}
+
+// learn enters a candidate in the history, which is not saved yet.
+func (s *state) learn(img *backend.Candidate) *image {
+	wanted := s.find(img.Digest.String())
+	if wanted == nil {
+		wanted = s.find(img.IndexDigest.String())
+	}
+	if wanted == nil {
+		wanted = &image{Name: img.Ref.String()}
+	}
+	// The booted deployment keeps the index that the tool may know it by.
+	if wanted.Digest = img.Digest.String(); img.IndexDigest != "" && (wanted.IndexDigest == "" || !s.holds(s.Booted, wanted.Digest)) {
+		wanted.IndexDigest = img.IndexDigest.String()
+	}
+	return s.remember(wanted)
+}
+
+func (h *Host) pull(ctx context.Context, s *state, img *backend.Candidate, wanted *image) error {
+	request := img.Request
 	ref, err := tool.ReferenceTo(img.Image, s.signature())
 	if err != nil {
 		return err
@@ -29,7 +134,7 @@ func (h *Host) stage(ctx context.Context, s *state, img *backend.Candidate, want
 	}
 	defer takeBack()
 	earlier := s.Update
-	s.Update = &update{From: s.imageOf(s.Booted).Digest, To: wanted.Digest, Boot: h.bootID(), Begun: true}
+	s.Update = &update{From: s.imageOf(s.Booted).Digest, To: wanted.Digest, Boot: s.bootID, Begun: true}
 	if err := h.save(s.history); err != nil {
 		return err
 	}
@@ -41,7 +146,7 @@ func (h *Host) stage(ctx context.Context, s *state, img *backend.Candidate, want
 			h.saveIfPossible(s.history)
 		}
 		if request.Registry.Insecure || request.Registry.CertDir != "" {
-			err = fmt.Errorf("%w\n%s takes neither --tls-verify nor --cert-dir: set the registry up in /etc/containers", err, s.tool.Name())
+			err = errdefs.Mark(ErrRegistryOptions, fmt.Errorf("%w\n%s", err, s.tool.Name()))
 		}
 		return err
 	}
@@ -92,8 +197,8 @@ func (h *Host) complete(ctx context.Context, s *state, wanted *image) error {
 		h.Log.Warnf("the image has no applier, so its boot takes no file over and has no health check")
 	}
 	var before []string
-	// An image that cannot be read may not stand in the way of its cure.
-	if booted, err := adopt.Image(h.Top).Contents(); err == nil {
+	// An image that cannot be read may not stand in the way of the one that fixes it.
+	if booted, err := adopt.Image(h.Root.Top).Contents(); err == nil {
 		before = booted.Summary.KernelArguments
 	}
 	after := next.Summary.KernelArguments
@@ -106,13 +211,13 @@ func (h *Host) complete(ctx context.Context, s *state, wanted *image) error {
 	if wanted.Cause, wanted.Refused = "", false; s.Failed == wanted.Digest {
 		s.Failed = ""
 	}
-	s.Update = &update{From: s.imageOf(s.Booted).Digest, To: wanted.Digest, Boot: h.bootID()}
+	s.Update = &update{From: s.imageOf(s.Booted).Digest, To: wanted.Digest, Boot: s.bootID}
 	return h.save(s.history)
 }
 
 // checkMerge finds what would make ostree give up at shutdown: a local file where the new /etc has a directory.
 func (h *Host) checkMerge(staged adopt.Image) error {
-	local := safefs.Dir(h.Top)
+	local := safefs.Dir(h.Root.Top)
 	var conflicts []error
 	err := tree.Walk(staged, "/etc", func(name string, node tree.Node) error {
 		if node.Type != layers.TypeDir {
@@ -122,7 +227,7 @@ func (h *Host) checkMerge(staged adopt.Image) error {
 		if !have.Exists() || have.Type == layers.TypeDir {
 			return err
 		}
-		shipped, err := adopt.Alike(local, adopt.Image(h.Top), name)
+		shipped, err := adopt.Alike(local, adopt.Image(h.Root.Top), name)
 		if err == nil && !shipped {
 			conflicts = append(conflicts, fmt.Errorf("the image has a directory at %q, and ostree cannot merge this host's %s there: move it away", name, have.Type))
 		}

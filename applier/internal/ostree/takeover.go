@@ -31,11 +31,6 @@ type Adoption struct {
 // boot. Systemd has read the old /etc by then, so a change there leads to one
 // more boot, though never twice in a row.
 func (h *Host) Adopt(ctx context.Context, reboot func(context.Context) error) (*Adoption, error) {
-	unlock, err := h.lock(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer unlock()
 	result := &Adoption{Changed: []string{}}
 	again, err := h.adopt(ctx, result)
 	if again {
@@ -64,11 +59,15 @@ func (h *Host) adopt(ctx context.Context, result *Adoption) (reboot bool, err er
 	if stamp := h.shutdownFailure(); len(stamp) > 0 {
 		_ = os.WriteFile(h.path(keptStamp), stamp, 0o600) // The journal has it too.
 	}
-	system, err := adopt.Open(h.Top, h.Log)
+	system, err := adopt.Open(h.Root.Top, h.Log)
 	if err != nil {
 		return false, err
 	}
-	renew := past.Update != nil && past.Update.Renew && past.Update.Boot != h.bootID()
+	bootID, err := h.bootID()
+	if err != nil {
+		return false, err
+	}
+	renew := past.Update != nil && past.Update.Renew && past.Update.Boot != bootID
 	changed, err := system.Adopt(ctx, renew)
 	if result.Changed = append(result.Changed, changed...); err != nil {
 		return false, err
@@ -100,7 +99,7 @@ func adopts(image adopt.Image) bool {
 
 // awaitAdoption returns the error of this boot's Adopt. Units that fail before it may do so for an old file.
 func (h *Host) awaitAdoption(ctx context.Context, deadline time.Duration) error {
-	if !adopts(adopt.Image(h.Top)) {
+	if !adopts(adopt.Image(h.Root.Top)) {
 		return nil
 	}
 	for limit := time.After(deadline); ; {

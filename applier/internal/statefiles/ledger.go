@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backup"
-	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -70,8 +70,8 @@ type ledger map[place]*record
 
 func (j *Job) readLedger() (ledger, error) {
 	var file ledgerFile
-	err := sysroot.ReadDocument(filepath.Join(string(j.Dest), LedgerPath), &file)
-	if sysroot.IsDamaged(err) {
+	err := host.ReadDocument(filepath.Join(string(j.Dest), LedgerPath), &file)
+	if host.IsDamaged(err) {
 		// Without a ledger every local copy is saved and nothing is removed, which is safe.
 		j.Log.Warnf("%v; starting a new one, so state files of earlier images stay until you remove them", err)
 		if err := j.save(LedgerPath); err != nil {
@@ -95,8 +95,8 @@ func (j *Job) writeLedger(book ledger) error {
 	if err := backup.Prepare(j.varDir()); err != nil {
 		return err
 	}
-	file := ledgerFile{Format: sysroot.FormatVersion, Paths: book.sorted()}
-	return sysroot.WriteDocument(filepath.Join(string(j.Dest), LedgerPath), &file)
+	file := ledgerFile{Format: host.FormatVersion, Paths: book.sorted()}
+	return host.WriteDocument(filepath.Join(string(j.Dest), LedgerPath), &file)
 }
 
 // sorted puts parents before children.

@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
@@ -23,23 +23,23 @@ type Survey struct {
 // Cost is what one state file takes in its place.
 func Cost(e layers.Entry) layers.Usage {
 	if e.Type == layers.TypeDir || e.Type == layers.TypeSymlink {
-		return sysroot.FileNeeds(sysroot.Block)
+		return host.FileNeeds(host.Block)
 	}
-	return sysroot.FileNeeds(e.Size)
+	return host.FileNeeds(e.Size)
 }
 
-// HasLedger reports whether a native host was ever given a state file.
-func HasLedger(root *sysroot.Root) bool {
-	_, err := os.Lstat(root.StatePath(LedgerPath))
+// HasLedger reports whether the state directories in dest were ever given a state file.
+func HasLedger(dest string) bool {
+	_, err := os.Lstat(filepath.Join(dest, LedgerPath))
 	return err == nil
 }
 
 // LedgerNeeds is what a Sync takes for its ledger, which it writes beside the old one.
-func LedgerNeeds(root *sysroot.Root, paths int64) layers.Usage {
-	need := sysroot.FileNeeds(paths * recordBytes)
-	if !HasLedger(root) {
+func LedgerNeeds(dest string, paths int64) layers.Usage {
+	need := host.FileNeeds(paths * recordBytes)
+	if !HasLedger(dest) {
 		// Its directory, that of saved files, and its second writing.
-		return need.Plus(need).Plus(layers.Usage{Bytes: 2 * sysroot.Block, Inodes: 2})
+		return need.Plus(need).Plus(layers.Usage{Bytes: 2 * host.Block, Inodes: 2})
 	}
 	return need
 }
@@ -54,7 +54,7 @@ func (j *Job) Survey() (Survey, error) {
 	ours := map[string][]version{}
 	var file ledgerFile
 	// With no readable ledger every local copy counts as one to save.
-	_ = sysroot.ReadDocument(filepath.Join(string(j.Dest), LedgerPath), &file)
+	_ = host.ReadDocument(filepath.Join(string(j.Dest), LedgerPath), &file)
 	for _, r := range file.Paths {
 		if r != nil && r.Mount == "" {
 			ours[r.Path] = r.Versions
@@ -76,7 +76,7 @@ func (j *Job) Survey() (Survey, error) {
 		case !j.isOneOf(m.Path, node, ours[m.Path]...):
 			parents := int64(strings.Count(m.Path, "/") - 1)
 			// A copy that lies in pieces takes one more block, for their index.
-			survey.Saving = survey.Saving.Plus(sysroot.FileNeeds(node.Size + sysroot.Block)).Plus(layers.Usage{Bytes: parents * sysroot.Block, Inodes: parents})
+			survey.Saving = survey.Saving.Plus(host.FileNeeds(node.Size + host.Block)).Plus(layers.Usage{Bytes: parents * host.Block, Inodes: parents})
 		}
 		survey.Missing = survey.Missing.Plus(Cost(m.Entry))
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/native/etcmerge"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
 	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
@@ -70,11 +71,12 @@ func (m *mounts) activate(log *notice.Log, hasReserve bool) error {
 	}
 	// A new deployment must be whole, or the host falls back. For one that has
 	// proved itself there may be no fallback, and a host that runs can be repaired.
-	proven := m.root.Healthy(m.d.Number)
+	proven, err := m.root.Healthy(m.d.Number)
+	proven = proven || err != nil
 	booted, _ := m.root.Booted()
 	current := booted != nil && booted.Number == m.d.Number
 
-	err := inDirectory(m.root.DeploymentPath(m.d.Number), func() error {
+	err = inDirectory(m.root.DeploymentPath(m.d.Number), func() error {
 		return m.mountAll(filepath.Base(layerfs.Upper(m.root, m.d)), workDir)
 	})
 	if errors.Is(err, errReadOnlyEtc) && (proven || current) && !hasReserve {
@@ -82,7 +84,7 @@ func (m *mounts) activate(log *notice.Log, hasReserve bool) error {
 	} else if err != nil {
 		return err
 	}
-	if err := statefiles.Sync(m.root, m.d, log); err != nil {
+	if err := SyncStateFiles(m.root, m.d, m.root.StatePath("/"), log); err != nil {
 		if !proven && !current || hasReserve && errdefs.KindOf(err) == errdefs.NoSpace {
 			return fmt.Errorf("place the state files of deployment %d: %w", m.d.Number, err)
 		}
@@ -121,3 +123,24 @@ func mountPoint(target string) (string, error) {
 // ActivationNeeds estimates, from above, what the next first activation takes
 // on the root filesystem. State files are not included.
 func ActivationNeeds(root *sysroot.Root) (layers.Usage, error) { return etcmerge.Needs(root) }
+
+// StateFiles returns the job of placing d's state files in the state directories
+// below dir. d's /etc must be merged by then, since owners are looked up there.
+func StateFiles(root *sysroot.Root, d *sysroot.Deployment, dir string, log *notice.Log) (*statefiles.Job, error) {
+	image := layerfs.Image(root, d)
+	contents, err := layers.ReadContents(image.ReadFile)
+	return &statefiles.Job{
+		Image: image, Contents: contents, Deployment: fmt.Sprintf("%d %s", d.Number, d.Digest),
+		Host: layerfs.Host(root, d), Dest: safefs.Dir(dir), Early: root.StatePath("/"), Log: log,
+	}, err
+}
+
+// SyncStateFiles runs that job. With the root at which d is mounted for dir, it
+// serves the filesystems that were mounted on the state directories since the activation.
+func SyncStateFiles(root *sysroot.Root, d *sysroot.Deployment, dir string, log *notice.Log) error {
+	job, err := StateFiles(root, d, dir, log)
+	if err != nil {
+		return err
+	}
+	return job.Sync()
+}

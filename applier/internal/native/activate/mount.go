@@ -12,7 +12,11 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
+
+// ErrIncomplete marks a mount that failed for a missing directory.
+var ErrIncomplete = errors.New("the deployment is incomplete")
 
 // errReadOnlyEtc reports that the overlay could not write to its work directory.
 var errReadOnlyEtc = fmt.Errorf("/etc came up read-only, so the root filesystem is full or cannot be written: %w", unix.ENOSPC)
@@ -128,7 +132,7 @@ func explain(err error) error {
 	case errors.Is(err, unix.EINVAL):
 		return fmt.Errorf("%w (the sysroot must be on a filesystem that can hold an overlay, such as ext4, XFS or tmpfs; dmesg has the kernel's reason)", err)
 	case errors.Is(err, unix.ENOENT):
-		return fmt.Errorf("%w (a layer or a directory of the deployment is gone: apply the image again with --force)", err)
+		return errdefs.Mark(ErrIncomplete, fmt.Errorf("%w (a layer or a directory of the deployment is gone)", err))
 	}
 	return err
 }

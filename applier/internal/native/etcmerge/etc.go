@@ -25,8 +25,8 @@ func Merge(root *sysroot.Root, d *sysroot.Deployment, log *notice.Log) error {
 		return err
 	}
 	exists := err == nil
-	if exists && root.Healthy(d.Number) {
-		return nil
+	if healthy, err := root.Healthy(d.Number); exists && (healthy || err != nil) {
+		return err
 	}
 	booted, err := root.Booted()
 	if err != nil && !exists {

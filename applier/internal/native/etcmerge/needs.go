@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backup"
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/applier/internal/passwd"
@@ -22,11 +23,11 @@ const inlineSymlink = 60
 // of the local changes, in /etc or among the saved files.
 func Needs(root *sysroot.Root) (layers.Usage, error) {
 	// The overlay's work directory, the mark of health, and what the trial mount takes beyond those.
-	need := layers.Usage{Bytes: 2 * sysroot.Block, Inodes: 4}
+	need := layers.Usage{Bytes: 2 * host.Block, Inodes: 4}
 	booted, err := root.Booted()
 	if booted == nil {
 		// A new host gets /etc and its machine ID.
-		return need.Plus(sysroot.FileNeeds(sysroot.Block)), err
+		return need.Plus(host.FileNeeds(host.Block)), err
 	}
 	upper, depth := layerfs.Upper(root, booted), 0
 	err = filepath.WalkDir(upper, func(name string, entry fs.DirEntry, err error) error {
@@ -44,9 +45,9 @@ func Needs(root *sysroot.Root) (layers.Usage, error) {
 		case info.Mode().Type() == fs.ModeSymlink && info.Size() < inlineSymlink:
 			need.Inodes++
 		case info.IsDir():
-			need = need.Plus(sysroot.FileNeeds(max(1, info.Size())))
+			need = need.Plus(host.FileNeeds(max(1, info.Size())))
 		default:
-			need = need.Plus(sysroot.FileNeeds(info.Size()))
+			need = need.Plus(host.FileNeeds(info.Size()))
 		}
 		return nil
 	})
@@ -60,15 +61,15 @@ func Needs(root *sysroot.Root) (layers.Usage, error) {
 			parents++
 		}
 	}
-	return need.Plus(layers.Usage{Bytes: parents * sysroot.Block, Inodes: parents}), err
+	return need.Plus(layers.Usage{Bytes: parents * host.Block, Inodes: parents}), err
 }
 
 // AccountNeeds is what Merge takes besides, where the next image has other accounts than d.
 func AccountNeeds(root *sysroot.Root, d *sysroot.Deployment) (need layers.Usage) {
-	host := layerfs.Host(root, d)
+	view := layerfs.Host(root, d)
 	for _, name := range accountFiles {
-		node, _ := host.Lstat(name)
-		need = need.Plus(sysroot.FileNeeds(node.Size + sysroot.Block))
+		node, _ := view.Lstat(name)
+		need = need.Plus(host.FileNeeds(node.Size + host.Block))
 	}
 	return need
 }
@@ -80,16 +81,16 @@ func OwnerNeeds(root *sysroot.Root, d *sysroot.Deployment, next *layers.Contents
 	if len(named) == 0 {
 		return need, nil
 	}
-	host, err := accounts.Load(layerfs.Host(root, d))
+	view, err := accounts.Load(layerfs.Host(root, d))
 	if err != nil {
 		return need, err
 	}
 	for _, m := range named {
-		uid, hasUser := host.UID(m.User)
-		gid, hasGroup := host.GID(m.Group)
+		uid, hasUser := view.UID(m.User)
+		gid, hasGroup := view.GID(m.Group)
 		if m.User != "" && (!hasUser || uid != m.UID) || m.Group != "" && (!hasGroup || gid != m.GID) {
 			// The block is for the directory above it.
-			need = need.Plus(sysroot.FileNeeds(max(1, m.Size))).Plus(sysroot.FileNeeds(sysroot.Block))
+			need = need.Plus(host.FileNeeds(max(1, m.Size))).Plus(host.FileNeeds(host.Block))
 		}
 	}
 	return need, nil

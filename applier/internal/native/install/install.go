@@ -26,6 +26,22 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
+// The refusals that the command line has advice for.
+var (
+	ErrNoBootloader = errdefs.Errorf(errdefs.BadInput, "a disk is made to boot")
+	ErrNotRealRoot  = errors.New("keeps the owners of the image's files, which only the real root may do: run it with sudo")
+	ErrOwnArgument  = errors.New("a kernel argument that the disk sets")
+	ErrNoProgram    = errors.New("a missing program")
+	ErrNoPath       = errdefs.Errorf(errdefs.BadInput, "name a file or a device")
+	ErrNotADisk     = errors.New("neither a file nor a device")
+	ErrPartition    = errors.New("a partition")
+	ErrDeviceSize   = errors.New("a size for a device")
+	ErrTooSmall     = errors.New("a size that is too small")
+	ErrInUse        = errors.New("a device in use")
+	ErrHoldsData    = errors.New("a disk that holds data")
+	ErrHalfWritten  = errors.New("a device that is half written")
+)
+
 // Options say which disk to make.
 type Options struct {
 	// Path is a block device, or a file that need not exist.
@@ -42,7 +58,7 @@ func Install(ctx context.Context, host native.Host, opts Options, install native
 		return nil, err
 	}
 	if !install.DryRun && !isRealRoot() {
-		return nil, errors.New("--disk keeps the owners of the image's files, which only the real root may do: run it with sudo")
+		return nil, ErrNotRealRoot
 	}
 	to, err := openTarget(opts)
 	if err != nil {
@@ -61,23 +77,23 @@ func Install(ctx context.Context, host native.Host, opts Options, install native
 	host.Root = sysroot.Offline(filepath.Join(scratch, "root"))
 	host.Root.Boot = filepath.Join(scratch, "boot")
 
-	foreseen, err := foresee(ctx, host, install, to, plan)
+	planned, err := dryRun(ctx, host, install, to, plan)
 	if err != nil || install.DryRun {
-		return foreseen, err
+		return planned, err
 	}
 	if err := os.Mkdir(scratch, 0o700); err != nil {
 		return nil, err
 	}
 	defer func() { _ = os.RemoveAll(scratch) }()
 	if install.ExpectDigest == "" {
-		install.ExpectDigest = digest.Digest(foreseen.Digest)
+		install.ExpectDigest = digest.Digest(planned.Digest)
 	}
 	result, err := host.Install(ctx, install)
 	if err != nil {
 		return nil, err
 	}
-	result.Plan.Space = foreseen.Plan.Space
-	if err := plan.fit(to, weigh(host.Root.Dir), weigh(host.Root.Boot).Bytes); err != nil {
+	result.Plan.Space = planned.Plan.Space
+	if err := plan.fit(to, diskUsage(host.Root.Dir), diskUsage(host.Root.Boot).Bytes); err != nil {
 		return nil, err
 	}
 	// This becomes the mode of the root directory, whatever the umask is.
@@ -88,16 +104,16 @@ func Install(ctx context.Context, host native.Host, opts Options, install native
 	return result, to.write(plan.size, func(name string) error { return tools.format(ctx, name, plan, host.Root) })
 }
 
-// foresee is the space check: of the disk, the scratch folder and a file's filesystem.
-func foresee(ctx context.Context, host native.Host, install native.InstallOptions, to *target, plan *layout) (*backend.Result, error) {
+// dryRun is the space check: of the disk, the scratch folder and a file's filesystem.
+func dryRun(ctx context.Context, host native.Host, install native.InstallOptions, to *target, plan *layout) (*backend.Result, error) {
 	if !install.DryRun {
 		// The real run repeats every notice.
 		host.Log, install.DryRun = nil, true
 	}
-	const cure = "the host is put together in the scratch folder first: set TMPDIR to move that"
+	const fix = "the host is put together in the scratch folder first: set TMPDIR to move that"
 	result, err := host.Install(ctx, install)
 	if errdefs.KindOf(err) == errdefs.NoSpace {
-		return nil, fmt.Errorf("%w\n%s", err, cure)
+		return nil, fmt.Errorf("%w\n%s", err, fix)
 	}
 	if err != nil {
 		return nil, err
@@ -115,18 +131,18 @@ func foresee(ctx context.Context, host native.Host, install native.InstallOption
 	}
 	result.Plan.Space = space.Measure(needs, install.MinFree)
 	if err := result.Plan.Space.Err(); err != nil {
-		return nil, fmt.Errorf("%w\nfree some space, or lower the reserve with --min-free; %s", err, cure)
+		return nil, fmt.Errorf("%w; %s", backend.NoSpace(err), fix)
 	}
 	return result, nil
 }
 
 func checkSettings(settings sysroot.Settings) error {
 	if settings.NoBootloader {
-		return errdefs.Errorf(errdefs.BadInput, "--disk makes a disk that boots: leave out --no-bootloader, or use --sysroot")
+		return ErrNoBootloader
 	}
 	for _, key := range []string{"root", "rootfstype", sysroot.BootArgument} {
 		if _, found := kargs.Lookup(settings.KernelArguments, key); found {
-			return errdefs.Errorf(errdefs.BadInput, "--disk sets the kernel argument %s= itself: remove it from --karg", key)
+			return refuse(ErrOwnArgument, "sets the kernel argument %s= itself", key)
 		}
 	}
 	return nil
@@ -149,8 +165,8 @@ func scratchParent() string {
 	return "/var/tmp"
 }
 
-// weigh estimates from above what a copy of dir takes.
-func weigh(dir string) (total layers.Usage) {
+// diskUsage estimates from above what a copy of dir takes.
+func diskUsage(dir string) (total layers.Usage) {
 	_ = filepath.Walk(dir, func(_ string, info fs.FileInfo, _ error) error {
 		if info != nil {
 			total = total.Plus(layers.Usage{Bytes: tarball.Blocks(info.Size()), Inodes: 1})

@@ -51,12 +51,12 @@ func (l *layout) fit(to *target, onRoot layers.Usage, onBoot int64) error {
 		l.size = roundUp(least+2*onRoot.Bytes+gib, gib)
 	}
 	if l.size < least {
-		cure := "give a larger --size"
+		err := errdefs.Errorf(errdefs.NoSpace, "not enough space in %s: needed %s, of which %s are the boot partition; it has %s",
+			to.path, space.Format(least), space.Format(l.bootSize), space.Format(l.size))
 		if to.device != nil {
-			cure = "use a larger disk"
+			return fmt.Errorf("%w: use a larger disk", err)
 		}
-		return errdefs.Errorf(errdefs.NoSpace, "not enough space in %s: needed %s, of which %s are the boot partition; it has %s: %s",
-			to.path, space.Format(least), space.Format(l.bootSize), space.Format(l.size), cure)
+		return errdefs.Mark(ErrTooSmall, err)
 	}
 	l.bytesPerInode = min(16<<10, max(4<<10, l.rootSize()/(3*onRoot.Inodes+1)))
 	return nil

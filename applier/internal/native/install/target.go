@@ -27,8 +27,8 @@ type target struct {
 	device *os.File
 }
 
-func refuse(format string, args ...any) error {
-	return errdefs.Errorf(errdefs.BadInput, format, args...)
+func refuse(why error, format string, args ...any) error {
+	return errdefs.Mark(why, errdefs.Errorf(errdefs.BadInput, format, args...))
 }
 
 // openTarget makes every check of the disk, and writes nothing.
@@ -42,17 +42,17 @@ func openTarget(opts Options) (*target, error) {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		if err = nil; strings.HasPrefix(path, "/dev/") && !strings.HasPrefix(path, "/dev/shm/") {
-			err = refuse("there is no device %s: `lsblk` lists the disks", path)
+			err = errdefs.Errorf(errdefs.BadInput, "there is no device %s: `lsblk` lists the disks", path)
 		}
 	case err != nil:
 	case info.Mode().IsRegular():
 		err = to.checkFile(info, opts.Wipe)
 	case info.Mode().Type() == fs.ModeDevice && opts.Size != nil:
-		err = refuse("--size is for a file, and %s is a device, all of which is used: leave the flag out", path)
+		err = refuse(ErrDeviceSize, "%s is a device, all of which is used", path)
 	case info.Mode().Type() == fs.ModeDevice:
 		err = to.checkDevice(info, opts.Wipe)
 	default:
-		err = refuse("%s is neither a file nor a block device: name a disk, or use --sysroot for a directory", path)
+		err = refuse(ErrNotADisk, "%s is neither a file nor a block device: name a disk", path)
 	}
 	if err != nil {
 		to.close()
@@ -67,7 +67,7 @@ func openTarget(opts Options) (*target, error) {
 // resolve follows symlinks, so that a link to a disk is never replaced by a file.
 func resolve(name string) (string, error) {
 	if name == "" {
-		return "", refuse("--disk is empty: name a file or a device")
+		return "", ErrNoPath
 	}
 	name, err := filepath.Abs(name)
 	if err != nil {
@@ -77,11 +77,11 @@ func resolve(name string) (string, error) {
 		return resolved, nil
 	}
 	if _, err := os.Lstat(name); err == nil {
-		return "", refuse("%s is a link that leads nowhere: name the disk itself", name)
+		return "", errdefs.Errorf(errdefs.BadInput, "%s is a link that leads nowhere: name the disk itself", name)
 	}
 	dir, err := filepath.EvalSymlinks(filepath.Dir(name))
 	if err != nil {
-		return "", refuse("cannot make %s: %w: name a file in a directory that exists", name, err)
+		return "", errdefs.Errorf(errdefs.BadInput, "cannot make %s: %w: name a file in a directory that exists", name, err)
 	}
 	return filepath.Join(dir, filepath.Base(name)), nil
 }
@@ -111,7 +111,7 @@ func (t *target) checkDevice(info fs.FileInfo, wipe bool) (err error) {
 		return err
 	}
 	if _, err := os.Stat(fmt.Sprintf("/sys/dev/block/%d:%d/partition", unix.Major(stat.Rdev), unix.Minor(stat.Rdev))); err == nil {
-		return refuse("%s is a partition: name the whole disk, or mount your own filesystems and use --sysroot", t.path)
+		return refuse(ErrPartition, "%s is a partition: name the whole disk", t.path)
 	}
 	if err := t.claim(); err != nil {
 		return err
@@ -121,7 +121,7 @@ func (t *target) checkDevice(info fs.FileInfo, wipe bool) (err error) {
 	}
 	fd := int(t.device.Fd())
 	if readOnly, _ := unix.IoctlGetUint32(fd, unix.BLKROGET); readOnly != 0 {
-		return refuse("%s is read-only: name a disk that can be written", t.path)
+		return errdefs.Errorf(errdefs.BadInput, "%s is read-only: name a disk that can be written", t.path)
 	}
 	sector, err := unix.IoctlGetUint32(fd, unix.BLKSSZGET)
 	if err != nil {
@@ -129,7 +129,7 @@ func (t *target) checkDevice(info fs.FileInfo, wipe bool) (err error) {
 	}
 	t.sector = int64(sector)
 	if t.size, err = t.device.Seek(0, io.SeekEnd); err != nil || t.size == 0 {
-		return errors.Join(err, refuse("%s has no medium: name another disk", t.path))
+		return errors.Join(err, errdefs.Errorf(errdefs.BadInput, "%s has no medium: name another disk", t.path))
 	}
 	if wipe {
 		return nil
@@ -144,7 +144,7 @@ func (t *target) checkDevice(info fs.FileInfo, wipe bool) (err error) {
 func (t *target) claim() (err error) {
 	t.device, err = os.OpenFile(t.path, os.O_RDONLY|unix.O_EXCL, 0)
 	if errors.Is(err, unix.EBUSY) {
-		return refuse("%s or a partition of it is mounted or in use, which --wipe does not override: `lsblk %[1]s` shows by what", t.path)
+		return refuse(ErrInUse, "%s or a partition of it is mounted or in use: `lsblk %[1]s` shows by what", t.path)
 	}
 	return err
 }
@@ -153,13 +153,13 @@ func (t *target) claim() (err error) {
 func (t *target) checkUnused(file *os.File, info fs.FileInfo) error {
 	lock := unix.Flock_t{Type: unix.F_WRLCK}
 	if unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK {
-		return refuse("%s is in use by another program, such as a virtual machine: stop that first", t.path)
+		return errdefs.Errorf(errdefs.BadInput, "%s is in use by another program, such as a virtual machine: stop that first", t.path)
 	}
 	loops, _ := filepath.Glob("/sys/block/loop*/loop/backing_file")
 	for _, loop := range loops {
 		name, _ := os.ReadFile(loop)
 		if backing, err := os.Stat(strings.TrimSuffix(string(name), "\n")); err == nil && os.SameFile(backing, info) {
-			return refuse("%s is in use by /dev/%s: detach that with `losetup -d`", t.path, strings.Split(loop, "/")[3])
+			return errdefs.Errorf(errdefs.BadInput, "%s is in use by /dev/%s: detach that with `losetup -d`", t.path, strings.Split(loop, "/")[3])
 		}
 	}
 	return nil
@@ -178,7 +178,7 @@ func (t *target) checkBlank(file *os.File, from, to int64) error {
 			return err
 		}
 		if !bytes.Equal(chunk[:n], zeros[:n]) {
-			return refuse("%s holds data: name another disk, or destroy all of it with --wipe", t.path)
+			return refuse(ErrHoldsData, "%s holds data: name another disk", t.path)
 		}
 	}
 	return nil

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 // tools maps the name of each outside program to its path.
@@ -28,7 +29,7 @@ func findTools() (tools, error) {
 	} {
 		path, err := exec.LookPath(tool.name)
 		if err != nil {
-			missing = append(missing, fmt.Errorf("--disk needs the program %s, which is not in PATH: install the package %s", tool.name, tool.packages))
+			missing = append(missing, errdefs.Mark(ErrNoProgram, fmt.Errorf("needs the program %s, which is not in PATH: install the package %s", tool.name, tool.packages)))
 		}
 		found[tool.name] = path
 	}

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/internal/durable"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 // write has format fill the disk, which it gets blank and of the given size.
@@ -16,7 +17,7 @@ func (t *target) write(size int64, format func(name string) error) error {
 		return t.writeFile(size, format)
 	}
 	if err := t.writeDevice(format); err != nil {
-		return fmt.Errorf("%w\n%s does not boot: run the command again with --wipe", err, t.path)
+		return errdefs.Mark(ErrHalfWritten, fmt.Errorf("%w\n%s does not boot", err, t.path))
 	}
 	return nil
 }

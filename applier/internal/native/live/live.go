@@ -1,171 +1,152 @@
-// Package live takes a native host to its staged deployment in the lightest
-// safe way: under the running system, by a soft reboot, or by a reboot.
+// Package live puts another deployment's files under a running native host.
 package live
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 
-	"github.com/hostlayer/hostlayer/applier/internal/drift"
-	"github.com/hostlayer/hostlayer/applier/internal/native"
+	"golang.org/x/sys/unix"
+
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/remount"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
-	"github.com/hostlayer/hostlayer/applier/internal/systemd"
 	"github.com/hostlayer/hostlayer/internal/disruption"
+	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-// Job is one move of a host.
-type Job struct {
-	Host *native.Host
-	// Top is where the booted deployment is mounted, or "" for an offline host that is not.
+// Move is a backend.Switch. The entry of To keeps all its tries meanwhile, so a boot at any moment is a trial boot.
+type Move struct {
+	Root     *sysroot.Root
+	From, To *sysroot.Deployment
+	// Top is where From is mounted, or "" for an offline host that is not.
 	Top string
-	// Services is nil for an offline host, which runs no steps and counts as healthy.
-	Services Services
-	// Check is the health check. units are those that the steps acted on.
-	Check  func(ctx context.Context, d *sysroot.Deployment, units []string) error
-	Record func(systemd.Event)
-	// LeaveDrain keeps from a live switch for which a rule asks that the node be drained.
-	LeaveDrain bool
+	Log *notice.Log
+
+	dirs    []string
+	swapper *remount.Swapper
+	stale   func() bool
+	marker  *os.File
 }
 
-// Outcome is the way to the staged deployment.
-type Outcome struct {
-	Action  disruption.Action `json:"action"`
-	Steps   []disruption.Step `json:"steps"`
-	Reasons []string          `json:"reasons"`
-	// Switched is true once the host runs the deployment. Otherwise Action is still to come.
-	Switched bool `json:"switched"`
-
-	to *sysroot.Deployment
+// Progress reports whether a switch is under way, or has begun and lost its process.
+func Progress(root *sysroot.Root) (running, interrupted bool, err error) {
+	marker, err := os.Open(root.RunPath(sysroot.SwitchingFile))
+	if err != nil {
+		return false, false, tree.IgnoreMissing(err)
+	}
+	defer func() { _ = marker.Close() }()
+	running = unix.Flock(int(marker.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil
+	return running, !running, nil
 }
 
-// Rebooting returns the Outcome of a host that has no lighter way.
-func Rebooting(reason string) *Outcome {
-	return &Outcome{Action: disruption.Reboot, Steps: []disruption.Step{}, Reasons: []string{reason}}
-}
-
-// Run makes the switch to the staged deployment, which has digest, if that can
-// be done live. It returns nil if the host runs that deployment already.
-func (j *Job) Run(ctx context.Context, digest string) (outcome *Outcome, err error) {
-	err = j.Host.Switch(ctx, digest, func(w *native.Switch) error {
-		changes, err := j.compare(w)
-		if err != nil {
-			outcome = Rebooting(fmt.Sprintf("the two images cannot be compared: %v", err))
-			return nil
-		}
-		plan := changes.Plan()
-		dirs := j.dirs(changes)
-		j.adapt(&plan, w, dirs)
-		outcome = &Outcome{Action: plan.Action, Steps: append([]disruption.Step{}, plan.Steps...), Reasons: append([]string{}, plan.Reasons...), to: w.To}
-		if plan.Drain && j.LeaveDrain {
-			outcome.Reasons = append(outcome.Reasons, "the policy asks that the node be drained")
-			return nil
-		}
-		if plan.Drain {
-			j.Host.Log.Warnf("the policy asks that the node be drained, which hostlayer does not do")
-		}
-		if !light(plan.Action) || j.Top == "" {
-			return nil
-		}
-		err = (&move{Job: j, w: w, dirs: dirs, changes: changes, steps: plan.Steps}).run(ctx)
-		outcome.Switched = err == nil
-		return err
-	})
-	return outcome, err
-}
-
-func light(action disruption.Action) bool {
-	return action == disruption.None || action == disruption.Live
-}
-
-func (j *Job) compare(w *native.Switch) (*disruption.Changes, error) {
-	side := func(d *sysroot.Deployment) (disruption.Image, error) {
+// Compare returns how the images differ, and what this host's mounts allow.
+func (m *Move) Compare() (*backend.Difference, error) {
+	var sides [2]disruption.Image
+	for i, d := range []*sysroot.Deployment{m.From, m.To} {
 		if len(d.DiffIDs) == 0 {
-			return disruption.Image{}, fmt.Errorf("deployment %d does not record its image's layers", d.Number)
+			return nil, fmt.Errorf("deployment %d does not record its image's layers", d.Number)
 		}
-		image := layerfs.Image(j.Host.Root, d)
+		image := layerfs.Image(m.Root, d)
 		contents, err := layers.ReadContents(func(name string) ([]byte, error) { return tree.Read(image, name) })
-		return disruption.Image{Contents: contents, Layers: d.DiffIDs}, err
+		if err != nil {
+			return nil, err
+		}
+		sides[i] = disruption.Image{Contents: contents, Layers: d.DiffIDs}
 	}
-	before, err := side(w.From)
-	if err != nil {
-		return nil, err
+	difference := &backend.Difference{Changes: disruption.Compare(sides[0], sides[1]), Unmounted: m.Top == ""}
+	inUse, err := m.Root.InUse()
+	// Two overlays must not share an upper directory.
+	if slices.Contains(inUse, m.To.Number) {
+		difference.NoSoftReboot = fmt.Sprintf("deployment %d is still mounted from before a live switch", m.To.Number)
 	}
-	after, err := side(w.To)
-	if err != nil {
-		return nil, err
+	for _, dir := range changedDirs(difference.Changes) {
+		node, _ := layerfs.Image(m.Root, m.To).Lstat(dir)
+		if m.Top == "" {
+			break
+		}
+		if mount := remount.Holder(filepath.Join(m.Top, dir)); mount == nil || mount.FSType != "overlay" || mount.Source != "hostlayer" || node.Type != layers.TypeDir {
+			difference.NoSwitch = "this host cannot swap " + dir + ": that takes Linux 5.12, and a directory of both images that no other mount covers"
+		}
 	}
-	return disruption.Compare(before, after), nil
+	return difference, err
 }
 
-// dirs returns the directories to swap. The records in /usr differ in any two images.
-func (j *Job) dirs(changes *disruption.Changes) []string {
+// changedDirs returns the directories to replace. The records in /usr differ in any two images.
+func changedDirs(changes *disruption.Changes) []string {
 	return slices.DeleteFunc(disruption.LiveDirs(), func(dir string) bool {
 		return dir != "/etc" && dir != "/usr" &&
 			!slices.ContainsFunc(changes.Paths, func(c disruption.Change[layers.Managed]) bool { return tree.Within(c.Name, dir) })
 	})
 }
 
-// adapt makes the plan heavier where this host is not as its image describes it.
-func (j *Job) adapt(plan *disruption.Plan, w *native.Switch, dirs []string) {
-	reboot := func(reason string) {
-		*plan = disruption.Plan{Action: disruption.Reboot, Drain: plan.Drain, Reasons: []string{reason}}
+// Begin mounts To where no other process sees it, and marks the switch as under way.
+func (m *Move) Begin(ctx context.Context, changes *disruption.Changes) (err error) {
+	m.dirs = changedDirs(changes)
+	m.stale, err = activate.MountPrivately(m.Root, m.From, m.To, m.Log, func() (err error) {
+		m.swapper, err = remount.FromThisThread()
+		return err
+	})
+	if err != nil {
+		return err
 	}
-	switch {
-	case plan.Action == disruption.Reboot:
-	case w.Interrupted:
-		reboot("an earlier live switch did not finish")
-	// Two overlays must not share an upper directory.
-	case slices.Contains(j.Host.Root.InUse(), w.To.Number):
-		reboot(fmt.Sprintf("deployment %d is still mounted from before a live switch", w.To.Number))
-	// Only --force gets here. The plan has no steps for the local edits that it undoes.
-	case light(plan.Action) && j.drifted(w.From):
-		reboot("the host has drifted, and services may run on the edited files")
-	case light(plan.Action) && j.Top != "":
-		for _, dir := range dirs {
-			node, _ := layerfs.Image(j.Host.Root, w.To).Lstat(dir)
-			if m := remount.Holder(filepath.Join(j.Top, dir)); m == nil || m.FSType != "overlay" || m.Source != "hostlayer" || node.Type != layers.TypeDir {
-				reboot("this host cannot swap " + dir + ": that takes Linux 5.12, and a directory of both images that no other mount covers")
-			}
-		}
+	if m.swapper.Log = m.Log; m.Root.Live {
+		m.swapper.Main, m.swapper.Others = 1, remount.Processes
 	}
-}
-
-func (j *Job) drifted(d *sysroot.Deployment) bool {
-	findings, err := drift.Check(j.Host.Root, d)
-	return err != nil || len(findings) > 0
-}
-
-// Restarter ends a running system.
-type Restarter interface {
-	Reboot(context.Context) error
-	SoftReboot(context.Context) error
-}
-
-// Restart starts the soft reboot or the reboot that is still to come.
-func (o *Outcome) Restart(ctx context.Context, root *sysroot.Root, manager Restarter) error {
-	// The shutdown's SIGTERM may overtake systemd's answer.
-	ctx = context.WithoutCancel(ctx)
-	if o.Action != disruption.SoftReboot {
-		return manager.Reboot(ctx)
-	}
-	// hostlayer-next-root.service mounts the root, once all else has stopped.
-	note := root.RunPath(sysroot.NextRootFile)
-	err := os.MkdirAll(filepath.Dir(note), 0o700)
-	if err == nil {
-		err = sysroot.WriteDocument(note, &sysroot.NextRoot{Format: sysroot.FormatVersion, Number: o.to.Number, Digest: o.to.Digest})
+	if err = context.Cause(ctx); err == nil {
+		err = errors.Join(m.Root.MarkInUse(m.From.Number), m.Root.MarkInUse(m.To.Number), m.Root.WriteRun(sysroot.SwitchingFile, ""))
 	}
 	if err == nil {
-		err = manager.SoftReboot(ctx)
+		m.marker, err = os.Open(m.Root.RunPath(sysroot.SwitchingFile))
+	}
+	if err == nil {
+		err = unix.Flock(int(m.marker.Fd()), unix.LOCK_EX)
 	}
 	if err != nil {
-		_ = os.Remove(note)
+		m.Close()
 	}
 	return err
+}
+
+// Forward implements backend.Switch.
+func (m *Move) Forward() error {
+	err := m.show(m.To, m.Top, activate.Stage(m.Root, m.To))
+	if err == nil && m.stale() {
+		m.Log.Warnf("/etc was written to during the switch, and that change stays behind in %s", layerfs.Upper(m.Root, m.From))
+	}
+	return err
+}
+
+// Back implements backend.Switch. It returns to the mounts, and so to the /etc, that From left.
+func (m *Move) Back() error { return m.show(m.From, activate.Stage(m.Root, m.To), m.Top) }
+
+// show puts d's files in the place of the other deployment's. old and next are their roots in the private namespace.
+func (m *Move) show(d *sysroot.Deployment, old, next string) error {
+	// /etc comes first and the record next, so that an edit there has the least time to go astray.
+	for _, dir := range m.dirs {
+		err := m.swapper.Replace(filepath.Join(old, dir), filepath.Join(next, dir))
+		if err == nil && dir == "/etc" {
+			err = errors.Join(m.Root.EvenIfFull(func() error { return m.Root.SetBooted(d.Number) }), m.Root.Expect(d))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return activate.SyncStateFiles(m.Root, d, m.Top, m.Log)
+}
+
+// End implements backend.Switch.
+func (m *Move) End() error { return os.Remove(m.Root.RunPath(sysroot.SwitchingFile)) }
+
+// Close implements backend.Switch.
+func (m *Move) Close() {
+	m.swapper.Close()
+	_ = m.marker.Close()
 }

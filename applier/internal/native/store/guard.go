@@ -7,20 +7,14 @@ import (
 	"path"
 	"strings"
 
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/space"
 )
 
-// Limit bounds a layer.
-type Limit struct {
-	// Bytes bounds both the tar stream and the sum of its files, which may be sparse.
-	Bytes   int64
-	Entries int64
-}
-
 // copyChecked copies a tar stream, to its very end, and stops at what no honest
 // layer holds. Symlinks need no check, since the unpacker runs in a chroot.
-func copyChecked(to io.Writer, from io.Reader, limit Limit, seen parents) error {
+func copyChecked(to io.Writer, from io.Reader, limit backend.Limit, seen parents) error {
 	source := io.TeeReader(from, &boundedWriter{to, limit.Bytes, limit})
 	entries := tar.NewReader(source)
 	buffer := make([]byte, 64<<10)
@@ -41,7 +35,7 @@ func copyChecked(to io.Writer, from io.Reader, limit Limit, seen parents) error 
 		case room.Entries == 0:
 			return errdefs.Errorf(errdefs.BadInput, "it has over %d entries, far more than the image declares: build the image again", limit.Entries)
 		case head.Size > room.Bytes:
-			return limit.exceeded()
+			return exceeded(limit)
 		}
 		seen.note(head)
 		room.Entries--
@@ -62,19 +56,19 @@ func escapes(name string) bool {
 	return strings.HasPrefix(path.Clean(strings.TrimLeft(name, "/"))+"/", "../")
 }
 
-func (l Limit) exceeded() error {
+func exceeded(l backend.Limit) error {
 	return errdefs.Errorf(errdefs.BadInput, "it holds over %s, far more than the image declares: build the image again", space.Format(l.Bytes))
 }
 
 type boundedWriter struct {
 	to    io.Writer
 	room  int64
-	limit Limit
+	limit backend.Limit
 }
 
 func (w *boundedWriter) Write(p []byte) (int, error) {
 	if w.room -= int64(len(p)); w.room < 0 {
-		return 0, w.limit.exceeded()
+		return 0, exceeded(w.limit)
 	}
 	return w.to.Write(p)
 }

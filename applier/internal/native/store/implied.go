@@ -10,7 +10,7 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
-	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 )
 
 const impliedFile = "implied.json"
@@ -38,7 +38,7 @@ type impliedDocument struct {
 
 // keepImplied writes nothing for a layer that has all its parents, as most do.
 func (s *Store) keepImplied(diffID digest.Digest, seen parents) error {
-	document := impliedDocument{Format: sysroot.FormatVersion}
+	document := impliedDocument{Format: host.FormatVersion}
 	for dir, declared := range seen {
 		if !declared {
 			document.Dirs = append(document.Dirs, dir)
@@ -48,14 +48,14 @@ func (s *Store) keepImplied(diffID digest.Digest, seen parents) error {
 		return nil
 	}
 	slices.Sort(document.Dirs)
-	return sysroot.WriteDocument(filepath.Join(s.Dir(diffID), impliedFile), &document)
+	return host.WriteDocument(filepath.Join(s.Dir(diffID), impliedFile), &document)
 }
 
 // Implied returns the directories that a layer has files in and no entry for.
 // The unpacker has made them 0755 and root's.
 func (s *Store) Implied(diffID digest.Digest) ([]string, error) {
 	var document impliedDocument
-	err := sysroot.ReadDocument(filepath.Join(s.Dir(diffID), impliedFile), &document)
+	err := host.ReadDocument(filepath.Join(s.Dir(diffID), impliedFile), &document)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}

@@ -3,13 +3,14 @@ package store
 import (
 	"os"
 
-	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/internal/tarball"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
 const (
-	block = sysroot.Block
+	block = host.Block
 	// Beside each layer the library keeps four directories, two links and its tar
 	// headers, and we keep an empty marker.
 	layerInodes = 8
@@ -26,7 +27,7 @@ const (
 
 // Needs returns what the layers that are missing would take, and the further
 // bytes that pulling them takes for a while.
-func (s *Store) Needs(wanted []Layer) (kept layers.Usage, scratch int64) {
+func (s *Store) Needs(wanted []backend.Layer) (kept layers.Usage, scratch int64) {
 	missing := s.Missing(wanted)
 	if len(missing) == 0 {
 		return kept, 0
@@ -35,7 +36,7 @@ func (s *Store) Needs(wanted []Layer) (kept layers.Usage, scratch int64) {
 		kept.Inodes += layer.Needs.Inodes + layerInodes
 		kept.Bytes += layer.Needs.Bytes + layerBytes + tarball.Blocks(layer.Needs.Entries*headerBytes)
 	}
-	if !exists(s.path(driver)) {
+	if made, _ := host.Exists(s.path(driver)); !made {
 		kept = kept.Plus(layers.Usage{Bytes: emptyInodes * block, Inodes: emptyInodes})
 	}
 	stored, _ := s.List()
@@ -61,8 +62,8 @@ func sizeOf(name string) int64 {
 }
 
 // Missing returns the layers that a pull would fetch.
-func (s *Store) Missing(wanted []Layer) []Layer {
-	var missing []Layer
+func (s *Store) Missing(wanted []backend.Layer) []backend.Layer {
+	var missing []backend.Layer
 	for _, layer := range wanted {
 		if !s.Has(layer.DiffID) {
 			missing = append(missing, layer)

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/hostlayer/hostlayer/layers"
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 )
 
 const (
@@ -26,26 +26,22 @@ const (
 	collectEvery = 4
 )
 
-// Layer is a layer that can be pulled.
-type Layer struct {
-	DiffID digest.Digest
-	// Needs is what the layer is expected to take.
-	Needs layers.LayerNeeds
-	// Limit is the size past which unpacking is cut off.
-	Limit Limit
-	// Read gives use the uncompressed tar, maybe more than once. The reader must
-	// fail at its end if the bytes do not match DiffID.
-	Read func(ctx context.Context, use func(io.Reader) error) error
-}
-
 // Pull fetches and unpacks the layers that are missing, which must be distinct.
 // Those that it finishes are kept, even if others fail or the program is killed.
-func (s *Store) Pull(ctx context.Context, wanted []Layer) error {
-	missing := s.Missing(wanted)
+func (s *Store) Pull(ctx context.Context, wanted []backend.Layer) error {
+	var missing []backend.Layer
+	for _, layer := range wanted {
+		// A layer that is unpacked again is removed first, and may be mounted.
+		if present, err := s.has(layer.DiffID); err != nil {
+			return err
+		} else if !present {
+			missing = append(missing, layer)
+		}
+	}
 	if len(missing) == 0 {
 		return nil
 	}
-	var small, large []Layer
+	var small, large []backend.Layer
 	var diffIDs []digest.Digest
 	for _, layer := range missing {
 		diffIDs = append(diffIDs, layer.DiffID)
@@ -65,12 +61,12 @@ func (s *Store) Pull(ctx context.Context, wanted []Layer) error {
 
 	// Only one layer is unpacked at a time, and a large one that waited for its
 	// turn would leave its connection idle, so those go one by one.
-	s.keeper = newKeeper(s, len(missing))
+	s.committer = newCommitter(s, len(missing))
 	batch := batch{store: s, waiting: semaphore.NewWeighted(maxWaiting)}
 	batch.work.Go(func() { batch.run(ctx, large, 1) })
 	batch.run(ctx, small, smallDownloads)
 	batch.work.Wait()
-	return cmp.Or(batch.err, s.keeper.close())
+	return cmp.Or(batch.err, s.committer.close())
 }
 
 // batch collects the outcome of a pull. After a failure it starts no more
@@ -84,7 +80,7 @@ type batch struct {
 	err error
 }
 
-func (b *batch) run(ctx context.Context, queue []Layer, width int) {
+func (b *batch) run(ctx context.Context, queue []backend.Layer, width int) {
 	var group errgroup.Group
 	group.SetLimit(width)
 	for _, layer := range queue {
@@ -100,7 +96,7 @@ func (b *batch) run(ctx context.Context, queue []Layer, width int) {
 
 // fetch unpacks a layer as it arrives. One that fits in memory waits there for
 // its turn, so that the next download need not.
-func (b *batch) fetch(ctx context.Context, layer Layer) {
+func (b *batch) fetch(ctx context.Context, layer backend.Layer) {
 	var whole *stream
 	var seen parents
 	err := layer.Read(ctx, func(tar io.Reader) error {
@@ -138,11 +134,11 @@ func (b *batch) failed() bool {
 	return b.err != nil
 }
 
-func (b *batch) record(layer Layer, err error) {
+func (b *batch) record(layer backend.Layer, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if err == nil {
-		b.store.keeper.keep(layer.DiffID)
+		b.store.committer.keep(layer.DiffID)
 	} else if b.err == nil {
 		b.err = err
 	}
@@ -157,7 +153,7 @@ func (s *Store) put(diffID digest.Digest, stream *stream, seen parents) error {
 	if s.unpacked++; s.unpacked%collectEvery == 0 {
 		runtime.GC()
 	}
-	err := s.unpack(diffID, s.keeper.watch(stream))
+	err := s.unpack(diffID, s.committer.watch(stream))
 	// The source's own error comes first: the caller retries by its type.
 	if cause := stream.close(); cause != nil && !errors.Is(cause, io.ErrClosedPipe) {
 		return cause
@@ -174,7 +170,7 @@ func (s *Store) unpack(diffID digest.Digest, tar io.Reader) error {
 	}
 	// With both digests given, the library does not hash the stream again.
 	options := &storage.LayerOptions{OriginalDigest: diffID, UncompressedDigest: diffID}
-	if _, _, err := s.backend.PutLayer(diffID.Encoded(), "", nil, "", false, options, tar); err != nil {
+	if _, _, err := s.storage.PutLayer(diffID.Encoded(), "", nil, "", false, options, tar); err != nil {
 		return err
 	}
 	// The digest is checked at the very end, which an unpacker need not reach.

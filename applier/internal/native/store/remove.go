@@ -59,7 +59,7 @@ func (s *Store) Remove(diffIDs []digest.Digest) error {
 
 // forget drops an unmarked layer, whether or not the library lists it.
 func (s *Store) forget(diffID digest.Digest) error {
-	if err := s.backend.DeleteLayer(diffID.Encoded()); err != nil && !errors.Is(err, storage.ErrNotALayer) {
+	if err := s.storage.DeleteLayer(diffID.Encoded()); err != nil && !errors.Is(err, storage.ErrNotALayer) {
 		return typed(err)
 	}
 	return os.RemoveAll(s.Dir(diffID))

@@ -25,6 +25,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/durable"
 )
@@ -56,12 +57,12 @@ func Init() bool {
 // Store is a host's layers. Looking at it writes nothing.
 type Store struct {
 	root *sysroot.Root
-	// unpacking is held around each write to backend, which has one lock for all layers.
+	// unpacking is held around each write to storage, which has one lock for all layers.
 	unpacking sync.Mutex
-	backend   storage.Store
+	storage   storage.Store
 	unpacked  int
-	// keeper is that of the current pull.
-	keeper *keeper
+	// committer is that of the current pull.
+	committer *committer
 }
 
 // New returns the store of root, which need not exist yet.
@@ -72,25 +73,30 @@ func Locate(diffID digest.Digest) sysroot.Layer {
 	return sysroot.Layer{DiffID: diffID.String(), Dir: filepath.Join(storeDir, driver, diffID.Encoded(), "diff")}
 }
 
-// Has reports whether a layer is verified and on disk for good. One that cannot
-// be read counts too: pulling it again would first delete it, and it may be in use.
+// Has reports whether a layer is known to be verified and on disk for good.
 func (s *Store) Has(diffID digest.Digest) bool {
-	return exists(s.path(markerDir, diffID.Encoded())) && exists(s.root.Path(Locate(diffID).Dir))
+	present, _ := s.has(diffID)
+	return present
 }
 
-func exists(name string) bool {
-	_, err := os.Lstat(name)
-	return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENOTDIR) && !errors.Is(err, fs.ErrPermission)
+func (s *Store) has(diffID digest.Digest) (bool, error) {
+	if marked, err := host.Exists(s.path(markerDir, diffID.Encoded())); !marked {
+		return false, err
+	}
+	return host.Exists(s.root.Path(Locate(diffID).Dir))
 }
 
 func (s *Store) path(names ...string) string {
 	return filepath.Join(s.root.Path(storeDir), filepath.Join(names...))
 }
 
+// ErrNotRoot refuses an ordinary user.
+var ErrNotRoot = errors.New("changing a host needs root")
+
 // CheckWritable explains why this process cannot keep layers in dir.
 func CheckWritable(dir string) error {
 	if os.Geteuid() != 0 {
-		return errors.New("changing a host needs root: run the command with sudo, or for a scratch --sysroot inside `unshare -rm`")
+		return ErrNotRoot
 	}
 	var stat unix.Statfs_t
 	if unix.Statfs(dir, &stat) == nil && stat.Type == unix.OVERLAYFS_SUPER_MAGIC {
@@ -100,7 +106,7 @@ func CheckWritable(dir string) error {
 }
 
 func (s *Store) open() error {
-	if s.backend != nil {
+	if s.storage != nil {
 		return nil
 	}
 	if err := os.MkdirAll(s.path(markerDir), 0o700); err != nil {
@@ -111,7 +117,7 @@ func (s *Store) open() error {
 		return err
 	}
 	defer ignoreStorageConf()()
-	backend, err := storage.GetStore(storage.StoreOptions{
+	opened, err := storage.GetStore(storage.StoreOptions{
 		GraphRoot: s.path(), RunRoot: runRoot, GraphDriverName: driver,
 		GraphDriverOptions: []string{"overlay.skip_mount_home=true"},
 	})
@@ -120,7 +126,7 @@ func (s *Store) open() error {
 		_ = os.RemoveAll(filepath.Join(runRoot, driver))
 		return fmt.Errorf("open the layer store %s: %w", s.path(), typed(err))
 	}
-	s.backend = backend
+	s.storage = opened
 	return nil
 }
 

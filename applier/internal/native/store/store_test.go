@@ -16,6 +16,7 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/native/store"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
@@ -40,7 +41,7 @@ func newStore(t *testing.T, size string) (*store.Store, *sysroot.Root) {
 func file(name string, size int64) tar.Header { return tar.Header{Name: name, Mode: 0o644, Size: size} }
 
 // layer holds the entries as they are given, and zeros in its files. Its stream ends in end.
-func layer(t *testing.T, end error, entries ...tar.Header) store.Layer {
+func layer(t *testing.T, end error, entries ...tar.Header) backend.Layer {
 	t.Helper()
 	var data bytes.Buffer
 	out := tar.NewWriter(&data)
@@ -50,7 +51,7 @@ func layer(t *testing.T, end error, entries ...tar.Header) store.Layer {
 		testkit.Must(t, err)
 	}
 	testkit.Must(t, out.Close())
-	l := store.Layer{DiffID: digest.FromBytes(data.Bytes()), Limit: store.Limit{Bytes: 32 * mib, Entries: 10}}
+	l := backend.Layer{DiffID: digest.FromBytes(data.Bytes()), Limit: backend.Limit{Bytes: 32 * mib, Entries: 10}}
 	l.Needs.Tar = int64(data.Len())
 	l.Read = func(_ context.Context, use func(io.Reader) error) error {
 		return use(io.MultiReader(bytes.NewReader(data.Bytes()), iotest.ErrReader(end)))
@@ -58,7 +59,7 @@ func layer(t *testing.T, end error, entries ...tar.Header) store.Layer {
 	return l
 }
 
-func pull(t *testing.T, s *store.Store, wanted ...store.Layer) error {
+func pull(t *testing.T, s *store.Store, wanted ...backend.Layer) error {
 	return s.Pull(t.Context(), wanted)
 }
 

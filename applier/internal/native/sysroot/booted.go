@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/internal/durable"
 )
 
@@ -43,15 +46,42 @@ func (r *Root) SetBooted(n int) error {
 }
 
 // Healthy reports whether deployment n ever passed its health check.
-func (r *Root) Healthy(n int) bool {
-	_, err := os.Lstat(r.DeploymentPath(n, healthyFile))
-	return err == nil
+func (r *Root) Healthy(n int) (bool, error) { return host.Exists(r.DeploymentPath(n, healthyFile)) }
+
+// LastHealthy returns the highest number below limit of a deployment that did, or 0.
+func (r *Root) LastHealthy(limit int) (int, error) {
+	numbers, err := r.DeploymentNumbers()
+	for _, n := range slices.Backward(numbers) {
+		if healthy, err := r.Healthy(n); n < limit && (healthy || err != nil) {
+			return n, err
+		}
+	}
+	return 0, err
 }
 
 // SetHealthy records that deployment n passed. It is safe to repeat.
 func (r *Root) SetHealthy(n int) error {
-	if r.Healthy(n) {
-		return nil
+	if healthy, err := r.Healthy(n); healthy || err != nil {
+		return err
 	}
 	return durable.WriteFile(r.DeploymentPath(n, healthyFile), nil, 0o600)
 }
+
+const failureFile = "failure"
+
+// Failure returns why deployment n failed to boot, or "" if nothing was recorded.
+func (r *Root) Failure(n int) string {
+	cause, err := os.ReadFile(r.DeploymentPath(n, failureFile))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "the record of its last failure cannot be read: " + err.Error()
+	}
+	return strings.TrimSpace(string(cause))
+}
+
+// SetFailure records why deployment n failed to boot, for `status` to show.
+func (r *Root) SetFailure(n int, cause string) error {
+	return durable.WriteFile(r.DeploymentPath(n, failureFile), []byte(cause+"\n"), 0o600)
+}
+
+// ClearFailure forgets the cause, once deployment n works after all.
+func (r *Root) ClearFailure(n int) error { return durable.Remove(r.DeploymentPath(n, failureFile)) }

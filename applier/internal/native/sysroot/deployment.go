@@ -6,11 +6,13 @@ import (
 	"os"
 	"slices"
 	"strconv"
+
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 )
 
 const deploymentFile = "deployment.json"
 
-// Deployment is one image, made ready to boot. It never changes once written.
+// Deployment is one image, made ready to boot. Only its name changes once it is written.
 type Deployment struct {
 	Format int `json:"format"`
 	// Number rises with each deployment of a host.
@@ -50,7 +52,7 @@ func (r *Root) LayerDirs(d *Deployment) []string {
 // Deployment reads deployment n.
 func (r *Root) Deployment(n int) (*Deployment, error) {
 	var d Deployment
-	if err := ReadDocument(r.DeploymentPath(n, deploymentFile), &d); err != nil {
+	if err := host.ReadDocument(r.DeploymentPath(n, deploymentFile), &d); err != nil {
 		return nil, err
 	}
 	return &d, nil
@@ -58,13 +60,15 @@ func (r *Root) Deployment(n int) (*Deployment, error) {
 
 // WriteDeployment writes d into its directory, which must exist.
 func (r *Root) WriteDeployment(d *Deployment) error {
-	d.Format = FormatVersion
-	return WriteDocument(r.DeploymentPath(d.Number, deploymentFile), d)
+	d.Format = host.FormatVersion
+	return host.WriteDocument(r.DeploymentPath(d.Number, deploymentFile), d)
 }
 
 // DeploymentNumbers lists the directories of deployments in rising order, the unfinished too.
-func (r *Root) DeploymentNumbers() ([]int, error) {
-	entries, err := os.ReadDir(r.Path("deployments"))
+func (r *Root) DeploymentNumbers() ([]int, error) { return numbersIn(r.Path("deployments")) }
+
+func numbersIn(dir string) ([]int, error) {
+	entries, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}

@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"path/filepath"
+	"regexp"
 	"strconv"
+	"strings"
 
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/internal/kargs"
 )
 
@@ -30,14 +32,14 @@ type Settings struct {
 // install has begun.
 func (r *Root) Settings() (Settings, error) {
 	var settings Settings
-	err := ReadDocument(r.Path(settingsFile), &settings)
+	err := host.ReadDocument(r.Path(settingsFile), &settings)
 	return settings, err
 }
 
 // WriteSettings replaces the host's settings.
 func (r *Root) WriteSettings(settings Settings) error {
-	settings.Format = FormatVersion
-	return WriteDocument(r.Path(settingsFile), &settings)
+	settings.Format = host.FormatVersion
+	return host.WriteDocument(r.Path(settingsFile), &settings)
 }
 
 // InitArgument returns the value of init= that boots deployment n.
@@ -48,8 +50,8 @@ func initPath(number string) string { return path.Join("/hostlayer/deployments",
 // Running returns the host whose booted root is at top, which is "/" outside
 // tests. It fails on a machine that hostlayer-init did not boot, and only reads.
 func Running(top string) (*Root, error) {
-	root := &Root{Dir: filepath.Join(top, "sysroot"), Boot: filepath.Join(top, "boot"), Run: filepath.Join(top, "run"), Live: true}
-	args, err := CommandLine(top)
+	root := &Root{host.Running(top)}
+	args, err := host.CommandLine(top)
 	if err != nil {
 		return nil, fmt.Errorf("cannot tell how this machine was booted: %w", err)
 	}
@@ -62,4 +64,29 @@ func Running(top string) (*Root, error) {
 		return nil, fmt.Errorf("this root was not set up by hostlayer-init: %w", err)
 	}
 	return root, nil
+}
+
+// Kernel arguments of a host's own that init reads from its Settings.
+const (
+	// BootArgument names the boot partition, as PARTUUID=, UUID=, LABEL=, PARTLABEL= or a device.
+	BootArgument = "hostlayer.boot"
+	// GrowArgument, if "yes", has each boot extend the root to the end of its disk.
+	GrowArgument = "hostlayer.grow"
+)
+
+// The names are those that need no escape, in udev's links or in a unit.
+var bootDevice = regexp.MustCompile(`^(?:(PARTUUID|UUID|LABEL|PARTLABEL)=([\w.:+-]+)|/dev/[\w.:+/-]+)$`)
+
+// BootDevice returns the path in /dev for a value of BootArgument.
+func BootDevice(value string) (string, error) {
+	match := bootDevice.FindStringSubmatch(value)
+	switch {
+	case match == nil:
+		return "", fmt.Errorf("%s=%s names no partition: give PARTUUID=, UUID=, LABEL=, PARTLABEL= or a path in /dev, in letters, digits and _.:+-", BootArgument, value)
+	case match[1] == "":
+		return value, nil
+	case match[1] == "PARTUUID":
+		match[2] = strings.ToLower(match[2])
+	}
+	return "/dev/disk/by-" + strings.ToLower(match[1]) + "/" + match[2], nil
 }

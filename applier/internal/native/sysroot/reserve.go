@@ -5,6 +5,7 @@ import (
 	"os"
 	"strconv"
 
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
@@ -55,3 +56,13 @@ func (r *Root) HasReserve() bool {
 
 // FreeReserve gives the reserve back to the filesystem.
 func (r *Root) FreeReserve() error { return os.RemoveAll(r.Path(reserveDir)) }
+
+// EvenIfFull runs a step that must work on a full disk. If it has to, it gives
+// up the reserve and runs the step again.
+func (r *Root) EvenIfFull(step func() error) error {
+	err := step()
+	if errdefs.KindOf(err) != errdefs.NoSpace || r.FreeReserve() != nil {
+		return err
+	}
+	return step()
+}

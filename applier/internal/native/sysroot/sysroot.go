@@ -5,26 +5,16 @@ package sysroot
 import (
 	"path/filepath"
 	"strconv"
+
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 )
 
-// FormatVersion is the newest host format that this release reads, and the one it writes.
-const FormatVersion = 1
-
-// Root is a host's physical root filesystem.
-type Root struct {
-	// Dir is absolute: /sysroot on a running host.
-	Dir string
-	// Boot is where the boot partition is mounted.
-	Boot string
-	// Run is the host's /run.
-	Run string
-	// Live is true on the running host, and false under --sysroot.
-	Live bool
-}
+// Root is a native host's physical root filesystem.
+type Root struct{ host.Root }
 
 // Offline returns the host at dir, which is absolute and not running.
 func Offline(dir string) *Root {
-	return &Root{Dir: dir, Boot: filepath.Join(dir, "boot"), Run: filepath.Join(dir, "run")}
+	return &Root{host.Root{Dir: dir, Boot: filepath.Join(dir, "boot"), Run: filepath.Join(dir, "run")}}
 }
 
 // Path returns a path in hostlayer's own directory.

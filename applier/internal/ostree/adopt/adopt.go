@@ -14,7 +14,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/backup"
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
-	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/internal/units"
@@ -36,9 +36,9 @@ type mark struct {
 }
 
 func readMark(top string) (m mark, err error) {
-	err = sysroot.ReadDocument(filepath.Join(top, MarkPath), &m)
+	err = host.ReadDocument(filepath.Join(top, MarkPath), &m)
 	// Without a mark all is taken over again, which loses nothing.
-	if errors.Is(err, fs.ErrNotExist) || sysroot.IsDamaged(err) {
+	if errors.Is(err, fs.ErrNotExist) || host.IsDamaged(err) {
 		return mark{}, nil
 	}
 	return m, err
@@ -65,7 +65,7 @@ func (s *System) Adopt(ctx context.Context, again bool) (changed []string, err e
 	if err != nil {
 		return nil, err
 	}
-	now := mark{Format: sysroot.FormatVersion, Deployment: s.State.Deployment, Previous: last.Previous}
+	now := mark{Format: host.FormatVersion, Deployment: s.State.Deployment, Previous: last.Previous}
 	if now.Deployment != last.Deployment {
 		again, now.Previous = true, last.Deployment
 	}
@@ -115,7 +115,7 @@ func (s *System) Adopt(ctx context.Context, again bool) (changed []string, err e
 		touched, err = append(touched, links...), errors.Join(err, linkErr)
 	}
 	if err == nil && !reflect.DeepEqual(last, now) {
-		err = sysroot.WriteDocument(filepath.Join(s.top, MarkPath), &now)
+		err = host.WriteDocument(filepath.Join(s.top, MarkPath), &now)
 	}
 	return changed, errors.Join(err, s.relabelManaged(ctx, touched))
 }

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -19,7 +19,7 @@ import (
 
 // CommandLine returns the running kernel's arguments, or none where they cannot be read.
 func CommandLine(top string) []string {
-	args, _ := sysroot.CommandLine(top)
+	args, _ := host.CommandLine(top)
 	return args
 }
 

@@ -4,12 +4,10 @@
 package adopt
 
 import (
-	"errors"
-	"fmt"
-	"io/fs"
 	"path/filepath"
 
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
 	"github.com/hostlayer/hostlayer/internal/notice"
@@ -45,10 +43,7 @@ func (i Image) Locate(name string) (string, error) { return string(i) + inChecko
 // Contents reads what the image says about itself.
 func (i Image) Contents() (*layers.Contents, error) {
 	contents, err := layers.ReadContents(i.ReadFile)
-	if errors.Is(err, fs.ErrPermission) {
-		err = fmt.Errorf("%w: run the command as root", err)
-	}
-	return contents, err
+	return contents, host.AsRoot(err)
 }
 
 // System is a running host with its booted image.
@@ -77,6 +72,6 @@ func Open(top string, log *notice.Log) (*System, error) {
 		Image: Image(top), Contents: contents, Deployment: bootedID(top),
 		Host: root, Dest: root, Disowned: mco.has, Log: log,
 	}
-	host := &drift.Host{State: job, Etc: safefs.Dir(filepath.Join(top, "etc")), View: func() tree.FS { return root }}
-	return &System{Host: host, top: top, mco: mco, log: log}, nil
+	booted := &drift.Host{State: job, Etc: safefs.Dir(filepath.Join(top, "etc")), View: func() tree.FS { return root }}
+	return &System{Host: booted, top: top, mco: mco, log: log}, nil
 }

@@ -1,0 +1,106 @@
+package backend
+
+import (
+	"github.com/hostlayer/hostlayer/applier/internal/drift"
+	"github.com/hostlayer/hostlayer/internal/space"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// Outcome says what a command did, or in a dry run would do.
+type Outcome string
+
+// The outcomes.
+const (
+	// Staged means that a deployment starts at the next boot.
+	Staged Outcome = "staged"
+	// Unstaged means that the booted deployment starts again, in place of a staged one.
+	Unstaged Outcome = "unstaged"
+	// Unchanged means that there was nothing to do.
+	Unchanged Outcome = "unchanged"
+)
+
+// Result is the outcome of an install or an update.
+type Result struct {
+	Outcome Outcome `json:"outcome"`
+	DryRun  bool    `json:"dryRun"`
+	// Deployment is the one that starts at the next boot.
+	Deployment
+	// Plan is nil where no deployment is made.
+	Plan *Plan `json:"plan"`
+}
+
+// Plan is what staging an image takes.
+type Plan struct {
+	Layers int `json:"layers"`
+	// Missing counts the layers that are not on the host, and Download their stored bytes.
+	Missing  int   `json:"missing"`
+	Download int64 `json:"download"`
+	// Estimated is true for an image that does not declare its sizes.
+	Estimated bool       `json:"estimated"`
+	Space     space.Plan `json:"space"`
+}
+
+// RollbackResult is what a rollback staged.
+type RollbackResult struct {
+	// Outcome is Staged, or Unchanged where the rollback was staged already.
+	Outcome Outcome `json:"outcome"`
+	Deployment
+	// LeftBehind lists the paths in /etc whose local changes the older deployment does not have.
+	LeftBehind []string `json:"leftBehind"`
+}
+
+// Collected is what a garbage collection removed.
+type Collected struct {
+	Deployments []int `json:"deployments"`
+	Layers      int   `json:"layers"`
+	Kernels     int   `json:"kernels"`
+	// Freed counts the root filesystem and the boot partition together.
+	Freed layers.Usage `json:"freed"`
+}
+
+// Verification is how a host differs from its booted image.
+type Verification struct {
+	// Findings is the drift that remains.
+	Findings []drift.Finding `json:"findings"`
+	// Restored is the drift that was repaired.
+	Restored []drift.Finding `json:"restored"`
+}
+
+// Status is what `status` shows.
+type Status struct {
+	State    Phase       `json:"state"`
+	Reason   Reason      `json:"reason"`
+	Message  string      `json:"message"`
+	Booted   *Deployment `json:"booted"`
+	Staged   *Deployment `json:"staged"`
+	Rollback *Deployment `json:"rollback"`
+	Failed   *Deployment `json:"failed"`
+}
+
+// Phase sums up a host.
+type Phase string
+
+// The phases of a host.
+const (
+	Done     Phase = "Done"
+	Working  Phase = "Working"
+	Degraded Phase = "Degraded"
+)
+
+// Reason is a fixed word that says why a host is not Done.
+type Reason string
+
+// The reasons for a Phase.
+const (
+	ReasonStaged     Reason = "Staged"
+	ReasonDrift      Reason = "Drift"
+	ReasonRolledBack Reason = "RolledBack"
+	// ReasonUnhealthy means that the booted deployment failed its last health check.
+	ReasonUnhealthy Reason = "Unhealthy"
+	// ReasonUnreadable means that the check for drift itself failed.
+	ReasonUnreadable Reason = "Unreadable"
+	// ReasonSwitching means that a live switch is under way.
+	ReasonSwitching Reason = "Switching"
+	// ReasonInterrupted means that a live switch was cut off, so the running system may be a mixture.
+	ReasonInterrupted Reason = "Interrupted"
+)

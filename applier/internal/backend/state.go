@@ -1,0 +1,80 @@
+package backend
+
+import "fmt"
+
+// State is all that the engine's decisions rest on.
+type State struct {
+	// Each role may be nil. Staged is what the next boot starts in place of Booted.
+	// Rollback has a Cause if it is known not to work.
+	Booted, Staged, Rollback *Slot
+	// RollbackQueued is true if Staged is Rollback.
+	RollbackQueued bool
+	// Failed is the last update, if that failed and the host has not been told to stay.
+	Failed *Deployment
+	// Superseded is true if another update was staged after Failed.
+	Superseded bool
+	// Banned holds the images that have failed by their own fault, the newest last.
+	Banned []Deployment
+
+	// Trial is true while Booted is an update that has not been kept.
+	Trial bool
+	// FixedOrder is true if the loader would start Booted again even if it were marked bad.
+	FixedOrder bool
+	// Defect says what Booted lacks, if it is on trial and its staging was cut off.
+	Defect string
+	// EntryLost is true if Booted has no boot entry.
+	EntryLost bool
+	// Switching is true during a live switch, and Interrupted after one that never ended.
+	Switching, Interrupted bool
+	// Updated is true if an update led to Booted before any first boot of ours was recorded.
+	Updated bool
+
+	// NoBootloader is true for a host that was installed without one.
+	NoBootloader bool
+	// MCO is the file that shows the Machine Config Operator to be in charge, or "".
+	MCO string
+}
+
+// Slot is a deployment in one of the roles.
+type Slot struct {
+	Deployment
+	// Healthy is true once it has passed a health check. Failure says why its last one failed.
+	Healthy bool
+	Failure string
+	// Applied is true for a deployment that an apply has staged, and CutOff if that did not finish.
+	Applied, CutOff bool
+	// Unfit is true for one that another program has staged as an apply would not.
+	Unfit  bool
+	Pinned bool
+}
+
+// Holds reports whether s, which may be nil, has other's image.
+func (s *Slot) Holds(other *Deployment) bool { return s != nil && s.Deployment.Holds(other) }
+
+// Describe returns the deployment of s, or nil.
+func (s *Slot) Describe() *Deployment {
+	if s == nil {
+		return nil
+	}
+	return &s.Deployment
+}
+
+// Deployment is an image on a host.
+type Deployment struct {
+	Number int    `json:"number"`
+	Image  string `json:"image"`
+	Digest string `json:"digest"`
+	// IndexDigest is that of the index from which the image was picked, if any.
+	IndexDigest string `json:"indexDigest,omitempty"`
+	// Cause says why a failed deployment did not boot.
+	Cause string `json:"cause,omitempty"`
+}
+
+// Holds reports whether d, which may be nil, has other's image. Ostree's tools may know one by its index alone.
+func (d *Deployment) Holds(other *Deployment) bool {
+	return d != nil && (d.Digest == other.Digest || d.Digest == other.IndexDigest)
+}
+
+func (d *Deployment) String() string {
+	return fmt.Sprintf("deployment %d, %s (%s)", d.Number, d.Image, d.Digest)
+}

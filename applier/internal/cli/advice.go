@@ -1,0 +1,69 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/native"
+	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
+	"github.com/hostlayer/hostlayer/applier/internal/native/install"
+	"github.com/hostlayer/hostlayer/applier/internal/native/store"
+	"github.com/hostlayer/hostlayer/applier/internal/ostree"
+	"github.com/hostlayer/hostlayer/applier/internal/update"
+	"github.com/hostlayer/hostlayer/internal/command"
+)
+
+// advice names the flag that helps with an error.
+var advice = command.Advice{
+	command.On(update.ErrFailedBefore, "%s\napply a fixed image, or try it again with --force"),
+	command.On(update.ErrDrifted, "%s\n`hostlayer-applier verify` shows how, and `verify --restore` repairs it; --force applies the image anyway"),
+	command.On(update.ErrDriftUnknown, "%s (--force skips the check)"),
+	command.On(update.ErrHasBootloader, "%s: leave out --no-bootloader"),
+	command.On(update.ErrEntryLost, "%s: stage its image anew with --force"),
+	command.On(update.ErrForceFileStuck, "%s: remove it, and pass --force"),
+	command.On(backend.ErrNoKernel, "%s (a host that is installed with --no-bootloader needs none)"),
+	command.On(native.ErrInstalled, "%s, or install into an empty --sysroot"),
+	command.On(native.ErrForeignEntries, "%s: name this host's boot partition with --boot, or remove them"),
+	command.On(activate.ErrIncomplete, "%s: apply the image again with --force"),
+	command.On(store.ErrNotRoot, "%s: run the command with sudo, or for a scratch --sysroot inside `unshare -rm`"),
+	command.On(ostree.ErrRegistryOptions, "%s takes neither --tls-verify nor --cert-dir: set the registry up in /etc/containers"),
+	command.On(install.ErrNoBootloader, "%.0s--disk makes a disk that boots: leave out --no-bootloader, or use --sysroot"),
+	command.On(install.ErrNotRealRoot, "--disk %s"),
+	command.On(install.ErrOwnArgument, "--disk %s: remove it from --karg"),
+	command.On(install.ErrNoProgram, "--disk %s"),
+	command.On(install.ErrNoPath, "--disk is empty: %s"),
+	command.On(install.ErrNotADisk, "%s, or use --sysroot for a directory"),
+	command.On(install.ErrPartition, "%s, or mount your own filesystems and use --sysroot"),
+	command.On(install.ErrDeviceSize, "--size is for a file, and %s: leave the flag out"),
+	command.On(install.ErrTooSmall, "%s: give a larger --size"),
+	command.On(install.ErrInUse, "%s; --wipe does not override that"),
+	command.On(install.ErrHoldsData, "%s, or destroy all of it with --wipe"),
+	command.On(install.ErrHalfWritten, "%s: run the command again with --wipe"),
+	command.OnType(func(err *backend.DigestError, text string) string {
+		return fmt.Sprintf("%s, and --expect-digest asks for %s: check the tag, or name the image by its digest", text, err.Want)
+	}),
+	command.OnType(func(_ *backend.ManagedError, text string) string {
+		return text + ": apply the MachineConfig from `hostlayer build --machineconfig-out` to the cluster"
+	}),
+	command.OnType(func(err *native.NoEntriesError, text string) string {
+		if text += ": mount the boot partition there, or name it with --boot"; err.NeverBooted {
+			text += "; if an install was cut off, run it again"
+		}
+		return text
+	}),
+	command.OnType(adviseOnSpace),
+}
+
+func adviseOnSpace(err *backend.SpaceError, text string) string {
+	gc, frees := "gc", err.GCFrees
+	if err.HasRollback {
+		gc, frees = "gc --rollback", err.RollbackFrees
+	}
+	switch {
+	case err.OwnReserve != "":
+		return fmt.Sprintf("%s\nfree some space, as with `hostlayer-applier %s`, or lower the reserve with --min-free; %s", text, gc, err.OwnReserve)
+	case err.GCFrees != "":
+		text += fmt.Sprintf("\n`hostlayer-applier gc` would free %s\n`hostlayer-applier gc --rollback` would free %s", err.GCFrees, frees)
+	}
+	return text + "\nfree some space, or lower the reserve with --min-free"
+}

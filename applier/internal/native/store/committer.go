@@ -1,0 +1,88 @@
+package store
+
+import (
+	"io"
+	"time"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/hostlayer/hostlayer/internal/durable"
+)
+
+const (
+	// flushEvery is how much of a tar is unpacked between two flushes. They keep
+	// the disk writing, so that the sync before a marker has little left to do.
+	flushEvery = 64 << 20
+	// markDelay is how long a finished layer waits for others to share its sync.
+	markDelay = 200 * time.Millisecond
+)
+
+// committer marks the layers of a pull while it goes on, so that a kill or a power
+// cut spares those that were finished. All syncs are its own, and a failed one
+// is its last: the kernel reports a failed write to one sync only.
+type committer struct {
+	store    *Store
+	finished chan digest.Digest
+	flush    chan struct{}
+	// unflushed counts bytes of the one tar that is being unpacked.
+	unflushed int
+	// err is final once ended is closed.
+	ended chan struct{}
+	err   error
+}
+
+// newCommitter starts a committer for a pull of count layers. The caller must close it.
+func newCommitter(s *Store, count int) *committer {
+	k := &committer{store: s, finished: make(chan digest.Digest, count), flush: make(chan struct{}, 1), ended: make(chan struct{})}
+	go func() {
+		k.err = k.run()
+		close(k.ended)
+	}()
+	return k
+}
+
+func (k *committer) run() (err error) {
+	var waiting []digest.Digest
+	var due <-chan time.Time
+	for err == nil {
+		select {
+		case diffID, more := <-k.finished:
+			if !more {
+				return k.store.mark(waiting)
+			}
+			if waiting = append(waiting, diffID); due == nil {
+				due = time.After(markDelay)
+			}
+		case <-due:
+			err = k.store.mark(waiting)
+			waiting, due = nil, nil
+		case <-k.flush:
+			err = durable.SyncFS(k.store.path())
+		}
+	}
+	return err
+}
+
+// keep takes a layer that is unpacked and verified. It does not wait.
+func (k *committer) keep(diffID digest.Digest) { k.finished <- diffID }
+
+// watch counts what is read from tar.
+func (k *committer) watch(tar io.Reader) io.Reader { return io.TeeReader(tar, k) }
+
+func (k *committer) Write(p []byte) (int, error) {
+	if k.unflushed += len(p); k.unflushed >= flushEvery {
+		k.unflushed = 0
+		select {
+		case k.flush <- struct{}{}:
+		default:
+		}
+	}
+	return len(p), nil
+}
+
+// close marks the layers that still wait.
+func (k *committer) close() error {
+	close(k.finished)
+	<-k.ended
+	return k.err
+}

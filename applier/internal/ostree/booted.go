@@ -1,0 +1,82 @@
+package ostree
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/drift"
+	"github.com/hostlayer/hostlayer/applier/internal/firstboot"
+	"github.com/hostlayer/hostlayer/applier/internal/health"
+	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
+	"github.com/hostlayer/hostlayer/internal/kargs"
+)
+
+// Boot implements backend.Backend. It does not ask the tool, since rpm-ostree needs the bus.
+func (h *Host) Boot(ctx context.Context) (boot backend.Boot, err error) {
+	boot.Check = health.Check{Programs: h.path(health.ProgramDir), Log: h.Log}
+	boot.Check.ReadDeadline(adopt.CommandLine(h.Root.Top))
+	if err := h.awaitAdoption(ctx, cmp.Or(boot.Check.Deadline, health.DefaultDeadline)); err != nil {
+		return boot, err
+	}
+	// A person may have removed them.
+	if missing, err := h.missingArguments(); err != nil {
+		return boot, err
+	} else if missing != "" {
+		h.Log.Warnf("the host was booted without the image's kernel arguments %s", missing)
+	}
+	image := adopt.Image(h.Root.Top)
+	if previous, found := adopt.Previous(h.Root.Top); found {
+		boot.Check.Changes, err = health.Changed(previous, image)
+	} else {
+		boot.Check.Changes, err = health.Configured(image)
+	}
+	return boot, err
+}
+
+// missingArguments returns the booted image's kernel arguments that are not in force.
+func (h *Host) missingArguments() (string, error) {
+	contents, err := adopt.Image(h.Root.Top).Contents()
+	if err != nil {
+		return "", err
+	}
+	inForce := adopt.CommandLine(h.Root.Top)
+	return kargs.Join(slices.DeleteFunc(contents.Summary.KernelArguments, func(arg string) bool { return slices.Contains(inForce, arg) })), nil
+}
+
+// Drift implements backend.Backend. It runs no program.
+func (h *Host) Drift() ([]drift.Finding, error) {
+	system, err := adopt.Open(h.Root.Top, h.Log)
+	if err != nil {
+		return nil, err
+	}
+	return system.Check()
+}
+
+// Restore implements backend.Backend.
+func (h *Host) Restore(ctx context.Context, findings []drift.Finding) error {
+	system, err := adopt.Open(h.Root.Top, h.Log)
+	if err != nil {
+		return err
+	}
+	return system.Restore(ctx, findings)
+}
+
+// Places implements backend.Backend.
+func (h *Host) Places(context.Context) (firstboot.Places, error) {
+	// The State, which says the same, cannot be had as early in a boot as the seed is written.
+	if adopt.UnderMCO(h.Root.Top) {
+		return firstboot.Places{}, errdefs.With(errdefs.BadInput, &backend.ManagedError{Command: "firstboot", Sign: adopt.CurrentConfig})
+	}
+	system, err := adopt.Open(h.Root.Top, h.Log)
+	if err != nil {
+		return firstboot.Places{}, err
+	}
+	return firstboot.Places{
+		Files: system.View(), Etc: system.Etc, Managed: firstboot.Managed(system.State.Contents), Relabel: system.Relabel,
+		KernelArguments: adopt.CommandLine(h.Root.Top), Credentials: []string{firstboot.SystemCredentials(h.Root.Run)},
+		Boot: h.Root.Boot, Run: h.Root.Run, Var: h.path("var"), LatePosition: true,
+	}, nil
+}

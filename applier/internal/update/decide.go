@@ -1,0 +1,205 @@
+package update
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/drift"
+	"github.com/hostlayer/hostlayer/internal/disruption"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
+)
+
+// The refusals that the command line has advice for.
+var (
+	ErrFailedBefore  = errors.New("failed before")
+	ErrDrifted       = errors.New("drifted")
+	ErrDriftUnknown  = errors.New("the check for drift failed")
+	ErrHasBootloader = errdefs.Errorf(errdefs.BadInput, "this host has a boot loader, which would never start an image that is staged without it")
+	ErrEntryLost     = errors.New("the booted deployment has lost its boot entry")
+)
+
+// checkManaged refuses a command that would work against the Machine Config Operator.
+func checkManaged(s *backend.State, command string) error {
+	if s.MCO == "" {
+		return nil
+	}
+	return errdefs.With(errdefs.BadInput, &backend.ManagedError{Command: command, Sign: s.MCO})
+}
+
+// checkDrift turns the result of a check for drift into the reason, if any, not to apply an image.
+func checkDrift(findings []drift.Finding, err error) error {
+	if err != nil {
+		return errdefs.Mark(ErrDriftUnknown, fmt.Errorf("check for drift: %w", err))
+	}
+	if len(findings) == 0 {
+		return nil
+	}
+	const shown = 3
+	var names []string
+	for _, finding := range findings[:min(shown, len(findings))] {
+		names = append(names, finding.Path)
+	}
+	text := "the host has drifted from its booted image at " + strings.Join(names, ", ")
+	if len(findings) > shown {
+		text += fmt.Sprintf(" and %d more", len(findings)-shown)
+	}
+	return errdefs.With(errdefs.Drift, errdefs.Mark(ErrDrifted, errors.New(text)))
+}
+
+// step is what an apply has to do.
+type step int
+
+const (
+	// stage makes a new deployment.
+	stage step = iota + 1
+	// keep leaves the staged deployment in place.
+	keep
+	// stay calls off whatever is staged.
+	stay
+)
+
+// decideApply picks the step that makes wanted the next image to boot.
+func decideApply(s *backend.State, wanted *backend.Deployment, force bool) (step, error) {
+	staged := s.Staged.Holds(wanted)
+	switch {
+	// A deployment that was staged by force stays, though it has the booted image.
+	case s.Booted.Holds(wanted) && !force && (!staged || !s.Staged.Applied):
+		return stay, nil
+	// A queued rollback brings its old /etc along, where a forced apply wants the image's.
+	case staged && !s.Staged.CutOff && !s.Staged.Unfit && (!s.RollbackQueued || !force && fallback(s) != nil):
+		return keep, nil
+	}
+	if failed := banned(s, wanted); failed != nil && !force && (!staged || s.RollbackQueued) {
+		return 0, errdefs.Mark(ErrFailedBefore, fmt.Errorf("%s failed to boot on this host before: %s", wanted.Digest, failed.Cause))
+	}
+	return stage, nil
+}
+
+// banned returns the last failure that an image was to blame for, or nil.
+func banned(s *backend.State, image *backend.Deployment) *backend.Deployment {
+	for _, failed := range slices.Backward(s.Banned) {
+		if failed.Holds(image) {
+			return &failed
+		}
+	}
+	return nil
+}
+
+// fallback returns the rollback deployment, unless that is known not to work.
+func fallback(s *backend.State) *backend.Slot {
+	if s.Rollback == nil || s.Rollback.Cause != "" {
+		return nil
+	}
+	return s.Rollback
+}
+
+// overruled says why an unattended upgrade must leave the tag's image alone, or
+// returns "". It never undoes what a person has decided.
+func overruled(s *backend.State, tag *backend.Deployment, restarts bool) string {
+	back := fallback(s)
+	switch {
+	case s.RollbackQueued && back != nil:
+		return "a rollback is staged: reboot, or apply the booted image to call it off"
+	case s.Staged != nil && !s.Staged.Holds(tag) && s.Staged.Image != tag.Image:
+		return fmt.Sprintf("%s is staged, which is not the followed tag: reboot, or apply %s", s.Staged.Image, tag.Image)
+	case back.Holds(tag) && !s.Booted.Holds(tag) && back.Number > s.Booted.Number:
+		return fmt.Sprintf("the host was rolled back from %s: move the tag on, or apply it", tag.Digest)
+	// An image that ostree lost at shutdown is not banned. With a reboot after each try, that would be a loop.
+	case restarts && s.Failed.Holds(tag) && !s.Staged.Holds(tag) && !s.Booted.Holds(tag):
+		return fmt.Sprintf("%s failed on this host: %s; apply it to try again", tag.Digest, s.Failed.Cause)
+	}
+	return ""
+}
+
+// checkRollback refuses a rollback that has nowhere to go.
+func checkRollback(s *backend.State) error {
+	const none = "no other deployment has booted healthy, so there is none to roll back to"
+	switch {
+	case s.Booted != nil && s.Rollback == nil && s.Staged != nil:
+		return errors.New(none + "; to drop the staged update, apply the booted image")
+	case s.Booted == nil || s.Rollback == nil:
+		return errors.New(none + ": apply the image that you want")
+	case fallback(s) == nil:
+		return fmt.Errorf("the only other deployment, %s, failed to boot: %s\napply the image that you want", s.Rollback.Digest, s.Rollback.Cause)
+	}
+	return nil
+}
+
+// checkDropRollback refuses to remove a rollback deployment that the host may yet need.
+func checkDropRollback(s *backend.State) error {
+	switch {
+	case s.Rollback == nil:
+		return nil
+	case s.RollbackQueued:
+		return fmt.Errorf("deployment %d is staged by a rollback, so the next boot starts the rollback deployment: boot it, or apply the booted image to call the rollback off", s.Rollback.Number)
+	case s.Rollback.Pinned:
+		return errors.New("the rollback deployment is pinned: run `ostree admin pin --unpin` with its place in `ostree admin status`, from 0")
+	case s.Booted != nil && (s.Trial || s.Booted.Failure != "" && !s.Booted.Healthy && fallback(s) != nil):
+		return fmt.Errorf("deployment %d has not passed its health check, and deployment %d is its only fallback: wait for the check, or roll back", s.Booted.Number, s.Rollback.Number)
+	}
+	return nil
+}
+
+// fallsBack reports whether a failed health check is to end in a reboot. Anywhere
+// else the host stays up, so that it never loops.
+func fallsBack(s *backend.State) bool { return s.Trial && !s.FixedOrder && fallback(s) != nil }
+
+// chooseWay makes the images' plan heavier where the host is not as its image describes it.
+func chooseWay(s *backend.State, plan disruption.Plan, d *backend.Difference, drifted func() bool) disruption.Plan {
+	var reason string
+	switch {
+	case plan.Action == disruption.Reboot:
+	case s.Interrupted:
+		reason = "an earlier live switch did not finish"
+	case d.NoSoftReboot != "":
+		reason = d.NoSoftReboot
+	case plan.Action == disruption.SoftReboot:
+	// Only a forced apply gets here. The plan has no steps for the local edits that it undoes.
+	case drifted():
+		reason = "the host has drifted, and services may run on the edited files"
+	default:
+		reason = d.NoSwitch
+	}
+	if reason == "" {
+		return plan
+	}
+	return disruption.Plan{Action: disruption.Reboot, Drain: plan.Drain, Reasons: []string{reason}}
+}
+
+// summarize returns a host's status. The gravest reason comes first, and the others follow in the message.
+func summarize(s *backend.State, findDrift func() ([]drift.Finding, error)) *backend.Status {
+	status := &backend.Status{State: backend.Done, Booted: s.Booted.Describe(), Staged: s.Staged.Describe(), Rollback: fallback(s).Describe(), Failed: s.Failed}
+	raise := func(state backend.Phase, reason backend.Reason, format string, args ...any) {
+		status.State, status.Reason = state, reason
+		status.Message = strings.TrimSuffix(fmt.Sprintf(format, args...)+". Also, "+status.Message, ". Also, ")
+	}
+	if s.Staged != nil {
+		raise(backend.Working, backend.ReasonStaged, "deployment %d is staged and starts at the next boot", s.Staged.Number)
+	}
+	if s.Failed != nil && !s.Superseded {
+		raise(backend.Degraded, backend.ReasonRolledBack, "%s failed to boot and was rolled back: %s; apply a fixed image, or the booted one to stay on it", s.Failed.Digest, s.Failed.Cause)
+	}
+	switch {
+	case s.Booted == nil:
+		return status
+	case s.Switching:
+		// Drift means nothing meanwhile.
+		raise(backend.Working, backend.ReasonSwitching, "a live switch is under way")
+		return status
+	case s.Interrupted:
+		raise(backend.Degraded, backend.ReasonInterrupted, "a live switch did not finish, so services may run on the files of either image; reboot")
+	}
+	// After a rollback that left the host no better off, RolledBack says more.
+	if s.Booted.Failure != "" && status.State != backend.Degraded {
+		raise(backend.Degraded, backend.ReasonUnhealthy, "the booted deployment failed its health check: %s; `hostlayer-applier health` checks again", s.Booted.Failure)
+	}
+	if findings, err := findDrift(); err != nil {
+		raise(backend.Degraded, backend.ReasonUnreadable, "the check for drift failed: %v", err)
+	} else if len(findings) > 0 {
+		raise(backend.Degraded, backend.ReasonDrift, "%v; `hostlayer-applier verify` shows how", checkDrift(findings, nil))
+	}
+	return status
+}

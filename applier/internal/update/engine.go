@@ -1,0 +1,112 @@
+// Package update is the one engine behind the applier's commands. Each command
+// takes the lock, reads the State, decides, calls the backend and records the
+// event. The decisions are the pure functions of decide.go.
+package update
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/drift"
+	"github.com/hostlayer/hostlayer/applier/internal/health"
+	"github.com/hostlayer/hostlayer/applier/internal/systemd"
+	"github.com/hostlayer/hostlayer/internal/notice"
+)
+
+// Engine moves one host from image to image.
+type Engine struct {
+	Backend backend.Backend
+	Log     *notice.Log
+	// Systemd and Journal are nil for an offline host, which runs no unit and counts as healthy.
+	Systemd Systemd
+	Journal systemd.Journal
+	// Check may set the times of the health check.
+	Check health.Check
+}
+
+// Systemd is the service manager of a running host.
+type Systemd interface {
+	health.Manager
+	Unit(ctx context.Context, name string) (systemd.Unit, error)
+	DaemonReload(ctx context.Context) error
+	Reload(ctx context.Context, unit string) error
+	Restart(ctx context.Context, unit string) error
+	Stop(ctx context.Context, unit string) error
+	ResetFailed(ctx context.Context, unit string) error
+	Reboot(context.Context) error
+	SoftReboot(context.Context) error
+}
+
+// session is one command's hold on the host. All that it knows was read under its lock.
+type session struct {
+	*Engine
+	state  *backend.State
+	unlock func()
+	// drift checks once, however often it is asked.
+	drift func() ([]drift.Finding, error)
+}
+
+// begin takes the lock and reads the State. A dry run writes nothing, and so waits for no one.
+func (e *Engine) begin(ctx context.Context, dryRun bool) (*session, error) {
+	s := &session{Engine: e}
+	return s, s.acquire(ctx, dryRun)
+}
+
+func (s *session) acquire(ctx context.Context, dryRun bool) (err error) {
+	if !dryRun {
+		if s.unlock, err = s.Backend.Lock(ctx); err != nil {
+			return err
+		}
+	}
+	s.drift = sync.OnceValues(s.Backend.Drift)
+	if err = s.refresh(ctx); err != nil {
+		s.end()
+	}
+	return err
+}
+
+func (s *session) refresh(ctx context.Context) (err error) {
+	s.state, err = s.Backend.State(ctx)
+	return err
+}
+
+func (s *session) end() {
+	if s.unlock != nil {
+		s.unlock()
+		s.unlock = nil
+	}
+}
+
+// Locked runs do under the lock, for a step that only one kind of host has.
+func (e *Engine) Locked(ctx context.Context, do func() error) error {
+	unlock, err := e.Backend.Lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return do()
+}
+
+// record writes an event to the journal.
+func (e *Engine) record(kind systemd.Kind, d *backend.Deployment, format string, args ...any) {
+	if e.Journal == nil || d == nil {
+		return
+	}
+	event := systemd.Event{Kind: kind, Message: fmt.Sprintf(format, args...), Deployment: d.Number, Image: d.Image, Digest: d.Digest}
+	if err := e.Journal.Record(event); err != nil {
+		e.Log.Warnf("cannot write to the journal: %v", err)
+	}
+}
+
+// sleep waits for d, or until ctx ends.
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

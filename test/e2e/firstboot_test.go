@@ -124,12 +124,12 @@ func TestSeedStaysLocal(t *testing.T) {
 	host.Root.WantFile("/etc/hostname", "node-7\n")
 	host.Run("firstboot", "--tls-verify=false").Want(t, 1, "log in to the registry")
 
-	// A mended seed takes effect, and the rest of it leaves a local edit alone.
+	// A fixed seed takes effect, and the rest of it leaves a local edit alone.
 	host.Root.Write("/etc/hostname", "renamed\n")
 	give(t, disk, seed+"auth.json", `{"auths": {"`+registry+`": {"auth": "dXNlcjpwYXNz"}}}`)
 	host.Shutdown()
 	if got := firstboot(t, host, "staged").Seeded; strings.Join(got, " ") != "/etc/hostlayer/auth.json" {
-		t.Errorf("the mended seed wrote %v", got)
+		t.Errorf("the fixed seed wrote %v", got)
 	}
 	host.Boot()
 	firstboot(t, host, "done")
@@ -161,11 +161,11 @@ func TestFirstBootDoesNotReturnToAnImageThatFailed(t *testing.T) {
 		t.Fatalf("status after a failed first boot: %+v", status)
 	}
 
-	mended := role(pipeline, "mended")
+	fixed := role(pipeline, "fixed")
 	firstboot(t, host, "staged")
 	host.Boot()
-	if got := firstboot(t, host, "done"); got.Digest != mended.Digest {
-		t.Errorf("done with %s, want %s", got.Digest, mended.Digest)
+	if got := firstboot(t, host, "done"); got.Digest != fixed.Digest {
+		t.Errorf("done with %s, want %s", got.Digest, fixed.Digest)
 	}
 }
 

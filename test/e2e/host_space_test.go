@@ -33,7 +33,7 @@ func TestRefusalSaysWhatGCWouldWin(t *testing.T) {
 	image := pipeline.Build(zeroConfig("/usr/b", 4*mib))
 	for _, flags := range [][]string{{"--dry-run"}, nil} {
 		wantRefusal(t, host.Disk(), func() testkit.Result { return host.Pull("apply", image, flags...) },
-			"needed 4.", "short by", "gc` would win nothing", "gc --rollback` would win 4")
+			"needed 4.", "short by", "gc` would free nothing", "gc --rollback` would free 4")
 	}
 	host.Run("gc", "--rollback").Want(t, 0, "Freed 4")
 

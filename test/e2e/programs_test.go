@@ -30,12 +30,19 @@ func TestHostProgramsAreStaticAndSmall(t *testing.T) {
 func TestImportRules(t *testing.T) {
 	t.Parallel()
 	const module = "github.com/hostlayer/hostlayer/"
-	for pkg, banned := range map[string][]string{
-		"cmd/hostlayer":         {module + "applier"},
-		"cmd/hostlayer-applier": {module + "builder", "github.com/coreos/ignition", "go.yaml.in/"},
-		"cmd/hostlayer-init":    {module + "builder", "github.com/containers/", "net/http"},
-		"layers":                {module + "internal", module + "builder", module + "applier"},
-	} {
+	const applier = module + "applier/internal/"
+	rules := map[string][]string{
+		"cmd/hostlayer":           {module + "applier"},
+		"cmd/hostlayer-applier":   {module + "builder", "github.com/coreos/ignition", "go.yaml.in/"},
+		"cmd/hostlayer-init":      {module + "builder", "github.com/containers/", "net/http"},
+		"layers":                  {module + "internal", module + "builder", module + "applier"},
+		"applier/internal/native": {applier + "ostree", applier + "update"},
+		"applier/internal/ostree": {applier + "native", applier + "update"},
+	}
+	for _, neutral := range strings.Fields("update backend host drift statefiles passwd backup safefs health firstboot systemd") {
+		rules["applier/internal/"+neutral] = []string{applier + "native", applier + "ostree"}
+	}
+	for pkg, banned := range rules {
 		list := exec.Command("go", "list", "-deps", "-tags", "containers_image_openpgp", "./"+pkg)
 		list.Dir = testkit.Checkout(t, ".")
 		for dependency := range strings.FieldsSeq(testkit.RunCommand(t, list).Want(t, 0, module+pkg).Stdout) {

@@ -39,7 +39,7 @@ type fault struct {
 	// after counts calls. 0 stands for the command's own end.
 	after int
 	cut   bool
-	// commit says, for the root and the boot partition, if the journal is committed before a cut.
+	// commit says, for the root and the boot partition, if the journal is committed before a crash.
 	commit [2]bool
 }
 
@@ -61,7 +61,7 @@ func spread(random *rand.Rand, points []int, count int) (picked []int) {
 }
 
 func chooseFaults(random *rand.Rand, calls []string) (faults []fault) {
-	// What a cut leaves changes most where a name is switched, and around a sync.
+	// What a crash leaves changes most where a name is switched, and around a sync.
 	var all, turning []int
 	for i, call := range calls {
 		all = append(all, i+1)

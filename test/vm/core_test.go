@@ -104,7 +104,7 @@ func TestCoreLife(t *testing.T) {
 		m.wantDone(target)
 		m.want("systemctl show -P ConditionResult hostlayer-firstboot.service", "no")
 	})
-	m.step("an update mends the founding faults and keeps local changes", func(*testing.T) {
+	m.step("an update repairs the founding faults and keeps local changes", func(*testing.T) {
 		m.bootInto(update)
 		m.awaitRunning()
 		m.wantDone(update)

@@ -122,7 +122,7 @@ func pick(store safefs.Dir, dir, base string, fits func(place string) bool) (pla
 	}
 }
 
-// copyWhole fills a directory beside its place, or a cut would leave a part that looks like all of it.
+// copyWhole fills a directory beside its place, or a crash would leave a part that looks like all of it.
 func copyWhole(store safefs.Dir, place string, from tree.FS, name string, node tree.Node) error {
 	if node.Type != layers.TypeDir {
 		return copyTree(store, place, from, name)

@@ -105,7 +105,7 @@ func (c *checker) compare(m layers.Managed, want tree.Node, host tree.FS) {
 }
 
 func (c *checker) compareContents(f *Finding, e layers.Entry, want, have tree.Node, host tree.FS) (err error) {
-	// The size alone convicts a huge file, which a user could make of any size.
+	// Compare sizes first, so that a huge file is never read.
 	if have.Size == want.Size || have.Size <= textdiff.MaxSize {
 		if f.local, err = safefs.Sum(host, e.Path); err == nil && e.SHA256 == "" {
 			e.SHA256, err = safefs.Sum(c.image, e.ShipPath())

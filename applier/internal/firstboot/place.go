@@ -14,7 +14,7 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-// seed writes the files that are new or changed in the seed. So a mended seed
+// seed writes the files that are new or changed in the seed. So a fixed seed
 // takes effect, and an unchanged one never undoes a local edit.
 func (j Job) seed(p *progress) ([]string, error) {
 	written := []string{}

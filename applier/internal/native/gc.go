@@ -139,7 +139,7 @@ func (s *state) remove(g garbage) error {
 	if err := s.partition.RemoveUnfinished(); err != nil {
 		return err
 	}
-	// The highest goes last, so that a cut never brings a lower one to the fore.
+	// The highest goes last, so that a crash never brings a lower one to the fore.
 	for _, entry := range slices.Backward(g.entries) {
 		if err := s.partition.Remove(entry); err != nil {
 			return err

@@ -16,7 +16,7 @@ import (
 )
 
 // temp is the name of an unfinished node. The next write in its directory
-// clears one that a cut left behind, so the caller keeps other writers of ours away.
+// clears one that a crash left behind, so the caller keeps other writers of ours away.
 const temp = durable.TempSuffix
 
 // Put makes name the given file, symlink or directory; only a file reads

@@ -41,7 +41,7 @@ func Trial(root *sysroot.Root, d *sysroot.Deployment) error {
 
 // Activate mounts a prepared deployment at the directory target, with the
 // host's /etc and state files, and records it as booted. After an error
-// nothing stays mounted; after that or a cut, the next call finishes the work.
+// nothing stays mounted; after that or a crash, the next call finishes the work.
 func Activate(root *sysroot.Root, d *sysroot.Deployment, target string, log *notice.Log) error {
 	target, err := mountPoint(target)
 	if err != nil {

@@ -110,9 +110,9 @@ func TestBadInput(t *testing.T) {
 	d := h.image("", "")
 	testkit.Must(t, h.activate(d))
 	noEtc := &sysroot.Deployment{Number: 2, Layers: []sysroot.Layer{h.layer("link etc usr")}}
-	for cure, err := range map[string]error{"umount -R": h.activate(d), "no directory /etc": activate.Prepare(h.root, noEtc)} {
-		if errdefs.KindOf(err) != errdefs.BadInput || !strings.Contains(err.Error(), cure) {
-			t.Errorf("got %v, want bad input and %q", err, cure)
+	for fix, err := range map[string]error{"umount -R": h.activate(d), "no directory /etc": activate.Prepare(h.root, noEtc)} {
+		if errdefs.KindOf(err) != errdefs.BadInput || !strings.Contains(err.Error(), fix) {
+			t.Errorf("got %v, want bad input and %q", err, fix)
 		}
 	}
 }

@@ -105,7 +105,7 @@ func makeStateDirs(root *sysroot.Root, image *layerfs.Stack, state []string) err
 		if _, err := os.Lstat(place); !errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
-		// Made aside, or a cut could leave it with the wrong mode for good.
+		// Made aside, or a crash could leave it with the wrong mode for good.
 		temp := place + ".new"
 		model, err := image.Locate(dir)
 		if err = cmp.Or(tree.IgnoreMissing(err), makeDir(temp, defaultMode(dir))); err == nil && model != "" {

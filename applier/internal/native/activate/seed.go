@@ -31,7 +31,7 @@ var unshared = []string{
 }
 
 // Seed makes the physical root of a new host from its first deployment. After
-// a cut it starts over, and on a seeded host it does nothing.
+// a crash it starts over, and on a seeded host it does nothing.
 func Seed(root *sysroot.Root, d *sysroot.Deployment, opts SeedOptions) error {
 	if seeded, err := etcmerge.HasIdentity(root); seeded || err != nil {
 		return err

@@ -103,7 +103,8 @@ func TestLoader(t *testing.T) {
 	p, image := bootloader.Partition{Dir: t.TempDir()}, t.TempDir()
 	var log bytes.Buffer
 	install := func() { testkit.Must(t, p.InstallLoader(layerfs.View(image), "amd64", notice.New(&log))) }
-	if install(); !strings.Contains(log.String(), "warning: the image has no boot loader") || p.HasLoader("amd64") {
+	install()
+	if _, err := os.Lstat(p.Dir + "/EFI"); !strings.Contains(log.String(), "warning: the image has no boot loader") || err == nil {
 		t.Errorf("an image without a loader gave %q", log.String())
 	}
 	write(t, image, source, "plain")

@@ -177,7 +177,7 @@ func CommandLine(settings sysroot.Settings, d *sysroot.Deployment) (string, erro
 }
 
 // Write adds an entry for d, whose kernel is in place. Its last step is one
-// rename, so a cut leaves the entry whole or absent.
+// rename, so a crash leaves the entry whole or absent.
 func (p Partition) Write(e Entry, settings sysroot.Settings, d *sysroot.Deployment) error {
 	text, err := p.text(e, settings, d)
 	if err != nil {

@@ -17,7 +17,7 @@ const abandonedSuffix = ".abandoned"
 
 // Merge gives d its writable /etc, from that of the deployment that was booted
 // last. It writes nothing when d is that deployment, or one to roll back to.
-// The result is built beside its place, so a cut leaves all of it or none.
+// The result is built beside its place, so a crash leaves all of it or none.
 func Merge(root *sysroot.Root, d *sysroot.Deployment, log *notice.Log) error {
 	upper := layerfs.Upper(root, d)
 	_, err := os.Lstat(upper)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 )
@@ -23,7 +24,8 @@ func TestNothingIsMarkedAfterAFailedFlush(t *testing.T) {
 	// From here on a sync would pass.
 	testkit.Must(t, os.MkdirAll(s.path(markerDir), 0o700))
 	k.keep(layer)
-	if err := k.close(); !errors.Is(err, fs.ErrNotExist) || exists(s.path(markerDir, layer.Encoded())) {
+	err = k.close()
+	if marked, _ := host.Exists(s.path(markerDir, layer.Encoded())); !errors.Is(err, fs.ErrNotExist) || marked {
 		t.Errorf("the committer gave %v, want the flush's error and no marker", err)
 	}
 }

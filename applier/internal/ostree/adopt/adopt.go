@@ -177,7 +177,7 @@ func (s *System) cleanLinks(managed []string) (repointed []string, err error) {
 	return repointed, err
 }
 
-// relabelManaged takes all that we ever write, which also mends a run that was cut off.
+// relabelManaged takes all that we ever write, which also repairs a run that was cut off.
 func (s *System) relabelManaged(ctx context.Context, more []string) error {
 	paths := map[string]bool{MarkPath: true, statefiles.LedgerPath: true, backup.Dir: true}
 	for _, name := range more {

@@ -42,9 +42,10 @@ test-quick: build ## Run the tests but for test/e2e
 	$(USERTEST) -tags $(TAGS) $$($(GO) list -tags $(TAGS) ./... | grep -v /test/e2e)
 
 # The race detector needs cgo, and with cgo the btrfs driver would want C headers.
+# By default it sleeps at each exit, and a test starts a process for every layer.
 test-race: build ## Run the race detector on the packages that use goroutines
 	packages=$$(.ci/concurrent-packages -tags $(TAGS)) && \
-		CGO_ENABLED=1 $(USERTEST) -count=1 -race -tags $(TAGS),exclude_graphdriver_btrfs $$packages
+		CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(USERTEST) -count=1 -race -tags $(TAGS),exclude_graphdriver_btrfs $$packages
 
 COMPAT := HOSTLAYER_RELEASES=$(abspath $(CACHE))/releases $(USERTEST) -count=1 -timeout 30m -tags $(TAGS),compat ./test/compat
 

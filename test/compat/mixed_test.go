@@ -46,8 +46,9 @@ func newFactory(t *testing.T) factory {
 	return factory{t, rig.NewPipeline(t, []tarball.File{tarball.Regular("/usr/lib/systemd/systemd", 0o755, []byte(dir.Read("systemd")))})}
 }
 
-func (f factory) build(programs, name string, configs ...string) image {
+func (f factory) build(programs, name string) image {
 	f.t.Helper()
+	var configs []string
 	for _, feature := range features {
 		if feature.config != nil {
 			configs = append(configs, feature.config(name))

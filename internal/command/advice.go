@@ -23,10 +23,13 @@ var shared = Advice{
 	On(registry.ErrCertDir, "--cert-dir: %s"),
 	On(registry.ErrCredentialHelper, "%s: fix it, or give --authfile"),
 	On(registry.ErrUnauthorized, "%s: log in to the registry, or give --authfile"),
+	On(registry.ErrLoginRefused, "%s: log in again, remove that entry if the registry needs none, or give another --authfile"),
 	On(registry.ErrPlainHTTP, "%s: for a registry on plain http, give --tls-verify=false"),
 	On(registry.ErrCertificate, "%s: give the registry's CA with --cert-dir"),
 	On(registry.ErrPlatformNotListed, "%s: choose the platforms with --platform, or use an image that does"),
-	On(registry.ErrUnsigned, "%s: sign it with `hostlayer build --sign-key`, and keep it in a registry or in dir:"+cosignBundle),
+	On(registry.ErrUnsigned, "%s: sign it with `hostlayer build --sign-key`, keep it in a registry or in dir:, "+
+		"and move it with `hostlayer promote`, since a plain copy leaves the signature behind"+cosignBundle),
+	On(registry.ErrOtherName, "%s, or sign it for this name with `hostlayer promote --sign-key`"),
 	On(registry.ErrWrongKey, "%s: sign it with a key that the policy names"+cosignBundle),
 	On(kargs.ErrHostOnly, "%s, and give it to `hostlayer-applier install --karg`"),
 }

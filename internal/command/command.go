@@ -31,12 +31,11 @@ var exitCodes = map[errdefs.Kind]int{
 	errdefs.Refused:  5,
 }
 
-// Run executes root and returns the exit code. The first SIGINT or SIGTERM
-// cancels the command's context, and a second one ends the process.
+// Run executes root and returns the exit code. The first SIGINT, SIGTERM or SIGHUP
+// cancels the command's context, and a further SIGINT or SIGTERM ends the process.
 func Run(root *cobra.Command, args []string) int {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, stop := cancelOnSignal()
 	defer stop()
-	context.AfterFunc(ctx, stop)
 
 	root.Version = version.Version
 	root.SilenceErrors, root.SilenceUsage = true, true
@@ -48,7 +47,7 @@ func Run(root *cobra.Command, args []string) int {
 
 	// Cobra's own errors have no type: they are the ones that precede RunE.
 	started := false
-	markStart(root, &started)
+	markStart(root, args, &started)
 	failed, err := root.ExecuteContextC(ctx)
 	switch {
 	case err == nil:
@@ -61,15 +60,49 @@ func Run(root *cobra.Command, args []string) int {
 	return exitCodes[errdefs.KindOf(err)]
 }
 
-func markStart(cmd *cobra.Command, started *bool) {
+func cancelOnSignal() (context.Context, func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	stops, hangups := make(chan os.Signal, 1), make(chan os.Signal, 1)
+	signal.Notify(stops, os.Interrupt, syscall.SIGTERM)
+	// Under nohup it stays ignored.
+	if !signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(hangups, syscall.SIGHUP)
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		select {
+		case <-ctx.Done():
+			return
+		case <-stops:
+		case <-hangups:
+		}
+		// A terminal that closes sends SIGHUP twice, and takes the reader of stderr
+		// with it. Neither may cut the cleaning up short.
+		signal.Notify(hangups, syscall.SIGPIPE)
+		signal.Stop(stops)
+		cancel()
+	}()
+	return ctx, func() {
+		cancel()
+		<-done
+		signal.Stop(stops)
+		signal.Stop(hangups)
+	}
+}
+
+func markStart(cmd *cobra.Command, line []string, started *bool) {
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			if err := refuseRepeats(cmd.Flags(), line); err != nil {
+				return err
+			}
 			*started = true
 			return run(cmd, args)
 		}
 	}
 	for _, sub := range cmd.Commands() {
-		markStart(sub, started)
+		markStart(sub, line, started)
 	}
 }
 

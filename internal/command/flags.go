@@ -3,6 +3,7 @@ package command
 import (
 	"fmt"
 	"strconv"
+	"strings"
 
 	units "github.com/docker/go-units"
 	"github.com/spf13/pflag"
@@ -61,3 +62,20 @@ func (s *Size) String() string {
 
 // Type names the value in help texts.
 func (*Size) Type() string { return "SIZE" }
+
+// refuseRepeats refuses a command line on which a flag of one value has two, of
+// which pflag would keep the last. A flag that collects values has a type whose name
+// ends in Array or Slice. The message repeats no value, since one may be a secret.
+func refuseRepeats(flags *pflag.FlagSet, line []string) error {
+	again := pflag.NewFlagSet("", pflag.ContinueOnError)
+	again.AddFlagSet(flags)
+	given := map[string]string{}
+	return again.ParseAll(line, func(flag *pflag.Flag, value string) error {
+		first, repeated := given[flag.Name]
+		given[flag.Name] = value
+		if kind := flag.Value.Type(); !repeated || first == value || strings.HasSuffix(kind, "Array") || strings.HasSuffix(kind, "Slice") {
+			return nil
+		}
+		return fmt.Errorf("--%s is given twice, with different values: it takes only one", flag.Name)
+	})
+}

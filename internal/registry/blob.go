@@ -41,6 +41,11 @@ func (img *Image) ReadBlob(ctx context.Context, i int, use func(io.Reader) error
 	return img.stream(ctx, img.Manifest.Layers[i], use)
 }
 
+// ReadStored is ReadBlob for any of the Blobs that Manifests lists.
+func (img *Image) ReadStored(ctx context.Context, blob v1.Descriptor, use func(io.Reader) error) error {
+	return img.stream(ctx, blob, use)
+}
+
 // Short returns the first digits of a digest, for messages.
 func Short(sum digest.Digest) string { return fmt.Sprintf("%.12s", sum.Encoded()) }
 

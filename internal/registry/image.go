@@ -50,7 +50,11 @@ type Image struct {
 
 // Open reads and checks the manifest and the config, and no layer.
 func Open(ctx context.Context, ref Ref, opts Options) (*Image, error) {
-	sys, err := opts.System(ref)
+	system := opts.System
+	if opts.NoMirrors && ref.Remote() {
+		system = opts.Unmirrored
+	}
+	sys, err := system(ref)
 	if err != nil {
 		return nil, err
 	}

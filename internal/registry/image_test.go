@@ -140,7 +140,7 @@ func TestLogin(t *testing.T) {
 	}
 	opts := options(t)
 	opts.AuthFile = login(filepath.Join(t.TempDir(), "auth.json"), "wrong")
-	if _, err := pull(t, host+"/os:1", opts); !errors.Is(err, registry.ErrUnauthorized) || errors.As(err, new(*registry.TryLaterError)) {
+	if _, err := pull(t, host+"/os:1", opts); !errors.Is(err, registry.ErrLoginRefused) || errors.As(err, new(*registry.TryLaterError)) {
 		t.Errorf("a wrong password: %v", err)
 	}
 	login(opts.AuthFile, "secret")

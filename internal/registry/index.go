@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -110,4 +111,69 @@ func (img *Image) readInstance(ctx context.Context, instance digest.Digest) erro
 		return err
 	}
 	return img.useManifest(instance, data, mediaType)
+}
+
+// Stored is a manifest or an index, byte for byte.
+type Stored struct {
+	Digest digest.Digest
+	Data   []byte
+	// Blobs are the config and then the layers. An index has none.
+	Blobs    []v1.Descriptor
+	unparsed types.UnparsedImage
+}
+
+// Manifests returns what Ref names and, if that is an index, then all that it
+// lists: attestations and other systems' images too.
+func (img *Image) Manifests(ctx context.Context) ([]Stored, error) {
+	top := Stored{Digest: cmp.Or(img.IndexDigest, img.Digest), unparsed: img.signed[0]}
+	var err error
+	if top.Data, _, err = top.unparsed.Manifest(ctx); err != nil {
+		return nil, err
+	}
+	if img.IndexDigest == "" {
+		top.Blobs, err = blobsOf(top.Data)
+		return []Stored{top}, err
+	}
+	var index v1.Index
+	if err := json.Unmarshal(top.Data, &index); err != nil {
+		return nil, fmt.Errorf("the index of %s is damaged: %w", img.Ref, err)
+	}
+	all := []Stored{top}
+	for _, listed := range index.Manifests {
+		if slices.ContainsFunc(all, func(known Stored) bool { return known.Digest == listed.Digest }) {
+			continue
+		}
+		instance, other := Stored{Digest: listed.Digest}, *img
+		err := img.opts.Retry(ctx, img.Ref, func(ctx context.Context, _ *Watch) (err error) {
+			other.signed = nil
+			instance.Data, _, err = other.fetchManifest(ctx, &listed.Digest)
+			return err
+		})
+		if err == nil {
+			instance.unparsed = other.signed[0]
+			instance.Blobs, err = blobsOf(instance.Data)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("the manifest %s of %s: %w", listed.Digest, img.Ref, err)
+		}
+		all = append(all, instance)
+	}
+	return all, nil
+}
+
+func blobsOf(data []byte) ([]v1.Descriptor, error) {
+	var m v1.Manifest
+	if err := json.Unmarshal(data, &m); err != nil {
+		return nil, err
+	}
+	if m.Config.Digest == "" {
+		return nil, errdefs.Errorf(errdefs.BadInput, "it has no config, as an index within an index: name one of the images by its digest")
+	}
+	blobs := append([]v1.Descriptor{m.Config}, m.Layers...)
+	for i := range blobs {
+		if err := normalize(&blobs[i]); err != nil {
+			return nil, err
+		}
+	}
+	return blobs, nil
 }

@@ -25,6 +25,8 @@ type Options struct {
 	Platform string
 	// AnyPlatform takes the first image of an index that lacks this machine's.
 	AnyPlatform bool
+	// NoMirrors makes Open ask the named registry itself.
+	NoMirrors bool
 	// Offline refuses registries.
 	Offline bool
 	// TempDir is where an archive is unpacked, by default the system's.

@@ -9,10 +9,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/containers/image/v5/docker/reference"
+	"github.com/containers/image/v5/image"
 	"github.com/containers/image/v5/pkg/sysregistriesv2"
 	"github.com/containers/image/v5/signature"
 	"github.com/containers/image/v5/types"
@@ -51,15 +53,20 @@ func (img *Image) CheckPolicy(ctx context.Context) error {
 		img.opts.Log.Infof("notice: no signature policy is set, so %s is accepted unchecked", img.Ref)
 		return nil
 	}
-	judge, err := signature.NewPolicyContext(img.policy.rules)
+	return img.evaluate(ctx, img.Ref, img.signed)
+}
+
+// evaluate accepts the image of that name if the policy allows any of the manifests.
+func (img *Image) evaluate(ctx context.Context, name Ref, manifests []types.UnparsedImage) error {
+	policyContext, err := signature.NewPolicyContext(img.policy.rules)
 	if err != nil {
 		return err
 	}
-	defer judge.Destroy() //nolint:errcheck // fails only for a context that is in use
+	defer policyContext.Destroy() //nolint:errcheck // fails only for a context that is in use
 	return img.opts.Retry(ctx, img.Ref, func(ctx context.Context, _ *Watch) error {
 		var reason error
-		for _, candidate := range img.signed {
-			allowed, err := judge.IsRunningImageAllowed(ctx, candidate)
+		for _, candidate := range manifests {
+			allowed, err := policyContext.IsRunningImageAllowed(ctx, candidate)
 			if allowed {
 				return nil
 			}
@@ -67,26 +74,93 @@ func (img *Image) CheckPolicy(ctx context.Context) error {
 			if err != nil && (ctx.Err() != nil || img.Ref.Remote() && mayPass(err)) {
 				return err
 			}
-			reason = err
+			// What is wrong with a signature says more than the lack of one.
+			if reason == nil || !strings.Contains(fmt.Sprint(err), noSignature) {
+				reason = err
+			}
 		}
-		return Final(errdefs.Errorf(errdefs.Refused, "the signature policy %s refuses %s: %w", img.policy.file, img.Ref, img.explain(reason)))
+		reason = img.policy.explain(name, manifests[0].Reference(), reason)
+		return Final(errdefs.Errorf(errdefs.Refused, "the signature policy %s refuses %s: %w", img.policy.file, name, reason))
 	})
 }
 
-// explain adds to the refusals that an image may meet though the right key signed it.
-func (img *Image) explain(reason error) error {
-	switch text := fmt.Sprint(reason); {
-	case !img.policy.sigstore:
-	case strings.Contains(text, "for identity") && !img.Ref.Remote():
+// The library's refusals have one type, and differ in their text alone.
+const noSignature = "no signature exists"
+
+var claimedName = regexp.MustCompile(`for identity "?([^"\s]+)`)
+
+// rule returns, as JSON, the requirements that apply to an image.
+func (p *policy) rule(ref types.ImageReference) string {
+	requirements, scopes := p.rules.Default, p.rules.Transports[ref.Transport().Name()]
+	for _, scope := range slices.Concat([]string{ref.PolicyConfigurationIdentity()}, ref.PolicyConfigurationNamespaces(), []string{""}) {
+		if found, ok := scopes[scope]; ok {
+			requirements = found
+			break
+		}
+	}
+	text, _ := json.Marshal(requirements) // they were read from JSON
+	return string(text)
+}
+
+// explain adds to the refusals that an image may meet though the right key signed
+// it. It advises no setting that the rule has already, or that would not help.
+func (p *policy) explain(name Ref, ref types.ImageReference, reason error) error {
+	text, rule := fmt.Sprint(reason), p.rule(ref)
+	var claims []Ref
+	for _, match := range claimedName.FindAllStringSubmatch(text, -1) {
+		if claim, err := Parse(match[1]); err == nil {
+			claims = append(claims, claim)
+		}
+	}
+	switch {
+	case !p.sigstore:
+	case len(claims) > 0 && (strings.Contains(rule, `"exact`) || strings.Contains(rule, `"remapIdentity"`)):
+		return fmt.Errorf("%w: the rule's signedIdentity names another image, so correct that, or sign for the name that it gives", reason)
+	case len(claims) > 0 && !name.Remote():
 		return fmt.Errorf("%w: a folder has no name of its own, so set the rule's signedIdentity to exactRepository", reason)
-	case strings.Contains(text, "for identity"):
-		return fmt.Errorf("%w: pull it by that name, or set the rule's signedIdentity to matchRepository or remapIdentity", reason)
-	case strings.Contains(text, "no signature exists"):
+	case slices.ContainsFunc(claims, func(claim Ref) bool { return claim.Name == name.Name }):
+		return errdefs.Mark(ErrOtherName, fmt.Errorf("%w: it is signed for another tag, so set the rule's signedIdentity to matchRepository", reason))
+	case len(claims) > 0:
+		return errdefs.Mark(ErrOtherName, fmt.Errorf("%w: it is signed for another repository, so pull it from there, set the rule's signedIdentity to remapIdentity", reason))
+	case strings.Contains(text, noSignature):
 		return errdefs.Mark(ErrUnsigned, reason)
 	case strings.Contains(text, "signature verification failed"):
 		return errdefs.Mark(ErrWrongKey, reason)
 	}
 	return reason
+}
+
+// CheckPolicyAs is CheckPolicy for the image and its signatures under another name
+// in a registry. checked is false where no rule asks for a sigstore signature there.
+func (img *Image) CheckPolicyAs(ctx context.Context, name Ref, stored []Stored) (checked bool, err error) {
+	ref, err := name.Reference()
+	if err != nil || img.policy == nil || !strings.Contains(img.policy.rule(ref), `"sigstoreSigned"`) {
+		return false, err
+	}
+	return true, img.evaluateAll(ctx, name, stored, func(m types.UnparsedImage) types.UnparsedImage { return image.UnparsedInstanceWithReference(m, ref) })
+}
+
+// CheckPolicyOfAll is CheckPolicy for all that Manifests returned: the index must
+// be allowed, or else each manifest that it lists.
+func (img *Image) CheckPolicyOfAll(ctx context.Context, stored []Stored) error {
+	if img.policy == nil {
+		return img.CheckPolicy(ctx)
+	}
+	return img.evaluateAll(ctx, img.Ref, stored, func(m types.UnparsedImage) types.UnparsedImage { return m })
+}
+
+func (img *Image) evaluateAll(ctx context.Context, name Ref, stored []Stored, as func(types.UnparsedImage) types.UnparsedImage) error {
+	top := as(stored[0].unparsed)
+	err := img.evaluate(ctx, name, []types.UnparsedImage{top})
+	if errdefs.KindOf(err) != errdefs.Refused {
+		return err
+	}
+	for _, instance := range stored[1:] {
+		if err = img.evaluate(ctx, name, []types.UnparsedImage{top, as(instance.unparsed)}); err != nil {
+			break
+		}
+	}
+	return err
 }
 
 // attachmentSettings makes a registries.d that holds the host's files, and one

@@ -3,6 +3,7 @@
 package registry
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -135,7 +136,7 @@ func (r Ref) Reference() (types.ImageReference, error) {
 	case Layout:
 		return r.inLayout()
 	case Archive:
-		return archive.NewReference(r.Name, r.Tag)
+		return archive.NewReference(r.Name, cmp.Or(r.Tag, r.tagInArchive()))
 	case Dir:
 		return directory.NewReference(r.Name)
 	case Storage:

@@ -29,10 +29,12 @@ var (
 	ErrCertDir           = errors.New("the folder of certificates cannot be read")
 	ErrCredentialHelper  = errors.New("the credential helper failed")
 	ErrUnauthorized      = errors.New("the registry wants a login")
+	ErrLoginRefused      = errors.New("the registry refuses a stored login")
 	ErrPlainHTTP         = errors.New("the registry speaks plain http")
 	ErrCertificate       = errors.New("the registry's certificate is not trusted")
 	ErrPlatformNotListed = errors.New("no index lists the platform")
 	ErrUnsigned          = errors.New("the image has no signature")
+	ErrOtherName         = errors.New("the image is signed under another name")
 	ErrWrongKey          = errors.New("no trusted key signed the image")
 )
 
@@ -99,7 +101,7 @@ func (o Options) Retry(ctx context.Context, ref Ref, attempt func(context.Contex
 		case err == nil, ctx.Err() != nil, !ref.Remote():
 			return err
 		case !mayPass(err):
-			return classify(err)
+			return o.classify(ref, err)
 		case try >= cmp.Or(o.Attempts, 5):
 			return &TryLaterError{try, err}
 		}
@@ -189,9 +191,13 @@ func statusOf(err error) int {
 }
 
 // classify marks the failures that a user can fix.
-func classify(err error) error {
+func (o Options) classify(ref Ref, err error) error {
 	switch status, text := statusOf(err), err.Error(); {
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
+		if file := o.loginFile(ref); file != "" {
+			host, _, _ := strings.Cut(ref.Name, "/")
+			return errdefs.Mark(ErrLoginRefused, fmt.Errorf("%w: %s refuses the login in %s", err, host, file))
+		}
 		return errdefs.Mark(ErrUnauthorized, err)
 	case strings.Contains(text, "HTTP response to HTTPS client"):
 		return errdefs.Mark(ErrPlainHTTP, err)

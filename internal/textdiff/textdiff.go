@@ -15,6 +15,9 @@ import (
 // MaxSize is the size of the largest file whose contents are shown.
 const MaxSize = 256 << 10
 
+// Private is the Withheld of a file that not everyone may read.
+const Private = "not world-readable"
+
 // File is one side of a comparison. With a nil Read it is a missing file.
 type File struct {
 	// Label heads the side in the diff.
@@ -39,7 +42,7 @@ func Files(before, after File) (Diff, error) {
 	sides := []File{before, after}
 	for _, side := range sides {
 		if side.Read != nil && !side.Public {
-			return Diff{Withheld: "not world-readable"}, nil
+			return Diff{Withheld: Private}, nil
 		}
 	}
 	if max(before.Size, after.Size) > MaxSize {

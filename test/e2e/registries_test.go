@@ -55,7 +55,7 @@ func (s *site) run(program string, args ...string) testkit.Result {
 
 func (s *site) build(flags ...string) testkit.Result {
 	s.t.Helper()
-	flags = append([]string{"--tls-verify", rig.Folder(s.t, rig.FileConfig("50-a", "/etc/a", "a"))}, flags...)
+	flags = append(rig.Override([]string{"--tls-verify"}, flags), rig.Folder(s.t, rig.FileConfig("50-a", "/etc/a", "a")))
 	return s.run(rig.Builder(s.t), s.pipeline.Args(flags...)...)
 }
 
@@ -139,6 +139,27 @@ func TestLogins(t *testing.T) {
 			s.install(s.pipeline.To, flags...).Want(t, 0)
 		})
 	}
+}
+
+func TestAStaleLoginIsNamed(t *testing.T) {
+	t.Parallel()
+	const plain = "--tls-verify=false"
+	registry := testkit.Registry(t, tokenLogin)
+	s := newSite(t, registry+"/node:latest")
+	login := func(server string) string {
+		return fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, server, base64.StdEncoding.EncodeToString([]byte("ci:expired")))
+	}
+	s.home.Write("run/containers/auth.json", login("other.example.com"))
+	s.build(plain).Want(t, 1, "log in to the registry")
+	// Each of these comes before the last.
+	for _, file := range []string{".docker/config.json", ".config/containers/auth.json", "run/containers/auth.json"} {
+		s.home.Write(file, login(registry))
+		s.build(plain).Want(t, 1, "refuses the login in "+s.home.Path(file), "log in again")
+	}
+	given := rig.File(t, login(registry))
+	s.run(rig.Builder(t), "inspect", plain, "--authfile", given, s.pipeline.To).Want(t, 1, "refuses the login in "+given)
+	s.host.Disk().Write("etc/containers/auth.json", login(registry))
+	s.install(s.pipeline.To, plain).Want(t, 1, "refuses the login in "+s.host.Disk().Path("etc/containers/auth.json"))
 }
 
 func TestCertificates(t *testing.T) {

@@ -1,6 +1,8 @@
 package e2e_test
 
 import (
+	"encoding/json"
+	"fmt"
 	"net/http"
 	"runtime"
 	"slices"
@@ -40,7 +42,7 @@ func review(t *testing.T, args ...string) testkit.Result {
 // diffConfigs compares an image with configs, with the pipeline's cache and applier.
 func diffConfigs(t *testing.T, p *rig.Pipeline, image rig.Image, args ...string) testkit.Result {
 	t.Helper()
-	return review(t, slices.Concat([]string{"diff", image.Image, "--cache-dir", p.CacheDir}, p.Flags, args)...)
+	return review(t, slices.Concat([]string{"diff", image.Image, "--cache-dir", p.CacheDir}, rig.Override(p.Flags, args))...)
 }
 
 func TestDiffAndInspectReadNoBaseLayer(t *testing.T) {
@@ -271,4 +273,66 @@ func TestDiffShowsEveryKindOfPath(t *testing.T) {
 	if configs := diffConfigs(t, p, one, rig.Folder(t, config("b", "0755")...)).Want(t, 0); configs.Stdout != images.Stdout {
 		t.Errorf("the configs give:\n%s\nand their image:\n%s", configs.Stdout, images.Stdout)
 	}
+}
+
+// The fingerprints are those of ssh-keygen -l.
+const (
+	annsKey, annsFingerprint = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAxH/EMGZ3CT6sZ96lwZEUpASWSv+kGO4ys0cTHaFC3Q", "SHA256:aANXwLHtwdOo3uloyF9jUY/3gZNrE0KfzaOSBKC/ciA"
+	evesKey, evesFingerprint = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAINraV25hYL48DxuPdw/+cEpbSxU+S+h2BpfVx2xtCPCe", "SHA256:K2Cs+E540+W679efqHkJt804Zh4QY2Psalmio78InQo"
+)
+
+func keysOf(user string, keys ...string) string {
+	list, _ := json.Marshal(keys)
+	return rig.Config("60-keys", "3.4.0", fmt.Sprintf("passwd: {users: [{name: %s, sshAuthorizedKeys: %s}]}", user, list))
+}
+
+func TestDiffShowsKeysAlwaysAndPrivateFilesOnRequest(t *testing.T) {
+	t.Parallel()
+	private := func(rule, token, keys string) string {
+		file := func(name, text string) string {
+			return fmt.Sprintf("{path: %s, mode: 0400, contents: {source: %q}}", name, rig.DataURL(text))
+		}
+		return rig.Config("50-private", "3.4.0", fmt.Sprintf("storage: {files: [%s, %s, %s]}",
+			file("/etc/sudoers.d/ops", rule), file("/etc/app/token", token), file("/etc/ssh/authorized_keys.d/backup", keys)))
+	}
+	pipeline := rig.PipelineOn(t, rig.SmallBase(t), bestRegistry(t)+"/node:latest").Light()
+	before := pipeline.Build(private("ops ALL=/bin/ls\n", "old-secret\n", `command="sync old-secret" `+annsKey+" job\n"), keysOf("ann", annsKey+" ann@laptop"))
+	configs := rig.Folder(t, private("ops ALL=ALL\n", "new-secret\n", annsKey+" job\nnew-secret\n"), keysOf("ann", evesKey+" ann@laptop ::two"))
+	after := rig.Built(t, pipeline.Try(configs))
+
+	keys := []string{
+		"removed " + annsFingerprint + " ann@laptop (ssh-ed25519; for ann)",
+		"added   " + evesFingerprint + " ann@laptop ::two (ssh-ed25519; for ann)",
+		"changed " + annsFingerprint + " job (ssh-ed25519; in /etc/ssh/authorized_keys.d/backup)",
+		"added   a line that is no valid key",
+	}
+	plain := review(t, "diff", before.Image, after.Image).Want(t, 0, append(keys, "--show-contents")...)
+	if strings.Contains(plain.Stdout, "ALL=") || strings.Contains(plain.Stdout, "-secret") {
+		t.Errorf("private contents are shown unasked:\n%s", plain.Stdout)
+	}
+	for _, shown := range []testkit.Result{
+		review(t, "diff", before.Image, after.Image, "--show-contents", "/etc/sudoers.d/*", "--show-contents", "/etc/shadow"),
+		review(t, "diff", before.Image, after.Image, "--show-contents", "/etc/sudoers.d/", "--format", "markdown"),
+		diffConfigs(t, pipeline, before, configs, "--show-contents", "ops"),
+	} {
+		if shown.Want(t, 0, append(keys, "-ops ALL=/bin/ls\n+ops ALL=ALL\n")...); strings.Contains(shown.Stdout, "-secret") {
+			t.Errorf("another private file is shown:\n%s", shown.Stdout)
+		}
+	}
+	review(t, "diff", before.Image, after.Image, "--json", "--show-contents", "*").Want(t, 0, "+new-secret", `"fingerprint": "`+evesFingerprint)
+	review(t, "diff", before.Image, after.Image, "--show-contents", "[").Want(t, 2, "is no pattern")
+}
+
+func TestDiffShowsKeysAndFilesThatGoToTheMCO(t *testing.T) {
+	t.Parallel()
+	pipeline, kept := clusterPipeline(t), rig.TreeAt(t, t.TempDir())
+	configs := func(key, secret string) string {
+		return rig.Folder(t, keysOf("core", key+" admin"), rig.FileConfig("50-pull", "/var/lib/kubelet/config.json", secret))
+	}
+	image := rig.Built(t, pipeline.Try("--machineconfig-out", kept.Path("url.json"), configs(annsKey, "\"old\"\n")))
+	args := []string{"--machineconfig", configs(evesKey, "\"new\"\n"), kept.Dir}
+	if got := diffConfigs(t, pipeline, image, args...).Want(t, 0, "removed "+annsFingerprint, "added   "+evesFingerprint+" admin"); strings.Contains(got.Stdout, `"new"`) {
+		t.Errorf("the pull secret is shown unasked:\n%s", got.Stdout)
+	}
+	diffConfigs(t, pipeline, image, append(args, "--show-contents", "config.json")...).Want(t, 0, "-\"old\"\n+\"new\"\n")
 }

@@ -72,6 +72,23 @@ func TestCosign(t *testing.T) {
 	verify("cosign.pub", repository+"@"+image.Platforms[0].Digest).Want(t, 0, image.Platforms[0].Digest)
 	verify("other.pub", image.Image).Want(t, 0, image.Digest)
 
+	// A promotion keeps what cosign signed, and cosign verifies what it adds.
+	promoted := rig.DockerRegistry(t) + "/prod/node:stable"
+	testkit.Run(t, rig.Builder(t), "promote", "--tls-verify=false", "--policy", theirs, "--sign-key", home.Path("cosign.key"),
+		"--sign-passphrase-file", rig.File(t, "sesame\n"), pipeline.To, promoted).Want(t, 0, image.Digest)
+	verify("cosign.pub", promoted).Want(t, 0, promoted)
+	verify("other.pub", promoted).Want(t, 0, image.Digest)
+
+	// An image in Docker's format keeps its digest too, and skopeo reads our archives.
+	skopeo := func(args ...string) testkit.Result {
+		return testkit.Run(t, testkit.NeedProgram(t, "skopeo"), append([]string{"--insecure-policy"}, args...)...).Want(t, 0)
+	}
+	skopeo("copy", "--format", "v2s2", "--src-tls-verify=false", "--dest-tls-verify=false", "--digestfile", home.Path("digest"), "docker://"+pipeline.To, "docker://"+repository+":v2s2")
+	testkit.Run(t, rig.Builder(t), "promote", "--tls-verify=false", repository+":v2s2", promoted).Want(t, 0, home.Read("digest"))
+	archive := "oci-archive:" + home.Path("images.tar")
+	testkit.Run(t, rig.Builder(t), "promote", "--tls-verify=false", pipeline.To, archive+":a", archive+":b").Want(t, 0)
+	skopeo("copy", "--all", "--preserve-digests", archive+":a", "dir:"+t.TempDir())
+
 	// skopeo carries the signatures to a stick.
 	home.Write("registries.d/own.yaml", fmt.Sprintf("docker: {%q: {use-sigstore-attachments: true}}\n", strings.TrimSuffix(repository, "/node")))
 	stick := "dir:" + t.TempDir()

@@ -1,18 +1,16 @@
 package build
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"os"
 
 	"github.com/hostlayer/hostlayer/builder/internal/base"
 	"github.com/hostlayer/hostlayer/builder/internal/image"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/publish"
 	"github.com/hostlayer/hostlayer/builder/internal/render"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
-	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -59,7 +57,7 @@ func (d *draft) openBase(ctx context.Context, src Source, early *registry.Early,
 	if !ok {
 		return nil
 	}
-	if err := CheckUnpackSpace(ref, src.Registry, src.MinFree); err != nil {
+	if err := publish.CheckUnpackSpace(ref, src.Registry, src.MinFree); err != nil {
 		return err
 	}
 	if d.opened, err = early.Open(ctx, ref); err != nil {
@@ -98,23 +96,5 @@ func (d *draft) indexBase(ctx context.Context, src Source, problems *problem.Lis
 		return image.Buried(ref)
 	}
 	d.index = index
-	return nil
-}
-
-// CheckUnpackSpace covers the one write that precedes the build's own check: an
-// archive is unpacked to be read.
-func CheckUnpackSpace(ref registry.Ref, opts registry.Options, minFree *int64) error {
-	if ref.Transport != registry.Archive {
-		return nil
-	}
-	// Opening reports a file that is not there.
-	var size int64
-	if info, err := os.Stat(ref.Name); err == nil {
-		size = info.Size()
-	}
-	need := space.Need{Dir: cmp.Or(opts.TempDir, os.TempDir()), Usage: layers.Usage{Bytes: size, Inodes: 1}}
-	if err := space.Measure([]space.Need{need}, minFree).Err(); err != nil {
-		return fmt.Errorf("%w\nthe base's archive is unpacked there: free some space, or point TMPDIR elsewhere", err)
-	}
 	return nil
 }

@@ -51,6 +51,8 @@ var advice = command.Advice{
 		return fmt.Sprintf("%s: build once on a machine of %s with --platform linux/%[2]s, and give both builds the same --cache-repo", text, e.Arch)
 	}),
 
+	command.On(publish.ErrNeedsKey, "%s: to sign it for that name, give --sign-key"),
+	command.On(publish.ErrNoRoom, "%s: free some space, choose another place, or lower the reserve with --min-free"),
 	command.On(publish.ErrNoIdentity, "%s: give --sign-identity REGISTRY/NAME:TAG"),
 	command.On(publish.ErrBadIdentity, "--sign-identity is %s"),
 

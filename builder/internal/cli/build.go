@@ -10,7 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hostlayer/hostlayer/builder/internal/build"
+	"github.com/hostlayer/hostlayer/builder/internal/image"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/publish"
 	"github.com/hostlayer/hostlayer/builder/internal/sign"
 	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
@@ -23,6 +25,7 @@ func buildCommand() *cobra.Command {
 		cacheLimit command.Size
 		asJSON     bool
 		signing    signFlags
+		labels     []string
 	)
 	cmd := &cobra.Command{
 		Use:   "build --base REF --to REF PATH...",
@@ -44,6 +47,9 @@ or in a user namespace. Their digest is stable for as long as that layer is cach
 			completeSource(cmd, &opts.Source, paths)
 			opts.MinFree, opts.Cache.Limit = minFree.Bytes, cacheLimit.Bytes
 			if opts.Provenance.Created, err = sourceDate(os.Getenv("SOURCE_DATE_EPOCH")); err != nil {
+				return err
+			}
+			if opts.Provenance.Labels, err = image.ParseLabels(labels); err != nil {
 				return err
 			}
 			if opts.Signing.Key, err = signing.load(cmd); err != nil {
@@ -74,12 +80,11 @@ or in a user namespace. Their digest is stable for as long as that layer is cach
 	flags.Var(&minFree, "min-free", "space to leave free on each filesystem (default 3%, at most 1GiB)")
 	flags.StringVar(&opts.ProvisioningOut, "provisioning-out", "", "write disks, filesystems, RAID and LUKS to `FILE`, as an Ignition config")
 	flags.StringVar(&opts.MachineConfigOut, "machineconfig-out", "", "write to `FILE` the MachineConfig that moves an OpenShift pool to the image; what the MCO must keep doing goes there, and is not baked")
-	flags.StringVar(&signing.key, "sign-key", "", "sign with the sigstore private key in `FILE`, or in the variable env://NAME")
-	flags.StringVar(&signing.passphraseFile, "sign-passphrase-file", "", "read the key's passphrase from `FILE` (default $COSIGN_PASSWORD)")
-	flags.StringVar(&opts.Signing.Identity, "sign-identity", "", "sign the image as `NAME` (default --to)")
+	signing.add(cmd, &opts.Signing)
 	flags.StringVar(&opts.Provenance.BaseName, "base-name", "", "annotate the image with the base's public `NAME`")
 	flags.StringVar(&opts.Provenance.Source, "source", "", "annotate the image with the `URL` of the configs' repository")
 	flags.StringVar(&opts.Provenance.Revision, "revision", "", "annotate the image with the configs' `COMMIT`")
+	flags.StringArrayVar(&labels, "label", nil, "add the label `KEY=VALUE` to the image; may be repeated")
 	flags.BoolVar(&asJSON, "json", false, "print the result as JSON")
 	cobra.CheckErr(cmd.MarkFlagRequired("to"))
 	return cmd
@@ -87,9 +92,16 @@ or in a user namespace. Their digest is stable for as long as that layer is cach
 
 type signFlags struct{ key, passphraseFile string }
 
+func (f *signFlags) add(cmd *cobra.Command, signing *publish.Signing) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.key, "sign-key", "", "sign with the sigstore private key in `FILE`, or in the variable env://NAME")
+	flags.StringVar(&f.passphraseFile, "sign-passphrase-file", "", "read the key's passphrase from `FILE` (default $COSIGN_PASSWORD)")
+	flags.StringVar(&signing.Identity, "sign-identity", "", "sign the image as `NAME` (default each destination's)")
+}
+
 // load returns nil for an unsigned build. An empty --sign-key is an error, so
 // that a variable that CI left unset does not publish an unsigned image.
-func (f signFlags) load(cmd *cobra.Command) (*sign.Key, error) {
+func (f *signFlags) load(cmd *cobra.Command) (*sign.Key, error) {
 	switch flags := cmd.Flags(); {
 	case flags.Changed("sign-key"):
 		return sign.Load(f.key, f.passphraseFile, os.Getenv)

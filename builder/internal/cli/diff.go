@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -22,6 +23,7 @@ type diffRun struct {
 	cacheLimit       command.Size
 	format           string
 	asJSON, exitCode bool
+	show             review.Globs
 	reader           review.Reader
 }
 
@@ -33,7 +35,8 @@ func diffCommand() *cobra.Command {
 		Long: `Diff compares an image with another, or with what a build of the configs would
 give: files, units, users, kernel arguments, base, download size, and the action
 of a host (none, live, soft-reboot or reboot). It goes by the images' records and
-pushes nothing. Contents that are not world-readable are left out. Every platform
+pushes nothing. Contents that are not world-readable are left out unless
+--show-contents names them, and SSH keys are listed by fingerprint. Every platform
 is compared, and the one with the heaviest action is shown in full.
 
 Configs are rendered on their osImageURL, else on --base, else on the base of the
@@ -56,6 +59,7 @@ first image. That takes the base's index: where neither --cache-dir nor
 	flags := cmd.Flags()
 	flags.StringVar(&run.format, "format", "text", "print in `FORMAT`: text, json, or markdown for a pull-request comment")
 	flags.BoolVar(&run.asJSON, "json", false, "the same as --format json")
+	flags.StringArrayVar((*[]string)(&run.show), "show-contents", nil, "show the contents of the files that `GLOB` matches, though they are not world-readable; may be repeated")
 	flags.BoolVar(&run.exitCode, "exit-code", false, "exit with 3 if there are changes")
 	cmd.MarkFlagsMutuallyExclusive("format", "json")
 	return cmd
@@ -64,6 +68,9 @@ first image. That takes the base's index: where neither --cache-dir nor
 func (r *diffRun) run(cmd *cobra.Command, args []string) error {
 	if !slices.Contains([]string{"text", "json", "markdown"}, r.format) {
 		return errdefs.Errorf(errdefs.BadInput, "--format is %q: give text, json or markdown", r.format)
+	}
+	if err := r.show.Check(); err != nil {
+		return fmt.Errorf("--show-contents: %w", err)
 	}
 	completeSource(cmd, &r.src, args[1:])
 	r.src.Cache.Limit = r.cacheLimit.Bytes
@@ -90,6 +97,9 @@ func (r *diffRun) run(cmd *cobra.Command, args []string) error {
 	if err := r.print(cmd.OutOrStdout(), diff); err != nil {
 		return err
 	}
+	if len(r.show) == 0 && diff.HidesPrivate() {
+		r.src.Registry.Log.Infof("notice: to see a file that is not world-readable, name it with --show-contents")
+	}
 	if r.exitCode && !diff.Empty() {
 		return errdefs.With(errdefs.Drift, command.ErrReported)
 	}
@@ -112,7 +122,7 @@ func (r *diffRun) withImage(ctx context.Context, from []*review.Image, name stri
 	if err != nil {
 		return nil, err
 	}
-	return review.Compare(from, to)
+	return review.Compare(from, to, r.show)
 }
 
 // withConfigs follows the first image in all that no flag decides.
@@ -134,9 +144,9 @@ func (r *diffRun) withConfigs(cmd *cobra.Command, from []*review.Image) (*review
 	if err != nil {
 		return nil, err
 	}
-	diff, err := review.Compare(from, to)
+	diff, err := review.Compare(from, to, r.show)
 	if err == nil && preview.URLConfig != nil {
-		diff.UnderMCO(preview.URLConfig)
+		diff.UnderMCO(preview.URLConfig, r.show)
 		if !preview.URLConfig.Known {
 			diff.Notes = append(diff.Notes, "the pool's osImageURL config is not among the input, so changes to what the MCO keeps doing are not known: "+
 				"add the file that --machineconfig-out wrote")

@@ -24,13 +24,18 @@ func namesImage(arg string) bool {
 
 // openImage opens an argument that must be a REF.
 func openImage(ctx context.Context, name string, opts registry.Options) (*registry.Image, error) {
-	if _, err := os.Lstat(name); err == nil && !strings.Contains(name, ":") {
-		return nil, errdefs.Errorf(errdefs.BadInput, "%q is a file or folder, where an image belongs: name the image first, and a local one with oci:, oci-archive: or dir:", name)
-	}
-	ref, err := registry.Parse(name)
+	ref, err := parseImage(name)
 	if err != nil {
 		return nil, err
 	}
 	opts.AnyPlatform = true
 	return registry.Open(ctx, ref, opts)
+}
+
+// parseImage parses an argument that must be a REF.
+func parseImage(name string) (registry.Ref, error) {
+	if _, err := os.Lstat(name); err == nil && !strings.Contains(name, ":") {
+		return registry.Ref{}, errdefs.Errorf(errdefs.BadInput, "%q is a file or folder, where an image belongs: name the image first, and a local one with oci:, oci-archive: or dir:", name)
+	}
+	return registry.Parse(name)
 }

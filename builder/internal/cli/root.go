@@ -22,7 +22,7 @@ Exit codes: 0 done, 1 failure, 2 bad input or usage, 3 changes (diff --exit-code
 		Example: `  hostlayer lint configs/
   hostlayer build --base registry.example.com/os/base:13 --to registry.example.com/os/worker:latest configs/`,
 	}
-	root.AddCommand(buildCommand(), lintCommand(), renderCommand(), diffCommand(), inspectCommand(), testCommand())
+	root.AddCommand(buildCommand(), lintCommand(), renderCommand(), diffCommand(), inspectCommand(), promoteCommand(), testCommand())
 	advice.Install(root)
 	return root
 }

@@ -19,6 +19,8 @@ import (
 // Provenance is what an image says of where it came from. Any part may be empty.
 type Provenance struct {
 	BaseName, Source, Revision string
+	// Labels are added to those of the base.
+	Labels map[string]string
 	// Created is nil for an image that takes its base's time.
 	Created *time.Time
 }
@@ -50,7 +52,11 @@ func Assemble(base Base, added []Layer, needs layers.Needs, from Provenance) (*I
 	if err != nil {
 		return nil, err
 	}
-	if err := img.seal(extendConfig(base.Image.Config, added, from.Created), descriptors, annotations); err != nil {
+	config := extendConfig(base.Image.Config, added, from.Created)
+	if len(from.Labels) > 0 {
+		config.Config.Labels, annotations[annotationLabels] = addLabels(config.Config.Labels, from.Labels)
+	}
+	if err := img.seal(config, descriptors, annotations); err != nil {
 		return nil, err
 	}
 	return img, nil

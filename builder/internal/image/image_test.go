@@ -43,7 +43,9 @@ func assemble(t *testing.T, from *registry.Image, provenance Provenance, texts .
 
 func TestARebuildOnOurOwnImageEqualsOneOnItsBase(t *testing.T) {
 	base := newBase()
-	stamped := Provenance{BaseName: "r.example/base:1", Source: "https://git.example/os", Revision: "abc", Created: new(time.Unix(1e9, 0).UTC())}
+	base.Config.Config.Labels = map[string]string{"vendor": "theirs", "kept": "yes"}
+	stamped := Provenance{BaseName: "r.example/base:1", Source: "https://git.example/os", Revision: "abc", Labels: map[string]string{"vendor": "ours", "new": ""},
+		Created: new(time.Unix(1e9, 0).UTC())}
 	built := assemble(t, base, stamped, "one", "two")
 	for key, want := range map[string]string{
 		v1.AnnotationBaseImageName: stamped.BaseName, v1.AnnotationBaseImageDigest: base.Digest.String(),

@@ -21,6 +21,7 @@ import (
 const (
 	// ignitionVersion is the oldest that has every field of an osImageURL config.
 	ignitionVersion = "3.2.0"
+	inlinePrefix    = "data:;base64,"
 	// generatedVersion is the value of config.GeneratedAnnotation.
 	generatedVersion = "1"
 )
@@ -78,7 +79,7 @@ func (p URLConfig) Mode() fs.FileMode {
 // addFile writes the bytes inline, since the MCO fetches nothing.
 func (p *URLConfig) addFile(n spec.Node) {
 	file := types.File{Node: types.Node{Path: n.Path, Overwrite: new(true)}}
-	file.Contents.Source = new("data:;base64," + base64.StdEncoding.EncodeToString(n.Contents))
+	file.Contents.Source = new(inlinePrefix + base64.StdEncoding.EncodeToString(n.Contents))
 	// Left out, it would be inherited from the MCO's entry for this path.
 	file.Contents.Compression = new("")
 	if n.Mode != nil {
@@ -115,9 +116,14 @@ type Changes struct {
 type Change struct {
 	Name string
 	Kind disruption.Kind
-	// From and To are set for a field. The rest may hold secrets.
+	// From and To are set for a field.
 	From, To string
+	// Before and After are a file's contents, which may be secret, or a user's SSH keys.
+	Before, After string
 }
+
+// UserPrefix starts the Name of a user's Change.
+const UserPrefix = "user "
 
 // Compare compares p with the pool's osImageURL config among the input.
 func (p *URLConfig) Compare(in *config.Input) *Changes {
@@ -134,10 +140,10 @@ func (p *URLConfig) Compare(in *config.Input) *Changes {
 		field("extensions", strings.Join(former.Extensions, " "), strings.Join(p.Spec.Extensions, " ")),
 		field("baseOSExtensionsContainerImage", former.ExtensionsImage, p.Spec.ExtensionsImage),
 		field("fips", strconv.FormatBool(former.FIPS), strconv.FormatBool(p.Spec.FIPS)),
-		entries(a.Storage.Files, b.Storage.Files, func(f types.File) string { return f.Path }),
-		entries(a.Systemd.Units, b.Systemd.Units, func(u types.Unit) string { return u.Name }),
-		entries(a.Passwd.Users, b.Passwd.Users, func(u types.PasswdUser) string { return "user " + u.Name }),
-		entries(a.Passwd.Groups, b.Passwd.Groups, func(g types.PasswdGroup) string { return "group " + g.Name }),
+		entries(a.Storage.Files, b.Storage.Files, func(f types.File) string { return f.Path }, inlineContents),
+		entries(a.Systemd.Units, b.Systemd.Units, func(u types.Unit) string { return u.Name }, nil),
+		entries(a.Passwd.Users, b.Passwd.Users, func(u types.PasswdUser) string { return UserPrefix + u.Name }, keyLines),
+		entries(a.Passwd.Groups, b.Passwd.Groups, func(g types.PasswdGroup) string { return "group " + g.Name }, nil),
 	)}
 }
 
@@ -145,31 +151,55 @@ func field(name, from, to string) []Change {
 	if from == to {
 		return nil
 	}
-	return []Change{{name, disruption.Changed, from, to}}
+	return []Change{{Name: name, Kind: disruption.Changed, From: from, To: to}}
 }
 
-// entries compares two lists as they are written, where a nil and an empty list are one.
-func entries[T any](before, after []T, name func(T) string) (changes []Change) {
-	written := func(list []T) map[string]string {
-		texts := map[string]string{}
-		for _, entry := range list {
-			text, _ := json.Marshal(entry) // Ignition's types are plain data
-			texts[name(entry)] = string(text)
-		}
-		return texts
+// inlineContents is the inverse of addFile.
+func inlineContents(f types.File) string {
+	if f.Contents.Source == nil {
+		return ""
 	}
-	a, b := written(before), written(after)
+	data, _ := base64.StdEncoding.DecodeString(strings.TrimPrefix(*f.Contents.Source, inlinePrefix))
+	return string(data)
+}
+
+func keyLines(u types.PasswdUser) (lines string) {
+	for _, key := range u.SSHAuthorizedKeys {
+		lines += string(key) + "\n"
+	}
+	return lines
+}
+
+// entries compares two lists as they are written, where a nil and an empty list
+// are one. contents may be nil.
+func entries[T any](before, after []T, name, contents func(T) string) (changes []Change) {
+	type entry struct{ written, contents string }
+	byName := func(list []T) map[string]entry {
+		all := map[string]entry{}
+		for _, item := range list {
+			text, _ := json.Marshal(item) // Ignition's types are plain data
+			e := entry{written: string(text)}
+			if contents != nil {
+				e.contents = contents(item)
+			}
+			all[name(item)] = e
+		}
+		return all
+	}
+	a, b := byName(before), byName(after)
 	all := maps.Clone(a)
 	maps.Copy(all, b)
 	for _, key := range slices.Sorted(maps.Keys(all)) {
+		change := Change{Name: key, Kind: disruption.Changed, Before: a[key].contents, After: b[key].contents}
 		switch {
-		case a[key] == "":
-			changes = append(changes, Change{Name: key, Kind: disruption.Added})
-		case b[key] == "":
-			changes = append(changes, Change{Name: key, Kind: disruption.Removed})
-		case a[key] != b[key]:
-			changes = append(changes, Change{Name: key, Kind: disruption.Changed})
+		case a[key] == b[key]:
+			continue
+		case a[key].written == "":
+			change.Kind = disruption.Added
+		case b[key].written == "":
+			change.Kind = disruption.Removed
 		}
+		changes = append(changes, change)
 	}
 	return changes
 }

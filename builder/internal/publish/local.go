@@ -2,14 +2,18 @@ package publish
 
 import (
 	"cmp"
+	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
+	"time"
 
 	storagetypes "github.com/containers/storage/types"
+	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sys/unix"
 
@@ -36,7 +40,7 @@ func checkDestination(to registry.Ref, opts registry.Options) error {
 		return err
 	}
 	if to.Digest != "" {
-		return errdefs.Errorf(errdefs.BadInput, "the destination %s has a digest, which is the build's to decide: give a tag", to)
+		return errdefs.Errorf(errdefs.BadInput, "the destination %s has a digest, which only the image decides: give a tag", to)
 	}
 	if to.Remote() || to.Transport == registry.Storage {
 		return nil
@@ -51,10 +55,22 @@ func checkDestination(to registry.Ref, opts registry.Options) error {
 		return errdefs.Errorf(errdefs.BadInput, "the destination %s is not a regular file: name one, or use oci: for a folder", to)
 	case to.Transport != registry.Archive && !info.IsDir():
 		return errdefs.Errorf(errdefs.BadInput, "the destination %s is not a folder: name one, or use oci-archive: for a file", to)
+	case to.Transport == registry.Archive:
+		kept, err := openKept(to)
+		kept.close()
+		return err
+	case to.Transport == registry.Layout && holdsOtherIndex(to.Name):
+		return errdefs.Errorf(errdefs.BadInput, "the destination %s has an %s that belongs to no OCI layout: name a new or empty folder", to, v1.ImageIndexFile)
 	case to.Transport == registry.Dir && holdsOtherFiles(to.Name):
 		return errdefs.Errorf(errdefs.BadInput, "the destination %s holds files that are no image: name a new or empty folder", to)
 	}
 	return nil
+}
+
+func holdsOtherIndex(dir string) bool {
+	_, noIndex := os.Lstat(filepath.Join(dir, v1.ImageIndexFile))
+	_, noLayout := os.Lstat(filepath.Join(dir, v1.ImageLayoutFile))
+	return noIndex == nil && errors.Is(noLayout, fs.ErrNotExist)
 }
 
 func holdsOtherFiles(dir string) bool {
@@ -70,10 +86,10 @@ func holdsOtherFiles(dir string) bool {
 	return false
 }
 
-// holds reports whether a layout or dir has the blob already.
-func holds(to registry.Ref, blob v1.Descriptor) bool {
+// holds reports whether a layout or dir has the blob already, undamaged. It reads each file once.
+func (d *destination) holds(blob v1.Descriptor) bool {
 	var name string
-	switch to.Transport {
+	switch to := d.to; to.Transport {
 	case registry.Layout:
 		name = filepath.Join(to.Name, v1.ImageBlobsDir, blob.Digest.Algorithm().String(), blob.Digest.Encoded())
 	case registry.Dir:
@@ -82,7 +98,25 @@ func holds(to registry.Ref, blob v1.Descriptor) bool {
 		return false
 	}
 	info, err := os.Stat(name)
-	return err == nil && info.Size() == blob.Size
+	if err != nil || !info.Mode().IsRegular() || info.Size() != blob.Size {
+		return false
+	}
+	if before := d.sound[blob.Digest]; before != nil && os.SameFile(before, info) && before.ModTime().Equal(info.ModTime()) {
+		return true
+	}
+	file, err := os.Open(name)
+	if err != nil {
+		return false
+	}
+	defer file.Close() //nolint:errcheck // only read
+	if sum, err := blob.Digest.Algorithm().FromReader(file); err != nil || sum != blob.Digest {
+		return false
+	}
+	if d.sound == nil {
+		d.sound = map[digest.Digest]fs.FileInfo{}
+	}
+	d.sound[blob.Digest] = info
+	return true
 }
 
 // stage keeps a layout, dir or archive whole until the new image is complete.
@@ -92,22 +126,21 @@ type stage struct {
 	to, ref registry.Ref
 	// home is the destination's folder, and dir the staging folder in it.
 	home, dir string
+	// temp is the layout from which an archive is packed.
+	temp string
 	// made lists the folders that did not exist, deepest first.
 	made []string
 	lock *os.File
 }
 
 // openStage waits for other builds that write to the same folder.
-func openStage(to registry.Ref) (*stage, error) {
+func openStage(ctx context.Context, to registry.Ref, opts registry.Options) (*stage, error) {
 	s := &stage{to: to, ref: to, home: to.Name}
 	if to.Transport == registry.Archive {
 		s.home = filepath.Dir(to.Name)
 	}
 	s.dir = filepath.Join(s.home, stageName)
 	s.ref.Name = s.dir
-	if to.Transport == registry.Archive {
-		s.ref.Name = filepath.Join(s.dir, "image.tar")
-	}
 	if to.Transport != registry.Dir {
 		s.ref.Tag = cmp.Or(to.Tag, registry.DefaultTag)
 	}
@@ -117,14 +150,20 @@ func openStage(to registry.Ref) (*stage, error) {
 		}
 		s.made = append(s.made, dir)
 	}
-	if err := s.prepare(); err != nil {
+	err := s.prepare(ctx)
+	if err == nil && to.Transport == registry.Archive {
+		s.ref.Transport = registry.Layout
+		s.temp, err = os.MkdirTemp(opts.TempDir, "hostlayer-archive-")
+		s.ref.Name = s.temp
+	}
+	if err != nil {
 		s.close()
 		return nil, err
 	}
 	return s, nil
 }
 
-func (s *stage) prepare() (err error) {
+func (s *stage) prepare(ctx context.Context) (err error) {
 	if err := os.MkdirAll(s.home, 0o755); err != nil {
 		return err
 	}
@@ -132,7 +171,16 @@ func (s *stage) prepare() (err error) {
 		return err
 	}
 	// Some network filesystems cannot lock a folder, and one build at a time works there too.
-	_ = unix.Flock(int(s.lock.Fd()), unix.LOCK_EX)
+	for errors.Is(unix.Flock(int(s.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
+		select {
+		case <-time.After(20 * time.Millisecond):
+		case <-ctx.Done():
+			// The staging folder is the other build's.
+			_ = s.lock.Close()
+			s.lock = nil
+			return ctx.Err()
+		}
+	}
 	// A killed build may have left one.
 	if err := os.RemoveAll(s.dir); err != nil {
 		return err
@@ -153,7 +201,11 @@ func (s *stage) prepare() (err error) {
 func (s *stage) commit(r *image.Release) error {
 	switch s.to.Transport {
 	case registry.Archive:
-		return renameSynced(s.ref.Name, s.to.Name)
+		packed := filepath.Join(s.dir, "image.tar")
+		if err := writeArchive(packed, s.temp, s.to); err != nil {
+			return err
+		}
+		return renameSynced(packed, s.to.Name)
 	case registry.Layout:
 		return s.moveAll(v1.ImageIndexFile)
 	}
@@ -214,6 +266,7 @@ func (s *stage) removeFormer(r *image.Release, staged []fs.DirEntry) error {
 
 // close removes the staging folder, and the folders made for it if they are empty.
 func (s *stage) close() {
+	_ = os.RemoveAll(s.temp)
 	if s.lock != nil {
 		_ = os.RemoveAll(s.dir)
 		defer s.lock.Close() //nolint:errcheck // only a lock
@@ -249,7 +302,7 @@ func (d *destination) needs(r *image.Release) []space.Need {
 		files = files.Plus(tarball.FileUsage(int64(len(instance.Data))))
 	}
 	for _, blob := range r.Contents {
-		if !holds(to, blob.Descriptor) {
+		if !d.holds(blob.Descriptor) {
 			files = files.Plus(tarball.FileUsage(blob.Size))
 		}
 	}
@@ -257,6 +310,13 @@ func (d *destination) needs(r *image.Release) []space.Need {
 	case registry.Archive:
 		// Each file has a tar header, which is smaller than a block.
 		archive := layers.Usage{Bytes: files.Bytes + tarball.Blocks(files.Inodes*512), Inodes: 2}
+		// An archive that cannot be read is reported when it is written.
+		if kept, err := openKept(to); err == nil {
+			for _, file := range kept.blobs {
+				archive.Bytes += tarball.Blocks(file.Size() + 512)
+			}
+			kept.close()
+		}
 		return []space.Need{{Dir: temp, Usage: files}, {Dir: filepath.Dir(to.Name), Usage: archive}}
 	case registry.Storage:
 		var unpacked layers.Usage
@@ -281,4 +341,22 @@ func storeRoot(name string) string {
 	// Settings that cannot be read are reported when the store is opened.
 	defaults, _ := storagetypes.DefaultStoreOptions()
 	return defaults.GraphRoot
+}
+
+// CheckUnpackSpace covers the one write that precedes the check of what is written: an
+// archive is unpacked to be read.
+func CheckUnpackSpace(ref registry.Ref, opts registry.Options, minFree *int64) error {
+	if ref.Transport != registry.Archive {
+		return nil
+	}
+	// Opening reports a file that is not there.
+	var size int64
+	if info, err := os.Stat(ref.Name); err == nil {
+		size = info.Size()
+	}
+	need := space.Need{Dir: cmp.Or(opts.TempDir, os.TempDir()), Usage: layers.Usage{Bytes: size, Inodes: 1}}
+	if err := space.Measure([]space.Need{need}, minFree).Err(); err != nil {
+		return fmt.Errorf("%w\nthe archive is unpacked there: free some space, or point TMPDIR elsewhere", err)
+	}
+	return nil
 }

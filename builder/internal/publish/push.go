@@ -15,7 +15,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hostlayer/hostlayer/builder/internal/image"
-	"github.com/hostlayer/hostlayer/builder/internal/sign"
 	"github.com/hostlayer/hostlayer/internal/progress"
 	"github.com/hostlayer/hostlayer/internal/registry"
 )
@@ -51,8 +50,8 @@ func (t *Targets) Push(ctx context.Context, r *image.Release) (err error) {
 	}()
 	var remote, local []*push
 	for _, dest := range t.all {
-		p := &push{release: r, signatures: dest.signatures, to: dest.to, opts: dest.opts, hints: hints, progress: progress.New(dest.opts.Log)}
-		p.dest, p.previous = dest.take()
+		p := &push{destination: dest, release: r, hints: hints, progress: progress.New(dest.opts.Log)}
+		p.dest = dest.take()
 		if pushes = append(pushes, p); !p.to.Remote() {
 			local = append(local, p)
 			continue
@@ -73,17 +72,14 @@ func (t *Targets) Push(ctx context.Context, r *image.Release) (err error) {
 
 // push is the writing of one release to one place.
 type push struct {
-	release    *image.Release
-	signatures []sign.Signature
+	release *image.Release
+	*destination
 	// mountAll is set where an earlier destination may have every blob.
 	mountAll bool
-	to       registry.Ref
-	opts     registry.Options
 	hints    types.BlobInfoCache
 	progress *progress.Display
 
-	dest     types.ImageDestination
-	previous map[digest.Digest]bool
+	dest types.ImageDestination
 }
 
 // upload writes all but the tag to target, which is p.to or its staging folder.
@@ -124,7 +120,7 @@ func (p *push) finish(ctx context.Context) error {
 	if p.to.Transport == registry.Storage {
 		return write(p.to)
 	}
-	stage, err := openStage(p.to)
+	stage, err := openStage(ctx, p.to, p.opts)
 	if err != nil {
 		return err
 	}
@@ -161,7 +157,7 @@ func (p *push) putBlobs(ctx context.Context, present map[digest.Digest]bool) err
 		group.SetLimit(1)
 	}
 	for _, b := range p.release.Contents {
-		if present[b.Digest] || holds(p.to, b.Descriptor) {
+		if present[b.Digest] || p.holds(b.Descriptor) {
 			continue
 		}
 		group.Go(func() error {

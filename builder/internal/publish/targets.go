@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io/fs"
 	"reflect"
 	"slices"
 	"strings"
@@ -41,7 +42,9 @@ type destination struct {
 	// identity and signatures are empty for an unsigned image.
 	identity   string
 	signatures []sign.Signature
-	ready      sync.WaitGroup
+	// sound has the files of a local place that were found to match their digests.
+	sound map[digest.Digest]fs.FileInfo
+	ready sync.WaitGroup
 	// conn and previous are nil where they could not be had.
 	conn     types.ImageDestination
 	previous map[digest.Digest]bool
@@ -111,17 +114,17 @@ func (t *Targets) Preconnect(ctx context.Context) (stop func()) {
 	return func() {
 		cancel()
 		for _, d := range t.all {
-			if conn, _ := d.take(); conn != nil {
+			if conn := d.take(); conn != nil {
 				_ = conn.Close()
 			}
 		}
 	}
 }
 
-func (d *destination) take() (conn types.ImageDestination, previous map[digest.Digest]bool) {
+func (d *destination) take() (conn types.ImageDestination) {
 	d.ready.Wait()
 	conn, d.conn = d.conn, nil
-	return conn, d.previous
+	return conn
 }
 
 // connect makes the first request, since a destination remembers for good how

@@ -27,6 +27,7 @@ type Diff struct {
 	Units   []NamedChange     `json:"units"`
 	Users   []NamedChange     `json:"users"`
 	Groups  []NamedChange     `json:"groups"`
+	SSHKeys []KeyChange       `json:"sshKeys"`
 	// KernelArguments is nil where they are the same.
 	KernelArguments *Arguments `json:"kernelArguments"`
 	// Pin is what differs in the osImageURL config, which the MCO gets.
@@ -58,6 +59,8 @@ type NamedChange struct {
 	Name    string          `json:"name"`
 	Change  disruption.Kind `json:"change"`
 	Details []string        `json:"details,omitempty"`
+	// Diff is a unified diff of a file in the osImageURL config, where that was asked for.
+	Diff string `json:"diff,omitempty"`
 }
 
 // Arguments are the images' own kernel arguments. With none added or removed, only their order differs.
@@ -81,7 +84,7 @@ const (
 )
 
 // compare needs nothing but the two images' records and small files.
-func compare(from, to *Image) (*Diff, error) {
+func compare(from, to *Image, show Globs) (*Diff, error) {
 	changes := disruption.Compare(from.side(), to.side())
 	plan := changes.Plan()
 	d := &Diff{
@@ -91,6 +94,7 @@ func compare(from, to *Image) (*Diff, error) {
 		Users:    named(changes.Users, func(a, b *layers.User) []string { return userDetails(a, b, changes) }),
 		Groups:   named(changes.Groups, func(a, b *layers.Group) []string { return valueDetails(a.Values, b.Values) }),
 		Changes:  []PathChange{},
+		SSHKeys:  []KeyChange{},
 		Pin:      []NamedChange{},
 		Parts:    changedParts(from, to),
 		Download: download(from, to),
@@ -108,8 +112,8 @@ func compare(from, to *Image) (*Diff, error) {
 		d.KernelArguments = &Arguments{From: orEmpty(a), To: orEmpty(b), Added: without(b, a), Removed: without(a, b)}
 	}
 	for _, change := range changes.Paths {
-		described, err := describePath(change, from, to)
-		if err != nil {
+		described, err := describePath(change, from, to, show)
+		if err = cmp.Or(err, d.addKeys(change, from, to)); err != nil {
 			return nil, err
 		}
 		d.Changes = append(d.Changes, described)
@@ -162,7 +166,7 @@ func download(from, to *Image) (d Download) {
 	return d
 }
 
-func describePath(change disruption.Change[layers.Managed], from, to *Image) (PathChange, error) {
+func describePath(change disruption.Change[layers.Managed], from, to *Image, show Globs) (PathChange, error) {
 	described := PathChange{Path: change.Name, Change: change.Kind, Config: cmp.Or(change.After, change.Before).Config}
 	a, b := cmp.Or(change.Before, &layers.Managed{}), cmp.Or(change.After, &layers.Managed{})
 	switch {
@@ -177,7 +181,11 @@ func describePath(change disruption.Change[layers.Managed], from, to *Image) (Pa
 	if a.SHA256 == b.SHA256 {
 		return described, nil
 	}
-	text, err := textdiff.Files(from.text("a", change.Before), to.text("b", change.After))
+	before, after := from.text("a", change.Before), to.text("b", change.After)
+	if show.match(change.Name, a.Declared, b.Declared) {
+		before.Public, after.Public = true, true
+	}
+	text, err := textdiff.Files(before, after)
 	described.Diff, described.Withheld = text.Unified, text.Withheld
 	return described, err
 }

@@ -32,11 +32,8 @@ func (d *Diff) Markdown() string {
 	}
 	const open, end = "\n<details open><summary>File contents</summary>\n", "\n</details>\n"
 	var diffs strings.Builder
-	for _, change := range d.Changes {
-		if change.Diff == "" {
-			continue
-		}
-		if block := "\n" + fenced("diff", change.Diff); len(open)+diffs.Len()+len(block)+len(end) <= room() {
+	for _, diff := range d.unified() {
+		if block := "\n" + fenced("diff", diff); len(open)+diffs.Len()+len(block)+len(end) <= room() {
 			diffs.WriteString(block)
 		} else {
 			diffsLeft++

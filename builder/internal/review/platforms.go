@@ -17,7 +17,7 @@ type PlatformChange struct {
 
 // Compare compares each platform that both sides have, and returns the diff with
 // the heaviest action. Sides that share none are compared by their first images.
-func Compare(from, to []*Image) (*Diff, error) {
+func Compare(from, to []*Image, show Globs) (*Diff, error) {
 	var (
 		pairs [][2]*Image
 		notes []string
@@ -45,7 +45,7 @@ func Compare(from, to []*Image) (*Diff, error) {
 		platforms []PlatformChange
 	)
 	for _, pair := range pairs {
-		d, err := compare(pair[0], pair[1])
+		d, err := compare(pair[0], pair[1], show)
 		if err != nil {
 			return nil, err
 		}

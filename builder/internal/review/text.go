@@ -60,7 +60,7 @@ func (d Download) String() string {
 
 // sections has what matters most first, since a comment may be cut short.
 func (d *Diff) sections() []section {
-	var steps, paths, arguments, base []string
+	var steps, paths, arguments, base, keys []string
 	if d.Drain {
 		steps = append(steps, "drain the node first, which hostlayer leaves to the cluster")
 	}
@@ -99,10 +99,14 @@ func (d *Diff) sections() []section {
 		}
 		paths = append(paths, changeLine(change.Change, change.Path, details...))
 	}
+	for _, key := range d.SSHKeys {
+		keys = append(keys, key.line())
+	}
 	return []section{
 		{"Notes", d.Notes}, {"Platforms", d.platformLines()}, {"Why", reasons}, {"Steps", steps},
 		{"Base", base}, {"osImageURL config", namedLines(d.Pin)}, {"Kernel arguments", arguments},
-		{"Units", namedLines(d.Units)}, {"Users", namedLines(d.Users)}, {"Groups", namedLines(d.Groups)}, {"Paths", paths},
+		{"Units", namedLines(d.Units)}, {"Users", namedLines(d.Users)}, {"Groups", namedLines(d.Groups)},
+		{"SSH keys", keys}, {"Paths", paths},
 	}
 }
 
@@ -124,15 +128,24 @@ func namedLines(changes []NamedChange) (lines []string) {
 	return lines
 }
 
+// unified returns the diffs of contents.
+func (d *Diff) unified() (diffs []string) {
+	for _, change := range d.Changes {
+		diffs = append(diffs, change.Diff)
+	}
+	for _, change := range d.Pin {
+		diffs = append(diffs, change.Diff)
+	}
+	return slices.DeleteFunc(diffs, func(diff string) bool { return diff == "" })
+}
+
 // Text is for a terminal or a log.
 func (d *Diff) Text() string {
 	var out strings.Builder
 	fmt.Fprintf(&out, "%s\naction: %s\ndownload: %s\n", d.headline(), d.Action, d.Download)
 	writeSections(&out, d.sections())
-	for _, change := range d.Changes {
-		if change.Diff != "" {
-			out.WriteString("\n" + change.Diff)
-		}
+	for _, diff := range d.unified() {
+		out.WriteString("\n" + diff)
 	}
 	return textdiff.Inert(out.String())
 }

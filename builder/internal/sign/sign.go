@@ -11,6 +11,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"strings"
 
@@ -102,14 +103,20 @@ const (
 	annotation = "dev.cosignproject.cosign/signature"
 )
 
+// dirPrefix starts a sigstore signature's file in the dir transport.
+const dirPrefix = "\x00sigstore-json\n"
+
 // Signature vouches that a manifest is the image of some name.
 type Signature struct {
 	// Of is the manifest's digest.
-	Of digest.Digest
+	Of        digest.Digest `json:"-"`
+	MediaType string        `json:"mimeType"`
 	// Payload is the claim that was signed.
-	Payload []byte
-	value   string
-	key     *Key
+	Payload []byte `json:"payload"`
+	// Annotations hold the signature proper, and any certificate.
+	Annotations map[string]string `json:"annotations"`
+	// key is nil for a signature that was read.
+	key *Key
 }
 
 // Sign signs the claim that the manifest with that digest is identity.
@@ -126,34 +133,50 @@ func (k *Key) Sign(identity string, manifest digest.Digest) (Signature, error) {
 	if err != nil {
 		return Signature{}, fmt.Errorf("sign %s: %w", manifest, err)
 	}
-	return Signature{manifest, claim, base64.StdEncoding.EncodeToString(value), k}, nil
+	return Signature{manifest, mediaType, claim, map[string]string{annotation: base64.StdEncoding.EncodeToString(value)}, k}, nil
 }
 
-// Tag is where a registry keeps the manifest's signatures, as the layers of one image.
-func (s Signature) Tag() string { return s.Of.Algorithm().String() + "-" + s.Of.Encoded() + ".sig" }
+// Tag is where a registry keeps a manifest's signatures, as the layers of one image.
+func Tag(manifest digest.Digest) string {
+	return manifest.Algorithm().String() + "-" + manifest.Encoded() + ".sig"
+}
 
-// Layer describes s in that image. Its blob is Payload.
+// Identity returns the name that s claims, unverified, or "".
+func (s Signature) Identity() string {
+	var claim payload.SimpleContainerImage
+	_ = json.Unmarshal(s.Payload, &claim) // a payload of another form claims none
+	return claim.Critical.Identity.DockerReference
+}
+
+// Layer describes s in the image at Tag. Its blob is Payload.
 func (s Signature) Layer() v1.Descriptor {
-	return v1.Descriptor{
-		MediaType: mediaType, Digest: digest.FromBytes(s.Payload), Size: int64(len(s.Payload)),
-		Annotations: map[string]string{annotation: s.value},
-	}
+	return v1.Descriptor{MediaType: s.MediaType, Digest: digest.FromBytes(s.Payload), Size: int64(len(s.Payload)), Annotations: s.Annotations}
 }
 
 // Repeats reports whether layer makes the same claim with the same key. Signing
-// is random, so the bytes would not tell.
+// is random, so for a new signature the bytes would not tell.
 func (s Signature) Repeats(layer v1.Descriptor) bool {
+	if layer.MediaType != s.MediaType || layer.Digest != digest.FromBytes(s.Payload) {
+		return false
+	}
+	if s.key == nil {
+		return maps.Equal(layer.Annotations, s.Annotations)
+	}
 	value, err := base64.StdEncoding.DecodeString(layer.Annotations[annotation])
-	return err == nil && layer.MediaType == mediaType && layer.Digest == digest.FromBytes(s.Payload) &&
-		s.key.signer.VerifySignature(bytes.NewReader(value), bytes.NewReader(s.Payload)) == nil
+	return err == nil && s.key.signer.VerifySignature(bytes.NewReader(value), bytes.NewReader(s.Payload)) == nil
 }
 
 // File returns s as the dir transport keeps it.
 func (s Signature) File() ([]byte, error) {
-	data, err := json.Marshal(struct {
-		MIMEType    string            `json:"mimeType"`
-		Payload     []byte            `json:"payload"`
-		Annotations map[string]string `json:"annotations"`
-	}{mediaType, s.Payload, s.Layer().Annotations})
-	return append([]byte("\x00sigstore-json\n"), data...), err
+	data, err := json.Marshal(s)
+	return append([]byte(dirPrefix), data...), err
+}
+
+// ParseFile is the inverse of File. ok is false for a signature that is not sigstore's.
+func ParseFile(of digest.Digest, file []byte) (s Signature, ok bool, err error) {
+	s.Of = of
+	if file, ok = bytes.CutPrefix(file, []byte(dirPrefix)); ok {
+		err = json.Unmarshal(file, &s)
+	}
+	return s, ok, err
 }

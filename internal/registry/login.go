@@ -19,8 +19,7 @@ import (
 // useCredsStore adds the one login that the library overlooks: with credsStore
 // set, `docker login` leaves an empty entry in its file and the secret with that helper.
 func useCredsStore(sys *types.SystemContext, ref Ref) error {
-	home, _ := os.UserHomeDir()
-	file := cmp.Or(sys.AuthFilePath, filepath.Join(cmp.Or(os.Getenv("DOCKER_CONFIG"), filepath.Join(home, ".docker")), "config.json"))
+	file := cmp.Or(sys.AuthFilePath, dockerConfig())
 	var settings struct {
 		Store string              `json:"credsStore"`
 		Auths map[string]struct{} `json:"auths"`
@@ -50,4 +49,40 @@ func useCredsStore(sys *types.SystemContext, ref Ref) error {
 		sys.DockerAuthConfig = &types.DockerAuthConfig{Username: login.Username, Password: login.Secret}
 	}
 	return nil
+}
+
+func dockerConfig() string {
+	home, _ := os.UserHomeDir()
+	return filepath.Join(cmp.Or(os.Getenv("DOCKER_CONFIG"), filepath.Join(home, ".docker")), "config.json")
+}
+
+// loginFile returns the file from which requests for ref get their login, or "".
+// The library does not tell, so this asks it of each of its places in turn.
+func (o Options) loginFile(ref Ref) string {
+	sys, err := o.System(ref)
+	if err != nil {
+		return ""
+	}
+	if sys.DockerAuthConfig != nil {
+		return cmp.Or(sys.AuthFilePath, dockerConfig())
+	}
+	files := []string{sys.AuthFilePath}
+	if sys.AuthFilePath == "" {
+		home, _ := os.UserHomeDir()
+		session := filepath.Join(sys.RootForImplicitAbsolutePaths, fmt.Sprintf("/run/containers/%d/auth.json", os.Getuid()))
+		if dir := os.Getenv("XDG_RUNTIME_DIR"); dir != "" {
+			session = filepath.Join(dir, "containers/auth.json")
+		}
+		files = []string{session, filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), filepath.Join(home, ".config")), "containers/auth.json"), dockerConfig()}
+	}
+	for _, file := range files {
+		sys.AuthFilePath = file
+		if _, err := os.Stat(file); err != nil {
+			continue
+		}
+		if login, err := config.GetCredentials(sys, ref.Name); err == nil && login != (types.DockerAuthConfig{}) {
+			return file
+		}
+	}
+	return ""
 }

@@ -19,7 +19,7 @@ import (
 
 // inputAdvice names the flags that fix problems in reading and merging configs.
 var inputAdvice = command.Advice{
-	command.On(config.ErrPoolName, "%.0s--pool"),
+	command.On(config.ErrPoolName, "--pool"),
 	command.On(config.ErrDisks, "%s; pass --provisioning-out FILE to get this section as an Ignition config for the installer, or remove it"),
 	command.On(fetch.ErrOffline, "%s, which --offline forbids; embed it as a data URL, or drop --offline"),
 }

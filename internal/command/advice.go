@@ -1,6 +1,7 @@
 package command
 
 import (
+	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -48,7 +49,10 @@ func On(sentinel error, format string) Rule {
 		if err != sentinel && errdefs.MarkOf(err) != sentinel { //nolint:errorlint // one link of the chain at a time
 			return text
 		}
-		return strings.Replace(format, "%s", text, 1)
+		if !strings.Contains(format, "%") {
+			return format
+		}
+		return fmt.Sprintf(format, text)
 	}
 }
 

@@ -13,6 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
+	"github.com/hostlayer/hostlayer/applier/internal/passwd"
+	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
 type inode struct{ device, number uint64 }
@@ -21,6 +23,9 @@ type pair struct{ from, to string }
 
 // Copier copies one tree, entry by entry. The zero value is ready.
 type Copier struct {
+	// IDs translates the owners of the copies, and the IDs in their ACLs.
+	IDs passwd.IDMap
+
 	copies map[inode]string
 	dirs   []pair
 }
@@ -54,7 +59,7 @@ func (c *Copier) Copy(from, to string) error {
 		}
 		c.copies[id] = to
 	}
-	return setMetadata(from, to, stat)
+	return setMetadata(from, to, stat, c.IDs)
 }
 
 // Copied reports whether another name of the file `from` was copied.
@@ -67,7 +72,7 @@ func (c *Copier) Copied(from string) bool {
 // entries would inherit a default ACL and change the times.
 func (c *Copier) Finish() error {
 	for _, dir := range slices.Backward(c.dirs) {
-		if err := Metadata(dir.from, dir.to); err != nil {
+		if err := c.Metadata(dir.from, dir.to); err != nil {
 			return err
 		}
 	}
@@ -105,12 +110,15 @@ func copyBytes(from, to string) error {
 }
 
 // Metadata gives `to` the owner, mode, xattrs and times of `from`.
-func Metadata(from, to string) error {
+func Metadata(from, to string) error { return new(Copier).Metadata(from, to) }
+
+// Metadata is the function of that name, with the IDs translated.
+func (c *Copier) Metadata(from, to string) error {
 	stat, err := lstat(from)
 	if err != nil {
 		return err
 	}
-	return setMetadata(from, to, stat)
+	return setMetadata(from, to, stat, c.IDs)
 }
 
 // MetadataAs is Metadata with another owner.
@@ -120,16 +128,17 @@ func MetadataAs(from, to string, uid, gid int) error {
 		return err
 	}
 	stat.Uid, stat.Gid = uint32(uid), uint32(gid)
-	return setMetadata(from, to, stat)
+	return setMetadata(from, to, stat, passwd.IDMap{})
 }
 
-func setMetadata(from, to string, stat *unix.Stat_t) error {
+func setMetadata(from, to string, stat *unix.Stat_t, ids passwd.IDMap) error {
 	xattrs, err := layerfs.Xattrs(from)
 	if err != nil {
 		return err
 	}
+	node := ids.Node(tree.Node{UID: int(stat.Uid), GID: int(stat.Gid), Xattrs: xattrs})
 	// The owner comes first: changing it clears setuid bits and capabilities.
-	if err := os.Lchown(to, int(stat.Uid), int(stat.Gid)); err != nil {
+	if err := os.Lchown(to, node.UID, node.GID); err != nil {
 		return err
 	}
 	if stat.Mode&unix.S_IFMT != unix.S_IFLNK {
@@ -137,7 +146,7 @@ func setMetadata(from, to string, stat *unix.Stat_t) error {
 			return pathError("chmod", to, err)
 		}
 	}
-	for name, value := range xattrs {
+	for name, value := range node.Xattrs {
 		if err := unix.Lsetxattr(to, name, []byte(value), 0); err != nil && !IsLabel(name) {
 			return fmt.Errorf("set the xattr %s on %s: %w", name, to, err)
 		}

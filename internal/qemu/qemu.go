@@ -71,7 +71,7 @@ func (i Installation) KernelArguments() []string {
 	if i.KVM {
 		return []string{"console=ttyS0"}
 	}
-	return []string{"console=ttyS0", "norandmaps", "hostlayer.health-deadline=600", "rd.timeout=600",
+	return []string{"console=ttyS0", "norandmaps", "hostlayer.health-deadline=900", "rd.timeout=600",
 		"systemd.default_timeout_start_sec=600", "systemd.default_device_timeout_sec=600"}
 }
 

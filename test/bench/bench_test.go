@@ -55,6 +55,7 @@ func TestBench(t *testing.T) {
 	}{
 		{"warm", l.warm}, {"cold", l.cold}, {"stage", l.stage}, {"install", l.install}, {"rebase", l.rebase},
 		{"scale-build", l.scaleBuild}, {"scale-install", l.scaleInstall}, {"verify", l.verify},
+		{"test", l.imageTest},
 	} {
 		t.Run(row.name, func(t *testing.T) {
 			fmt.Fprintln(os.Stderr, "measuring", row.name)

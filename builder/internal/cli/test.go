@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -27,6 +28,7 @@ The tests need namespaces, and Linux 5.12 or later.
   In a container: start it with --privileged, or with --security-opt seccomp=unconfined, apparmor=unconfined and systempaths=unconfined
   On Ubuntu: use sudo, or set the sysctl kernel.apparmor_restrict_unprivileged_userns=0
   Elsewhere: set the sysctl user.max_user_namespaces above 0`),
+	command.On(imagetest.ErrNeedsRoot, "%s: run --boot with sudo"),
 }
 
 type testFlags struct {
@@ -34,7 +36,9 @@ type testFlags struct {
 	run, skip       []string
 	junit, cacheDir string
 	timeout         time.Duration
-	asJSON          bool
+	asJSON, boot    bool
+	from            string
+	memory          command.Size
 }
 
 func testCommand() *cobra.Command {
@@ -45,8 +49,15 @@ func testCommand() *cobra.Command {
 		Long: `Test runs the image's own validators, such as systemd-analyze verify and sshd -t,
 on the paths that configs set, and then each --run script. They run in a throw-away
 copy of the image, with no network and nothing of this machine. That needs user
-namespaces, and no root. Test exits with 1 if a test fails.`,
-		Example: `  hostlayer test --run tests/app.sh --junit report.xml oci:image:worker`,
+namespaces, and no root.
+
+With --boot it installs the image on a scratch disk and boots that in QEMU. The
+host's own health check must pass, and then the scripts, which run on that host.
+With --from it boots that image first, and updates it. A boot needs root.
+
+Test exits with 1 if a test fails.`,
+		Example: `  hostlayer test --run tests/app.sh --junit report.xml oci:image:worker
+  hostlayer test --boot --from registry.example.com/os/worker:stable oci:image:worker`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 1 {
 				return errdefs.Errorf(errdefs.BadInput, "name one image, and each script with a --run of its own")
@@ -56,6 +67,9 @@ namespaces, and no root. Test exits with 1 if a test fails.`,
 		RunE: func(cmd *cobra.Command, args []string) error { return testAdvice.Apply(f.test(cmd, args[0])) },
 	}
 	flags := cmd.Flags()
+	flags.BoolVar(&f.boot, "boot", false, "boot the image in QEMU, in place of running its validators")
+	flags.StringVar(&f.from, "from", "", "with --boot, boot the image `REF` first and update it")
+	flags.Var(&f.memory, "memory", "with --boot, the guest's memory (default 2GiB)")
 	flags.StringArrayVar(&f.run, "run", nil, "run the script `FILE` as the image's root; it passes by exiting with 0 (repeatable)")
 	flags.StringSliceVar(&f.skip, "skip", nil, "leave out the validator `NAME` (repeatable)")
 	flags.StringVar(&f.junit, "junit", "", "also write the results to `FILE`, in JUnit's XML")
@@ -68,13 +82,21 @@ namespaces, and no root. Test exits with 1 if a test fails.`,
 	return cmd
 }
 
-func (f *testFlags) check() error {
+func (f *testFlags) check(given func(flag string) bool) error {
 	for _, name := range f.skip {
 		if known := imagetest.ValidatorNames(); !slices.Contains(known, name) {
 			return fmt.Errorf("--skip %q names no validator: they are %s", name, strings.Join(known, ", "))
 		}
 	}
 	switch {
+	case !f.boot && (given("from") || given("memory")):
+		return errors.New("--from and --memory belong to a boot: add --boot")
+	case given("from") && f.from == "":
+		return errors.New("--from is empty: name the image that hosts run now, or leave the flag out")
+	case f.boot && given("skip"):
+		return errors.New("--boot runs no validator: leave out --skip")
+	case f.memory.Bytes != nil && *f.memory.Bytes < 256<<20:
+		return fmt.Errorf("--memory is %s, in which no host boots: give a size such as 1GiB", &f.memory)
 	case f.timeout <= 0:
 		return fmt.Errorf("--timeout is %v: give a time such as 10m", f.timeout)
 	case strings.Contains(f.registry.Platform, ","):
@@ -93,14 +115,13 @@ func (f *testFlags) check() error {
 }
 
 func (f *testFlags) test(cmd *cobra.Command, name string) error {
-	if err := f.check(); err != nil {
+	if err := f.check(cmd.Flags().Changed); err != nil {
 		return errdefs.With(errdefs.BadInput, err)
 	}
-	// A closed terminal or pipe must leave nothing behind either.
-	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGHUP)
-	defer stop()
+	// A reader that closes the pipe must not cut the cleaning up short.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
+	ctx := cmd.Context()
 	f.registry.Log = testAdvice.Log(cmd.ErrOrStderr())
 	out, report := cmd.OutOrStdout(), imagetest.Report{Results: []imagetest.Result{}}
 	opts := imagetest.Options{Timeout: f.timeout, Log: f.registry.Log, Report: func(result imagetest.Result) {
@@ -121,13 +142,38 @@ func (f *testFlags) test(cmd *cobra.Command, name string) error {
 	}
 	defer img.Close() //nolint:errcheck // only read
 	report.Image = img.Pinned()
-	if dir, err := os.UserCacheDir(); err == nil && f.cacheDir == "" {
-		f.cacheDir = filepath.Join(dir, "hostlayer")
+	if f.boot {
+		err = f.bootImage(ctx, img, opts)
+	} else {
+		if dir, err := os.UserCacheDir(); err == nil && f.cacheDir == "" {
+			f.cacheDir = filepath.Join(dir, "hostlayer")
+		}
+		err = imagetest.Validate(ctx, img, f.cacheDir, f.skip, opts)
 	}
-	if err := imagetest.Validate(ctx, img, f.cacheDir, f.skip, opts); err != nil {
+	if ctx.Err() != nil {
+		return errors.New("interrupted, so there is no verdict")
+	} else if err != nil {
 		return err
 	}
 	return f.finish(out, report)
+}
+
+func (f *testFlags) bootImage(ctx context.Context, img *registry.Image, opts imagetest.Options) (err error) {
+	var from *registry.Image
+	if f.from != "" {
+		if from, err = f.open(ctx, f.from); err != nil {
+			return fmt.Errorf("--from: %w", err)
+		}
+		defer from.Close() //nolint:errcheck // only read
+	}
+	booter, err := imagetest.NewBooter(ctx)
+	if err != nil {
+		return err
+	}
+	if booter.MemoryMiB = 2048; f.memory.Bytes != nil {
+		booter.MemoryMiB = int(*f.memory.Bytes >> 20)
+	}
+	return booter.Boot(ctx, img, from, opts)
 }
 
 func (f *testFlags) open(ctx context.Context, name string) (*registry.Image, error) {

@@ -231,6 +231,7 @@ func TestOstreeStaysOnADeploymentFromTheLoadersMenu(t *testing.T) {
 
 func TestOstreeGivesNamedOwnersTheHostsIDs(t *testing.T) {
 	t.Parallel()
+	testkit.NeedOwners(t)
 	pipeline := bootcPipeline(t)
 	h := newOstreeHost(t, pipeline.Base, "bootc")
 	// The host has given the image's IDs away, so systemd-sysusers picks others.

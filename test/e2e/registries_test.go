@@ -49,7 +49,8 @@ func newSite(t *testing.T, to string) *site {
 func (s *site) run(program string, args ...string) testkit.Result {
 	s.t.Helper()
 	cmd := exec.Command(program, args...)
-	cmd.Env = s.env
+	// In a user namespace, this tells containers/image that the machine's own folders are closed.
+	cmd.Env = append([]string{"_CONTAINERS_ROOTLESS_UID=" + os.Getenv("_CONTAINERS_ROOTLESS_UID")}, s.env...)
 	return testkit.RunCommand(s.t, cmd)
 }
 

@@ -25,7 +25,8 @@ func run(args []string) error {
 			fmt.Printf("Tests that need root will skip, as no user namespace can mount an overlay here: %v\n", err)
 		} else {
 			fmt.Printf("The tests run in a user namespace: %s\n", unshare)
-			flags = append(flags, "-exec", unshare)
+			// Containers/image would take us for root, and look in /var/lib/containers, which may be closed.
+			flags = append(flags, "-exec", fmt.Sprintf("%s env _CONTAINERS_ROOTLESS_UID=%d", unshare, os.Geteuid()))
 		}
 	}
 	cmd := exec.Command("go", append(flags, args...)...)

@@ -38,6 +38,8 @@ type Boot struct {
 	// Kernel and Initramfs are zero where there is no such file.
 	Kernel    BootFile `json:"kernel,omitzero"`
 	Initramfs BootFile `json:"initramfs,omitzero"`
+	// KernelSettings differs between bases whose network, module or sysctl settings do.
+	KernelSettings string `json:"kernelSettings,omitempty"`
 	// SoftReboot is true if the image's systemd can do one.
 	SoftReboot bool `json:"softReboot,omitempty"`
 }

@@ -100,6 +100,9 @@ func (p *planner) weighImage() {
 	if p.KernelArguments {
 		p.full = append(p.full, "the kernel arguments change")
 	}
+	if p.Base && old.KernelSettings != next.KernelSettings {
+		p.full = append(p.full, "the base changes settings that the kernel keeps through a soft reboot, such as the network's")
+	}
 	if p.Base {
 		p.soft = append(p.soft, "the base or its packages change")
 	}
@@ -128,8 +131,9 @@ func (p *planner) weighConfigs() {
 		entry := cmp.Or(change.After, change.Before)
 		match := p.policy.forPath([]string{change.Name, entry.Declared})
 		unit, dir := p.unitOf(change.Name)
-		// A rule for all of /etc says nothing of what a unit needs.
-		if match != nil && dir != "" && len(match.Name) <= len(dir) {
+		held := heldByKernel(change.Name, change.Kind)
+		// A rule for all of /etc says nothing of what a unit or the kernel needs.
+		if match != nil && (dir != "" && len(match.Name) <= len(dir) || len(match.Name) < len(held)) {
 			match = nil
 		}
 		touched[unit] = true
@@ -142,14 +146,16 @@ func (p *planner) weighConfigs() {
 		case p.keyFiles[change.Name]: // It counts for its user.
 		case unit != "":
 			unruled[unit] = true
-		case heldByKernel(change.Name, change.Kind):
+		case held != "":
 			p.full = append(p.full, change.Name+" is a setting that the kernel keeps through a soft reboot")
 		default:
 			p.follow(nil, change.Name)
 		}
 	}
 	for _, change := range p.Units {
-		if match := p.policy.forUnit(change.Name); match != nil || unruled[change.Name] || !touched[change.Name] {
+		if match := p.policy.forUnit(change.Name); match == nil && slices.Contains(networkUnits, change.Name) && (unruled[change.Name] || !touched[change.Name]) {
+			p.full = append(p.full, change.Name+" sets up the network, which the kernel keeps through a soft reboot")
+		} else if match != nil || unruled[change.Name] || !touched[change.Name] {
 			p.follow(match, "the unit "+change.Name)
 		}
 	}
@@ -199,12 +205,21 @@ func (p *planner) follow(match *rule, subject string) {
 	}
 }
 
-// steps starts with a daemon-reload where a unit changed: a restart before one
-// would run the old definition.
+// steps starts with a daemon-reload where a unit, or what a generator makes one
+// from, changed: a restart before one would run the old definition.
 func (p *planner) steps() []Step {
 	steps := slices.Concat(p.lists...)
-	if len(steps) > 0 && len(p.Units) > 0 {
+	if len(steps) > 0 && (len(p.Units) > 0 || slices.ContainsFunc(p.Paths, p.definesUnits)) {
 		steps = append([]Step{{Step: layers.Step{Type: layers.StepDaemonReload}}}, steps...)
 	}
 	return slices.Compact(steps)
+}
+
+// generatorInputs are what systemd reads at a daemon-reload, apart from unit files.
+var generatorInputs = strings.Fields(`/etc/containers/systemd /usr/share/containers/systemd /etc/fstab /etc/crypttab /etc/init.d /etc/rc.local
+	/etc/systemd/system.conf /etc/systemd/system.conf.d /etc/systemd/system-generators /usr/lib/systemd/system-generators /usr/local/lib/systemd/system-generators`)
+
+func (p *planner) definesUnits(change Change[layers.Managed]) bool {
+	_, unitDir := p.unitOf(change.Name)
+	return unitDir != "" || slices.ContainsFunc(generatorInputs, func(dir string) bool { return tree.Within(change.Name, dir) })
 }

@@ -113,6 +113,14 @@ func TestPlan(t *testing.T) {
 		"a dropped sysctl":   {edits{file("/etc/sysctl.d/a.conf", "1")}, nil, "reboot []", "kernel keeps"},
 		"module options":     {nil, edits{file("/etc/modprobe.d/a.conf", "1")}, "reboot []", "kernel keeps"},
 		"argument order":     {edits{args("a", "b")}, edits{args("b", "a")}, "reboot []", "arguments"},
+		"a new network file": {nil, edits{file("/etc/systemd/network/10-a.network", "1")}, "reboot []", "the kernel keeps"},
+		"a rule above it":    {nil, edits{file("/etc/systemd/network/10-a.network", "1"), rule("/etc", "None")}, "reboot []", "the kernel keeps"},
+		"a rule for it":      {nil, edits{file("/etc/nftables.conf", "1"), rule("/etc/nftables.conf", "Reload nftables.service")}, "live [reload nftables.service]", ""},
+		"the network's unit": {nil, edits{summary(func(s *layers.Summary) {
+			s.Units = []layers.Unit{{Name: "systemd-networkd.service", Enabled: new(false)}}
+		})}, "reboot []", "sets up the network"},
+		"the base's network": {nil, edits{layer(0), summary(func(s *layers.Summary) { s.Boot.KernelSettings = "other" })}, "reboot []", "the base changes settings"},
+		"a Quadlet":          {nil, edits{file("/etc/containers/systemd/a.container", "1"), rule("/etc/containers/systemd", "Restart a.service")}, "live [daemon-reload restart a.service]", ""},
 		"the applier":        {nil, edits{layer(1)}, "soft-reboot []", "applier"},
 		"the base":           {nil, edits{layer(0), rule("/", "None")}, "soft-reboot []", "base"},
 		"an unknown kernel":  {edits{unhashed}, edits{unhashed, layer(0)}, "reboot []", "same kernel"},

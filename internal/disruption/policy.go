@@ -84,18 +84,3 @@ func (p policy) forUnit(name string) *rule {
 	}
 	return nil
 }
-
-// heldByKernel reports whether the running kernel keeps what a path once told
-// it, so that a soft reboot would leave the old setting in force.
-func heldByKernel(name string, kind Kind) bool {
-	// Boot applies a new file in these, but undoes no line of an old one.
-	additive := []string{"/sysctl.conf", "/sysctl.d", "/modules", "/modules-load.d", "/udev/rules.d", "/fstab"}
-	fixed := []string{"/modprobe.d", "/firmware", "/selinux", "/crypttab"}
-	for _, top := range []string{"/etc", "/usr/lib", "/lib", "/usr/local/lib"} {
-		below := func(dir string) bool { return tree.Within(name, top+dir) }
-		if slices.ContainsFunc(fixed, below) || kind != Added && slices.ContainsFunc(additive, below) || top != "/etc" && below("/modules") {
-			return true
-		}
-	}
-	return false
-}

@@ -24,6 +24,7 @@ var unitFiles embed.FS
 var pulledInBy = map[string][]string{
 	"hostlayer-adopt.service":       {"sysinit.target.wants"},
 	"hostlayer-seed.service":        {"sysinit.target.wants"},
+	"hostlayer-baseline.service":    {"multi-user.target.wants"},
 	"hostlayer-firstboot.service":   {"multi-user.target.wants"},
 	"hostlayer-health.service":      {"sysinit.target.wants", "boot-complete.target.requires"},
 	"hostlayer-ssh-keygen.service":  {"multi-user.target.wants"},

@@ -43,8 +43,8 @@ type Options struct {
 	Backoff, Stall time.Duration
 }
 
-// hostAuthFiles are the places of a host's logins, in order.
-var hostAuthFiles = []string{
+// HostAuthFiles are the places of a host's logins, in order.
+var HostAuthFiles = []string{
 	"etc/hostlayer/auth.json", "etc/containers/auth.json",
 	"run/ostree/auth.json", "etc/ostree/auth.json", "usr/lib/ostree/auth.json",
 }
@@ -81,7 +81,7 @@ func (o Options) System(ref Ref) (*types.SystemContext, error) {
 		sys.RootForImplicitAbsolutePaths = o.Root
 	}
 	if o.Root != "" && sys.AuthFilePath == "" {
-		sys.AuthFilePath = firstPresent(o.Root, hostAuthFiles...)
+		sys.AuthFilePath = firstPresent(o.Root, HostAuthFiles...)
 	}
 	if o.Platform != "" {
 		first, _, _ := strings.Cut(o.Platform, ",")

@@ -15,7 +15,6 @@ import (
 
 	"github.com/containers/image/v5/docker/reference"
 	"github.com/containers/image/v5/image"
-	"github.com/containers/image/v5/pkg/sysregistriesv2"
 	"github.com/containers/image/v5/signature"
 	"github.com/containers/image/v5/types"
 
@@ -219,13 +218,8 @@ func pullScopes(sys *types.SystemContext, ref Ref) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	named := logical.DockerReference()
-	scopes := []string{named.String()}
-	settings, err := sysregistriesv2.FindRegistry(sys, named.Name())
-	if err != nil || settings == nil {
-		return scopes, err
-	}
-	sources, err := settings.PullSourcesFromReference(named)
+	scopes := []string{logical.DockerReference().String()}
+	sources, err := pullSources(sys, ref)
 	for _, source := range sources {
 		scopes = append(scopes, reference.TagNameOnly(source.Reference).String())
 	}

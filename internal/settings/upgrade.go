@@ -1,25 +1,21 @@
-// Package settings reads the files in /etc/hostlayer with which people tell the applier what to do.
 package settings
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"path"
 	"strings"
 	"time"
 
 	"github.com/hostlayer/hostlayer/internal/errdefs"
+	"github.com/hostlayer/hostlayer/internal/registry"
 )
 
 const (
 	// UpgradeFile turns the timer on, and holds what the flags do not say.
-	UpgradeFile = "/etc/hostlayer/upgrade.json"
-	// upgradeFormat is the newest format of that file.
-	upgradeFormat = 1
+	UpgradeFile   = "/etc/hostlayer/upgrade.json"
+	upgradeFields = "format, image, now, kured, sentinel, window and jitter"
 	// period is that of hostlayer-upgrade.timer.
 	period = 15 * time.Minute
 )
@@ -39,25 +35,12 @@ type Upgrade struct {
 	Jitter string `json:"jitter"`
 }
 
-// ParseUpgrade reads UpgradeFile. People write it, so an unknown field is an error.
+// ParseUpgrade reads UpgradeFile.
 func ParseUpgrade(data []byte) (s Upgrade, err error) {
-	var head struct {
-		Format int `json:"format"`
+	if err = parse(data, &s, upgradeFields); err != nil {
+		err = fmt.Errorf("%s: %w", UpgradeFile, err)
 	}
-	if json.Unmarshal(data, &head) == nil && head.Format > upgradeFormat {
-		return s, errdefs.Errorf(errdefs.BadInput, "%s has format %d, and this release reads formats up to %d: use a newer hostlayer-applier", UpgradeFile, head.Format, upgradeFormat)
-	}
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.DisallowUnknownFields()
-	if err = decoder.Decode(&s); err == nil {
-		if _, end := decoder.Token(); !errors.Is(end, io.EOF) {
-			err = errors.New("text follows the object")
-		}
-	}
-	if err != nil {
-		return s, errdefs.Errorf(errdefs.BadInput, "%s: %w: it takes one JSON object, with the fields format, image, now, kured, sentinel, window and jitter", UpgradeFile, err)
-	}
-	return s, nil
+	return s, err
 }
 
 // Schedule is the checked form of Upgrade.
@@ -69,7 +52,15 @@ type Schedule struct {
 }
 
 // Check lists every problem of the settings.
-func (s *Upgrade) Check() (c Schedule, err error) {
+func (s *Upgrade) Check() (Schedule, error) {
+	c, err := s.schedule()
+	if err != nil {
+		err = errdefs.Errorf(errdefs.BadInput, "%w\nthis comes from a flag, or from %s", err, UpgradeFile)
+	}
+	return c, err
+}
+
+func (s *Upgrade) schedule() (c Schedule, err error) {
 	c.Window, err = parseWindow(s.Window)
 	problems := []error{err}
 	if c.Jitter, err = time.ParseDuration(cmp.Or(s.Jitter, "0")); err != nil || c.Jitter < 0 {
@@ -84,8 +75,9 @@ func (s *Upgrade) Check() (c Schedule, err error) {
 	if c.Sentinel, inRun = strings.CutPrefix(name, "/run/"); !inRun {
 		problems = append(problems, fmt.Errorf("the sentinel %q is not below /run: name a file that a reboot removes", s.Sentinel))
 	}
-	if err := errors.Join(problems...); err != nil {
-		return c, errdefs.Errorf(errdefs.BadInput, "%w\nthis comes from a flag, or from %s", err, UpgradeFile)
+	if s.Image != "" {
+		_, err := registry.Parse(s.Image)
+		problems = append(problems, err)
 	}
-	return c, nil
+	return c, errors.Join(problems...)
 }

@@ -191,6 +191,7 @@ func TestContractOfAnotherTagAtTheSameDigest(t *testing.T) {
 			t.Error("a dry run changed the name")
 		}
 		h.pull("apply", stable).Want(t, 0, "nothing to do", stable)
+		h.pull("apply", one.Image).Want(t, 0, "nothing to do", stable)
 		two := build(canary, "2")
 		h.pull("upgrade").Want(t, 0, "current: ", stable)
 
@@ -237,4 +238,19 @@ func TestUpgradeResolvesItsTagOnce(t *testing.T) {
 	if host.Run("upgrade", "--tls-verify=false", "--now").Want(t, 0, "switched"); asked.Load() != 1 {
 		t.Errorf("the tag was resolved %d times", asked.Load())
 	}
+}
+
+func TestContractOfSettings(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, pipeline *rig.Pipeline, h *anyHost, one rig.Image) {
+		const policy = "/etc/containers/policy.json"
+		h.root.Write(policy, `{"default": [{"type": "insecureAcceptAnything"},]}`)
+		if message := h.want("Degraded/CannotUpdate", one).Message; !strings.Contains(message, policy) {
+			t.Errorf("the message is %q", message)
+		}
+		testkit.Must(t, os.Remove(h.root.Path(policy)))
+
+		pipeline.Build(appConfig("2"))
+		h.root.Write("/etc/hostlayer/upgrade.json", `{"kured": true}`)
+		h.behindTheLock(func() { h.root.Write("/etc/hostlayer/upgrade.json", `{}`) }, "upgrade", "--tls-verify=false").Want(t, 0, "staged: ")
+	})
 }

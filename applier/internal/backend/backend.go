@@ -13,6 +13,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/health"
 	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/internal/disruption"
+	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
 // Backend is a native or an ostree host. Each method works from what is on disk,
@@ -25,14 +26,13 @@ type Backend interface {
 	Lock(context.Context) (unlock func(), err error)
 	// State only reads.
 	State(context.Context) (*State, error)
-	// ReadFile reads a file as the booted system sees it.
-	ReadFile(name string) ([]byte, error)
+	// Files returns the tree that the booted system sees, which is empty before the first boot.
+	Files() (tree.FS, error)
 
 	// Open resolves a reference, and makes each check of the image that needs no layer.
 	Open(context.Context, Request) (*Candidate, error)
-	// Plan says what Stage would do, or fails with a *SpaceError. It only reads.
-	Plan(context.Context, *Candidate) (*Result, error)
-	// Stage checks the space as Plan does, and makes a new deployment the next to boot.
+	// Stage makes a new deployment the next to boot, or fails its space check with a
+	// *SpaceError. In a dry run it only reads, and returns the plan.
 	Stage(context.Context, *Candidate) (*Result, error)
 	// Keep completes what a Stage of the same image, ours or another program's, may have left undone.
 	Keep(context.Context, *Candidate) error
@@ -69,6 +69,10 @@ type Boot struct {
 	Check health.Check
 	// Deployment is nil where only State tells.
 	Deployment *Deployment
+	// OnTrial is the update that awaits its verdict, or nil.
+	OnTrial *Deployment
+	// ResetFallsBack is true if resets lead to another deployment in the end.
+	ResetFallsBack bool
 	// CountsTries is true if the loader falls back by itself after enough reboots.
 	CountsTries bool
 	// SaveCause, if set, records a failure without the lock.

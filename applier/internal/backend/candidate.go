@@ -15,8 +15,10 @@ import (
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/registry"
+	"github.com/hostlayer/hostlayer/internal/settings"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/internal/tarball"
+	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
@@ -28,6 +30,8 @@ type Request struct {
 	ExpectDigest digest.Digest
 	// MinFree replaces the default reserve of the space check.
 	MinFree *int64
+	// Forced takes an image whose settings this applier cannot read, as a newer applier may.
+	Forced bool
 	// DryRun checks all that needs no layer, and writes nothing.
 	DryRun bool
 }
@@ -183,4 +187,62 @@ func (src *Candidate) listLayers() error {
 		return src.Refuse("it declares an impossible size: build the image again")
 	}
 	return nil
+}
+
+// ErrBadSettings marks an image after which the host could not update again.
+var ErrBadSettings = errors.New("the image's settings cannot be used")
+
+// CheckSettings refuses an image whose applier could not read its settings. It does
+// not look for keys, which the host may have of its own: the trial does.
+func (src *Candidate) CheckSettings(image tree.FS, log *notice.Log) error {
+	problems, err := settings.Check(image, "")
+	if err != nil || len(problems) == 0 {
+		return err
+	}
+	if src.Request.Forced {
+		log.Warnf("the host may be unable to update after this image: %v", settings.Join(problems))
+		return nil
+	}
+	return errdefs.Mark(ErrBadSettings, src.Refuse("the host could not update after it: %w", settings.Join(problems)))
+}
+
+// Layer is a layer that can be pulled.
+type Layer struct {
+	DiffID digest.Digest
+	// Needs is what the layer is expected to take.
+	Needs layers.LayerNeeds
+	// Limit is the size past which unpacking is cut off.
+	Limit Limit
+	// Read gives use the uncompressed tar, maybe more than once. The reader must
+	// fail at its end if the bytes do not match DiffID.
+	Read func(ctx context.Context, use func(io.Reader) error) error
+}
+
+// Limit bounds a layer.
+type Limit struct {
+	// Bytes bounds both the tar stream and the sum of its files, which may be sparse.
+	Bytes   int64
+	Entries int64
+}
+
+// plausible keeps out figures whose sum could come to less than its parts.
+func plausible(sizes ...int64) bool {
+	return !slices.ContainsFunc(sizes, func(size int64) bool { return size < 0 || size > 1<<44 })
+}
+
+// DeclaredLimit bounds what a layer of declared size may unpack to.
+func DeclaredLimit(declared layers.LayerNeeds) Limit {
+	return Limit{Bytes: 2*max(declared.Tar, declared.Bytes) + 1<<20, Entries: 2*declared.Entries + 100}
+}
+
+// estimate guesses at a foreign layer. Systems compress to between a half and a
+// third, with some 12 KiB of compressed data for each file.
+func estimate(stored int64, compressed bool) (layers.LayerNeeds, Limit) {
+	entries := stored/(8<<10) + 64
+	bytes := stored + tarball.Blocks(1)*entries
+	if compressed {
+		bytes += 2 * stored
+	}
+	needs := layers.LayerNeeds{Usage: layers.Usage{Bytes: bytes, Inodes: entries}, Tar: bytes, Entries: entries}
+	return needs, Limit{Bytes: 100*stored + 256<<20, Entries: stored/16 + 100_000}
 }

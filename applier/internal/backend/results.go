@@ -99,6 +99,10 @@ const (
 	ReasonUnhealthy Reason = "Unhealthy"
 	// ReasonUnreadable means that the check for drift itself failed.
 	ReasonUnreadable Reason = "Unreadable"
+	// ReasonChecking means that the health check has no verdict yet.
+	ReasonChecking Reason = "Checking"
+	// ReasonCannotUpdate means that the applier cannot use its settings.
+	ReasonCannotUpdate Reason = "CannotUpdate"
 	// ReasonSwitching means that a live switch is under way.
 	ReasonSwitching Reason = "Switching"
 	// ReasonInterrupted means that a live switch was cut off, so the running system may be a mixture.

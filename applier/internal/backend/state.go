@@ -16,8 +16,13 @@ type State struct {
 	// Banned holds the images that have failed by their own fault, the newest last.
 	Banned []Deployment
 
+	// Retry holds the numbers of the failed deployments whose image gets one more try. The engine sets it.
+	Retry []int
+
 	// Trial is true while Booted is an update that has not been kept.
 	Trial bool
+	// Checking is true until the health check of a running host has its verdict. The engine sets it.
+	Checking bool
 	// FixedOrder is true if the loader would start Booted again even if it were marked bad.
 	FixedOrder bool
 	// Defect says what Booted lacks, if it is on trial and its staging was cut off.

@@ -23,8 +23,12 @@ func (a *app) health() *cobra.Command {
 		Short: "Check the booted deployment, and keep it or fall back",
 		Long: `Check that the right image booted, that start-up finished, that no unit which the
 update added or changed has failed, and that every program in
-/etc/hostlayer/health.d passes. A healthy deployment is kept for good. A failure
-reboots the host if this is a trial boot with a deployment to fall back to.
+/etc/hostlayer/health.d passes. On trial, also that no unit which ran before the
+update has failed, that the applier can read its settings, and that the registry
+still answers; /etc/hostlayer/health.json holds exceptions.
+
+A healthy deployment is kept for good. A failure reboots the host if this is a
+trial boot with a deployment to fall back to.
 
 hostlayer-health.service runs this at every boot. The kernel argument
 hostlayer.health-deadline=SECONDS replaces the deadline of 300 seconds.`,
@@ -80,6 +84,23 @@ func (a *app) stateFiles() *cobra.Command {
 				return errdefs.Errorf(errdefs.BadInput, "state-files is a step in the real boot of a native host: on an offline one, `mount` places them")
 			}
 			return host.Locked(cmd.Context(), running.SyncStateFiles)
+		}),
+	}
+}
+
+// baseline is the command of hostlayer-baseline.service.
+func (a *app) baseline() *cobra.Command {
+	return &cobra.Command{
+		Use:     "baseline",
+		Short:   "Record which units run, for the health check of a staged update",
+		Example: "  hostlayer-applier baseline",
+		Hidden:  true,
+		Args:    cobra.NoArgs,
+		RunE: a.run(func(cmd *cobra.Command, host *target, _ []string) error {
+			if host.manager == nil {
+				return errdefs.Errorf(errdefs.BadInput, "baseline is a step in the shutdown of a running host: leave out --sysroot")
+			}
+			return host.CloseBaseline(cmd.Context())
 		}),
 	}
 }

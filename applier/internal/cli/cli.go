@@ -72,7 +72,7 @@ Exit codes: 0 done or nothing to do, 1 failure, 2 bad input or usage, 3 drift,
 	flags.StringVar(&a.sysroot, "sysroot", "", "work on the offline host in `DIR`, not on the running one")
 	flags.StringVar(&a.boot, "boot", "", "the boot partition is mounted at `DIR` (default: boot in the sysroot, or /boot)")
 	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
-	root.AddCommand(a.install(), a.apply(), a.upgrade(), a.status(), a.verify(), a.rollback(), a.gc(), a.mount(), a.stateFiles(), a.adopt(), a.health(), a.firstboot())
+	root.AddCommand(a.install(), a.apply(), a.upgrade(), a.status(), a.verify(), a.rollback(), a.gc(), a.mount(), a.stateFiles(), a.adopt(), a.health(), a.baseline(), a.firstboot())
 	advice.Install(root)
 	return root
 }

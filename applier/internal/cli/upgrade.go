@@ -1,10 +1,8 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -32,23 +30,18 @@ runs this command every 15 minutes.`,
   hostlayer-applier upgrade --now --window "Sat,Sun 02:00-05:00" registry.example.com/os/worker:stable`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: a.run(func(cmd *cobra.Command, host *target, args []string) error {
+			request.MinFree = minFree.Bytes
 			opts := update.UpgradeOptions{Request: request, Clock: time.Now}
-			data, err := host.Backend.ReadFile(settings.UpgradeFile)
-			if err == nil {
-				opts.Upgrade, err = settings.ParseUpgrade(data)
+			opts.Override = func(s *settings.Upgrade) {
+				if len(args) > 0 {
+					s.Image = args[0]
+				}
+				override(cmd, "now", &s.Now, given.Now)
+				override(cmd, "kured", &s.Kured, given.Kured)
+				override(cmd, "sentinel", &s.Sentinel, given.Sentinel)
+				override(cmd, "window", &s.Window, given.Window)
+				override(cmd, "jitter", &s.Jitter, given.Jitter)
 			}
-			if err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return err
-			}
-			if len(args) > 0 {
-				opts.Image = args[0]
-			}
-			override(cmd, "now", &opts.Now, given.Now)
-			override(cmd, "kured", &opts.Kured, given.Kured)
-			override(cmd, "sentinel", &opts.Sentinel, given.Sentinel)
-			override(cmd, "window", &opts.Window, given.Window)
-			override(cmd, "jitter", &opts.Jitter, given.Jitter)
-			opts.Request.MinFree = minFree.Bytes
 			return host.Upgrade(cmd.Context(), opts, printer(a, cmd, func(out io.Writer, result *update.Upgraded) {
 				fmt.Fprintf(out, "%s: %s\n", result.Outcome, result.Message)
 				printWay(out, result.Way)

@@ -7,9 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/hostlayer/hostlayer/applier/internal/systemd"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 )
@@ -19,10 +21,14 @@ type Manager interface {
 	Units(ctx context.Context) (map[string]systemd.Unit, error)
 	Related(ctx context.Context, unit string, relation systemd.Relation) ([]string, error)
 	Service(ctx context.Context, unit string) (systemd.Service, error)
+	LastRun(ctx context.Context, unit string) (systemd.LastRun, error)
 }
 
 // ErrInterrupted means that the check was stopped, or the host is shutting down. It is no verdict.
 var ErrInterrupted = errors.New("the health check was interrupted before it had a verdict")
+
+// ErrUnreachable marks a failure whose only cause is that the registry does not answer.
+var ErrUnreachable = errors.New("the registry does not answer")
 
 // Check is one health check. It suits a boot, a soft reboot and a live switch alike.
 type Check struct {
@@ -30,9 +36,16 @@ type Check struct {
 	// Running must be the same digest as Wanted.
 	Running, Wanted string
 	Changes         Changes
+	// Before has the units as they were before the update, if that is known.
+	Before Survey
+	// Ignore holds patterns of units that may fail.
+	Ignore []string
+	// Reach, if set, must return nil once. Tick, if set, runs before each look.
+	Reach func(context.Context) error
+	Tick  func(context.Context)
 	// Programs is a directory of programs that must all pass. It need not exist.
 	Programs string
-	// Deadline bounds the whole check, Settle is how long changed units must stay
+	// Deadline bounds the whole check, Settle is how long watched units must stay
 	// up, and Interval is the pause between looks. Zero means the default.
 	Deadline, Settle, Interval time.Duration
 	Log                        *notice.Log
@@ -80,6 +93,8 @@ func (c Check) Run(ctx context.Context) error {
 		case w.obstacle == "":
 			// Only the time to settle was cut short.
 			return nil
+		case w.unreachable:
+			return errdefs.Mark(ErrUnreachable, fmt.Errorf("not healthy within %v: %s", deadline, w.obstacle))
 		}
 		return fmt.Errorf("not healthy within %v: %s", deadline, w.obstacle)
 	}
@@ -90,11 +105,13 @@ type watch struct {
 	Check
 	// obstacle is what would be the cause if the deadline came now.
 	obstacle string
+	// unreachable is true while the registry is that obstacle.
+	unreachable bool
 	// passed holds the programs that need not run again.
 	passed map[string]bool
 	// started is when start-up was first seen finished.
 	started time.Time
-	// restarts holds each changed service's count. The one that rose last did so at restartedAt.
+	// restarts holds each watched service's count. The one that rose last did so at restartedAt.
 	restarts    map[string]uint32
 	restarted   string
 	restartedAt time.Time
@@ -102,6 +119,9 @@ type watch struct {
 
 // step looks once, and reports whether there is a verdict.
 func (w *watch) step(ctx context.Context) (done bool, verdict error) {
+	if w.Tick != nil {
+		w.Tick(ctx)
+	}
 	lookedAt := time.Now()
 	found, err := w.look(ctx)
 	switch {
@@ -126,9 +146,27 @@ func (w *watch) step(ctx context.Context) (done bool, verdict error) {
 		return false, nil
 	}
 	ran, obstacle := w.runPrograms(ctx)
+	if obstacle == "" && w.Reach != nil {
+		w.reach(ctx)
+		return false, nil
+	}
 	w.note(obstacle)
 	// A program takes time, in which a unit may have failed.
-	return obstacle == "" && !ran && (len(w.Changes) == 0 || lookedAt.Sub(w.started) >= settle), nil
+	return obstacle == "" && !ran && (len(w.Changes)+len(w.Before.Ran) == 0 || lookedAt.Sub(w.started) >= settle), nil
+}
+
+// reach comes last, so that it is the obstacle only where there is no other.
+func (w *watch) reach(ctx context.Context) {
+	err := w.Reach(ctx)
+	switch {
+	case err == nil:
+		w.Reach = nil
+		w.note("")
+	// A request that the deadline cut off says nothing new.
+	case ctx.Err() == nil || !w.unreachable:
+		w.note(strings.ReplaceAll(fmt.Sprintf("%v, which it did before the update: %v", ErrUnreachable, err), "\n", "; "))
+		w.unreachable = true
+	}
 }
 
 func (w *watch) note(obstacle string) {
@@ -136,7 +174,7 @@ func (w *watch) note(obstacle string) {
 	if obstacle != "" && obstacle != w.obstacle && !w.started.IsZero() {
 		w.Log.Infof("not healthy yet: %s", obstacle)
 	}
-	w.obstacle = obstacle
+	w.obstacle, w.unreachable = obstacle, false
 }
 
 // ReadDeadline takes the deadline from the kernel's arguments, if they set one.

@@ -20,6 +20,7 @@ import (
 type unit struct {
 	systemd.Unit
 	systemd.Service
+	systemd.LastRun
 	related map[systemd.Relation][]string
 }
 
@@ -45,6 +46,10 @@ func (m manager) Related(_ context.Context, name string, relation systemd.Relati
 
 func (m manager) Service(_ context.Context, name string) (systemd.Service, error) {
 	return m()[name].Service, nil
+}
+
+func (m manager) LastRun(_ context.Context, name string) (systemd.LastRun, error) {
+	return m()[name].LastRun, nil
 }
 
 func is(active string) unit {

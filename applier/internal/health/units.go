@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -33,10 +34,12 @@ func (w *watch) look(ctx context.Context) (finding, error) {
 	if shutdown := units["shutdown.target"]; shutdown.Queued || shutdown.Active == "active" {
 		return finding{verdict: ErrInterrupted}, nil
 	}
-	changed := slices.DeleteFunc(slices.Sorted(maps.Keys(units)), func(name string) bool { return name == Unit || !w.Changes.Has(name) })
-	for _, name := range changed {
-		if cause := w.failure(ctx, units[name]); cause != "" {
+	watched := slices.DeleteFunc(slices.Sorted(maps.Keys(units)), func(name string) bool { return !w.watches(name) })
+	for _, name := range watched {
+		if cause := w.failure(ctx, units[name]); cause != "" && w.Changes.Has(name) {
 			return finding{verdict: fmt.Errorf("%s, which this update changed, %s", name, cause)}, nil
+		} else if cause != "" {
+			return finding{verdict: fmt.Errorf("%s, which ran before this update, %s", name, cause)}, nil
 		}
 	}
 	if target := units[goal]; target.Active != "active" && !target.Queued {
@@ -47,7 +50,7 @@ func (w *watch) look(ctx context.Context) (finding, error) {
 		return finding{obstacle: goal + " was not reached: " + blocker + " is still starting"}, err
 	}
 	var found finding
-	for _, name := range changed {
+	for _, name := range watched {
 		obstacle, err := w.obstacleOf(ctx, units, name, seen)
 		if err != nil {
 			return finding{}, err
@@ -55,6 +58,22 @@ func (w *watch) look(ctx context.Context) (finding, error) {
 		found.obstacle = cmp.Or(found.obstacle, obstacle)
 	}
 	return found, nil
+}
+
+// watches reports whether a failure of the unit would be the update's fault.
+func (w *watch) watches(name string) bool {
+	if name == Unit || matches(w.Ignore, name) || slices.Contains(w.Before.Failing, name) {
+		return false
+	}
+	return w.Changes.Has(name) && (len(w.Before.Ran) == 0 || !matches(waitsForNetwork, name)) || slices.Contains(w.Before.Ran, name)
+}
+
+func matches(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		// A name may have a backslash of its own.
+		matched, _ := path.Match(pattern, name)
+		return matched || pattern == name
+	})
 }
 
 // failure says how a unit has failed for good, or returns "".
@@ -98,7 +117,7 @@ func (w *watch) blocker(ctx context.Context, units map[string]systemd.Unit, name
 	return "", nil
 }
 
-// obstacleOf says why a changed unit that has not failed is not well either.
+// obstacleOf says why a watched unit that has not failed is not well either.
 func (w *watch) obstacleOf(ctx context.Context, units map[string]systemd.Unit, name string, seen map[string]bool) (string, error) {
 	unit := units[name]
 	if isService(name) && unit.Active != "inactive" {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/internal/notice"
+	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
 const lockInterval = 50 * time.Millisecond
@@ -63,4 +64,26 @@ func lockHolder(fd int) string {
 		}
 	}
 	return "another process"
+}
+
+// Hold marks a step as under way, by a lock on a file in /run that ends with the process.
+func (r *Root) Hold(name string) (release func(), err error) {
+	if err := r.WriteRun(name, ""); err != nil {
+		return nil, err
+	}
+	marker, err := os.Open(r.RunPath(name))
+	if err != nil {
+		return nil, err
+	}
+	return func() { _ = marker.Close() }, unix.Flock(int(marker.Fd()), unix.LOCK_EX)
+}
+
+// Held reports whether Hold has made that file, and whether its process still holds it.
+func (r *Root) Held(name string) (made, held bool, err error) {
+	marker, err := os.Open(r.RunPath(name))
+	if err != nil {
+		return false, false, tree.IgnoreMissing(err)
+	}
+	defer func() { _ = marker.Close() }()
+	return true, unix.Flock(int(marker.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil, nil
 }

@@ -45,9 +45,10 @@ func (h *Host) booted() (*sysroot.Deployment, error) {
 
 // Boot implements backend.Backend.
 func (h *Host) Boot(context.Context) (boot backend.Boot, err error) {
-	booted, err := h.booted()
-	if err != nil {
-		return boot, err
+	// This does without the host's settings, as init does.
+	booted, err := h.Root.Booted()
+	if booted == nil {
+		return boot, cmp.Or(err, backend.ErrNotBooted)
 	}
 	healthy, errHealthy := h.Root.Healthy(booted.Number)
 	// Damage to the deployment before may not fail this one.
@@ -55,8 +56,10 @@ func (h *Host) Boot(context.Context) (boot backend.Boot, err error) {
 	previous, _ := h.Root.Deployment(number)
 	boot = backend.Boot{
 		Check: health.Check{Running: booted.Digest, Programs: filepath.Join(h.Root.Top, health.ProgramDir), Log: h.Log}, Deployment: new(describe(booted)),
-		CountsTries: !healthy && errHealthy == nil && previous != nil && bootloader.CountsTries(h.Root.Top),
-		SaveCause:   func(cause string) error { return h.saveCause(booted.Number, cause) },
+		SaveCause: func(cause string) error { return h.saveCause(booted.Number, cause) },
+	}
+	if !healthy && errHealthy == nil && previous != nil {
+		boot.OnTrial, boot.ResetFallsBack, boot.CountsTries = boot.Deployment, true, bootloader.CountsTries(h.Root.Top)
 	}
 	args, err := host.CommandLine(h.Root.Top)
 	if err != nil {

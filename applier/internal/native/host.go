@@ -3,10 +3,8 @@
 package native
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -16,6 +14,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/store"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/internal/hostfiles"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -51,16 +50,16 @@ func (h *Host) lock(ctx context.Context) (unlock func(), err error) {
 	return host.Lock(ctx, h.Root.Path(), h.Log)
 }
 
-// ReadFile implements backend.Backend.
-func (h *Host) ReadFile(name string) ([]byte, error) {
+// Files implements backend.Backend.
+func (h *Host) Files() (tree.FS, error) {
 	if h.Root.Live {
-		return os.ReadFile(filepath.Join(h.Root.Top, name))
+		return safefs.Dir(h.Root.Top), nil
 	}
 	booted, err := h.Root.Booted()
 	if booted == nil {
-		return nil, cmp.Or(host.AsRoot(err), fs.ErrNotExist)
+		return layerfs.View(), host.AsRoot(err)
 	}
-	return tree.Read(layerfs.Host(h.Root, booted), name)
+	return layerfs.Host(h.Root, booted), nil
 }
 
 // Open implements backend.Backend.

@@ -80,9 +80,6 @@ func (h *Host) makeHome(s *state, src *backend.Candidate) error {
 }
 
 func (h *Host) install(ctx context.Context, s *state, src *backend.Candidate, opts InstallOptions) (*backend.Result, error) {
-	if len(s.entries) == 0 && opts.DryRun {
-		return h.preview(s, src, true)
-	}
 	if len(s.entries) == 0 {
 		return h.stage(ctx, s, src, &opts.Seed)
 	}

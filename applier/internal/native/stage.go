@@ -34,15 +34,6 @@ type staging struct {
 	contents *layers.Contents
 }
 
-// Plan implements backend.Backend.
-func (h *Host) Plan(_ context.Context, src *backend.Candidate) (*backend.Result, error) {
-	s, err := h.load()
-	if err != nil {
-		return nil, err
-	}
-	return h.preview(s, src, false)
-}
-
 // Stage implements backend.Backend.
 func (h *Host) Stage(ctx context.Context, src *backend.Candidate) (*backend.Result, error) {
 	s, err := h.load()
@@ -69,6 +60,9 @@ func (h *Host) preview(s *state, src *backend.Candidate, installing bool) (*back
 }
 
 func (h *Host) stage(ctx context.Context, s *state, src *backend.Candidate, seed *activate.SeedOptions) (*backend.Result, error) {
+	if src.Request.DryRun {
+		return h.preview(s, src, seed != nil)
+	}
 	d := &sysroot.Deployment{Number: s.nextNumber(), Image: src.Ref.String(), Digest: src.Digest.String(), IndexDigest: src.IndexDigest.String()}
 	for _, diffID := range src.Config.RootFS.DiffIDs {
 		d.DiffIDs = append(d.DiffIDs, diffID.String())
@@ -153,8 +147,8 @@ func (st *staging) inspect(ctx context.Context) error {
 	if problem != nil {
 		return st.src.Refuse("%w", problem)
 	}
-	if hasInit && hasApplier {
-		return nil
+	if err := st.src.CheckSettings(image, st.Log); err != nil || hasInit && hasApplier {
+		return err
 	}
 	st.Log.Infof("the image has no applier, so the running one is added as a local layer")
 	local, err := st.localLayer(image)

@@ -11,7 +11,6 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
-	"github.com/hostlayer/hostlayer/applier/internal/native/live"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
@@ -72,7 +71,8 @@ func (h *Host) State(context.Context) (*backend.State, error) {
 	gaveUp, errGaveUp := host.Exists(h.Root.DeploymentPath(s.booted.Number, gaveUpFile))
 	state.Trial, state.EntryLost = entry.Counted || !s.booted.healthy, entry.Deployment == 0
 	state.FixedOrder = !entry.Counted || entry.Done > bootloader.Tries || !s.loader.StartsKernel() || gaveUp
-	state.Switching, state.Interrupted, err = live.Progress(h.Root)
+	begun, running, err := h.Root.Held(sysroot.SwitchingFile)
+	state.Switching, state.Interrupted = running, begun && !running
 	return state, cmp.Or(errGaveUp, err)
 }
 

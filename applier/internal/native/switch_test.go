@@ -60,6 +60,9 @@ type units map[string]string
 func (s *services) Units(context.Context) (map[string]systemd.Unit, error) {
 	all := map[string]systemd.Unit{"multi-user.target": {Name: "multi-user.target", Active: "active"}}
 	for name, active := range s.states {
+		if s.version() == "old" {
+			active = "active"
+		}
 		all[name] = systemd.Unit{Name: name, Active: active}
 	}
 	return all, nil
@@ -68,8 +71,16 @@ func (s *services) Units(context.Context) (map[string]systemd.Unit, error) {
 func (*services) Related(context.Context, string, systemd.Relation) ([]string, error) {
 	return nil, nil
 }
-func (*services) Service(context.Context, string) (systemd.Service, error) {
-	return systemd.Service{Result: "exit-code"}, nil
+func (*services) LastRun(context.Context, string) (systemd.LastRun, error) {
+	return systemd.LastRun{Ago: time.Hour}, nil
+}
+func (*services) SetWatchdog(context.Context, time.Duration) error { return nil }
+
+func (s *services) Service(_ context.Context, name string) (systemd.Service, error) {
+	if s.states[name] == "failed" && s.version() != "old" {
+		return systemd.Service{Result: "exit-code"}, nil
+	}
+	return systemd.Service{Result: "success"}, nil
 }
 func (s *services) Reboot(context.Context) error     { return s.job("reboot", "host") }
 func (s *services) SoftReboot(context.Context) error { return s.job("soft-reboot", "host") }

@@ -2,10 +2,13 @@ package native_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -170,14 +173,92 @@ func spendTries(t *testing.T, state units, cause string) {
 	m, _ := onTrial(t)
 	m.start(m.entries()[0])
 	m.Root.Boot = t.TempDir()
-	variables := filepath.Join(m.Root.Top, "sys/firmware/efi/efivars")
-	testkit.Must(t, os.MkdirAll(variables, 0o755))
 	for _, try := range []string{"2-1", "1-2", "0-3", "0-4"} {
-		name := "\x06\x00\x00\x00" + strings.Join(strings.Split(`\loader\entries\hostlayer-2-2+`+try+".conf\x00", ""), "\x00")
-		testkit.Must(t, os.WriteFile(variables+"/LoaderBootCountPath-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f", []byte(name), 0o644))
+		m.countTry(try)
 		wantCause(t, m.check(state), cause)
 	}
 	if m.reboots != bootloader.Tries {
 		t.Errorf("%d reboots, want %d", m.reboots, bootloader.Tries)
 	}
+}
+
+func TestUnreadableSettingsDoNotStopTheFallback(t *testing.T) {
+	m, _ := onTrial(t)
+	m.start(m.entries()[0])
+	m.countTry("2-1")
+	testkit.Must(t, os.WriteFile(m.Root.Path("host.json"), nil, 0o600))
+	if wantCause(t, m.check(appFailed), "app.service"); m.reboots != 1 {
+		t.Errorf("%d reboots", m.reboots)
+	}
+}
+
+func TestAUnitThatRanBeforeMustNotFail(t *testing.T) {
+	m := installed(t)
+	wantCause(t, m.boot(units{"ssh.service": "active", "late.service": "active"}), "")
+	m.apply(unitImage(t, "second"), backend.Staged)
+	m.engine.Systemd = &services{states: units{"late.service": "failed"}}
+	testkit.Must(t, m.engine.CloseBaseline(t.Context()))
+	m.start(m.entries()[0])
+	m.wantBooted(2, 0, backend.ReasonChecking)
+
+	// A shutdown in the trial must not pass the update's failures for old ones.
+	broken := units{"ssh.service": "failed", "late.service": "failed"}
+	m.engine.Systemd = &services{states: broken}
+	testkit.Must(t, m.engine.CloseBaseline(t.Context()))
+	wantCause(t, m.check(broken), "ssh.service, which ran before")
+	wantCause(t, m.boot(nil), "")
+	m.wantBooted(1, 1, backend.ReasonRolledBack)
+}
+
+func TestALostRegistryBansAnImageUnlessItIsDownForAll(t *testing.T) {
+	for _, outage := range []bool{false, true} {
+		t.Run(fmt.Sprint("outage=", outage), func(t *testing.T) {
+			t.Parallel()
+			var down atomic.Bool
+			server := testkit.Registry(t, func(next http.Handler) http.Handler {
+				return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					if down.Load() {
+						panic(http.ErrAbortHandler)
+					}
+					next.ServeHTTP(w, r)
+				})
+			})
+			m, next := installed(t), push(t, server, draft(t, "next"))
+			m.arguments, m.engine.Check.Interval = "hostlayer.health-deadline=2", 50*time.Millisecond
+			m.engine.Check.Deadline = map[bool]time.Duration{false: time.Minute, true: time.Second}[outage]
+			wantCause(t, m.boot(nil), "")
+			fallBack := func() {
+				t.Helper()
+				m.apply(next, backend.Staged)
+				down.Store(true)
+				wantCause(t, m.boot(nil), "the registry does not answer")
+				down.Store(outage)
+				wantCause(t, m.boot(nil), "")
+				down.Store(false)
+			}
+			if fallBack(); outage {
+				wantCause(t, errors.New(m.wantBooted(1, 1, backend.ReasonRolledBack).Message), "one more try")
+				fallBack()
+			}
+			wantCause(t, m.try(next, false), "failed to boot on this host before")
+		})
+	}
+}
+
+func TestATrialNeedsTheKeyThatItsPolicyNames(t *testing.T) {
+	m := installed(t)
+	wantCause(t, m.boot(nil), "")
+	policy := `{"default": [{"type": "sigstoreSigned", "keyPath": "/etc/pki/absent.pub"}]}`
+	m.apply(push(t, testkit.Registry(t), draft(t, "next", text("/etc/containers/policy.json", policy))), backend.Staged)
+	wantCause(t, m.boot(nil), "/etc/pki/absent.pub, which is missing")
+	wantCause(t, m.boot(nil), "")
+	m.wantBooted(1, 1, backend.ReasonRolledBack)
+}
+
+// countTry sets the EFI variable in which the loader names the entry that it has counted.
+func (m *machine) countTry(counters string) {
+	variables := filepath.Join(m.Root.Top, "sys/firmware/efi/efivars")
+	name := "\x06\x00\x00\x00" + strings.Join(strings.Split(`\loader\entries\hostlayer-2-2+`+counters+".conf\x00", ""), "\x00")
+	testkit.Must(m.t, os.MkdirAll(variables, 0o755))
+	testkit.Must(m.t, os.WriteFile(variables+"/LoaderBootCountPath-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f", []byte(name), 0o644))
 }

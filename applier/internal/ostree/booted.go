@@ -21,6 +21,14 @@ func (h *Host) Boot(ctx context.Context) (boot backend.Boot, err error) {
 	if err := h.awaitAdoption(ctx, cmp.Or(boot.Check.Deadline, health.DefaultDeadline)); err != nil {
 		return boot, err
 	}
+	past, errPast := h.readHistory()
+	bootID, errID := h.bootID()
+	if err := cmp.Or(errPast, errID); err != nil {
+		return boot, err
+	}
+	if u := past.Update; u != nil && !u.Renew && u.Boot != bootID && past.find(u.To) != nil {
+		boot.OnTrial = past.find(u.To).summary()
+	}
 	// A person may have removed them.
 	if missing, err := h.missingArguments(); err != nil {
 		return boot, err

@@ -133,7 +133,8 @@ func (p *history) describe(d *tool.Deployment) *backend.Slot {
 		return nil
 	}
 	known := p.imageOf(d)
-	return &backend.Slot{Deployment: *known.summary(), Healthy: known.Healthy, Failure: known.Cause, Pinned: d.Pinned}
+	// Health is recorded for an image, and not for one deployment of it, so a later failure voids a pass.
+	return &backend.Slot{Deployment: *known.summary(), Healthy: known.Healthy && known.Cause == "", Failure: known.Cause, Pinned: d.Pinned}
 }
 
 func (i *image) failure() *backend.Deployment {

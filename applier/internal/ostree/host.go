@@ -13,7 +13,9 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/internal/notice"
+	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
 // runDir is in /run, and holds the lock and what lasts for one boot.
@@ -28,7 +30,8 @@ type Host struct {
 // Running returns the host whose root is top, or nil unless ostree has booted it. It runs no program.
 func Running(top string, log *notice.Log) *Host {
 	root := host.Running(top)
-	if _, err := os.Lstat(filepath.Join(root.Run, "ostree-booted")); err != nil {
+	root.Records = filepath.Join(top, filepath.Dir(historyPath))
+	if booted, err := host.Exists(root.RunPath("ostree-booted")); !booted && err == nil {
 		return nil
 	}
 	return &Host{Root: root, Log: log}
@@ -58,8 +61,8 @@ func (h *Host) Lock(ctx context.Context) (unlock func(), err error) {
 	return unlock, host.AsRoot(err)
 }
 
-// ReadFile implements backend.Backend.
-func (h *Host) ReadFile(name string) ([]byte, error) { return os.ReadFile(h.path(name)) }
+// Files implements backend.Backend.
+func (h *Host) Files() (tree.FS, error) { return safefs.Dir(h.Root.Top), nil }
 
 // state is what the tool reports, joined with what only we remember.
 type state struct {

@@ -32,15 +32,6 @@ func (h *Host) Open(ctx context.Context, request backend.Request) (*backend.Cand
 	return img, err
 }
 
-// Plan implements backend.Backend.
-func (h *Host) Plan(ctx context.Context, img *backend.Candidate) (result *backend.Result, err error) {
-	err = h.change(ctx, func(s *state) (err error) {
-		result, err = h.preview(s, img, s.learn(img))
-		return err
-	})
-	return result, err
-}
-
 func (h *Host) preview(s *state, img *backend.Candidate, wanted *image) (result *backend.Result, err error) {
 	result = &backend.Result{Outcome: backend.Staged, DryRun: img.Request.DryRun}
 	wanted.Name = img.Ref.String()
@@ -62,7 +53,7 @@ func (h *Host) Stage(ctx context.Context, img *backend.Candidate) (result *backe
 	err = h.change(ctx, func(s *state) (err error) {
 		wanted := s.learn(img)
 		switch result, err = h.preview(s, img, wanted); {
-		case err != nil:
+		case err != nil || result.DryRun:
 			return err
 		case s.holds(s.Booted, wanted.Digest):
 			// The tools refuse to stage the booted image again.
@@ -72,7 +63,7 @@ func (h *Host) Stage(ctx context.Context, img *backend.Candidate) (result *backe
 			}
 			return h.save(s.history)
 		case s.pulled(wanted):
-			return h.finish(ctx, s, wanted)
+			return h.finish(ctx, s, img, wanted)
 		}
 		return h.pull(ctx, s, img, wanted)
 	})
@@ -83,7 +74,7 @@ func (h *Host) Stage(ctx context.Context, img *backend.Candidate) (result *backe
 func (h *Host) Keep(ctx context.Context, img *backend.Candidate) error {
 	return h.change(ctx, func(s *state) error {
 		if wanted := s.learn(img); s.pulled(wanted) {
-			return h.finish(ctx, s, wanted)
+			return h.finish(ctx, s, img, wanted)
 		}
 		return nil
 	})
@@ -93,7 +84,8 @@ func (h *Host) Keep(ctx context.Context, img *backend.Candidate) error {
 func (h *Host) Rename(ctx context.Context, _ *backend.Slot, as *backend.Candidate) error {
 	return h.change(ctx, func(s *state) error {
 		s.learn(as).Name = as.Ref.String()
-		return h.save(s.history)
+		h.saveIfPossible(s.history)
+		return nil
 	})
 }
 
@@ -146,14 +138,14 @@ func (h *Host) pull(ctx context.Context, s *state, img *backend.Candidate, wante
 			h.saveIfPossible(s.history)
 		}
 		if request.Registry.Insecure || request.Registry.CertDir != "" {
-			err = errdefs.Mark(ErrRegistryOptions, fmt.Errorf("%w\n%s", err, s.tool.Name()))
+			err = errdefs.Mark(ErrRegistryOptions, err)
 		}
 		return err
 	}
 	if err := s.refresh(ctx); err != nil {
 		return err
 	}
-	return h.finish(ctx, s, wanted)
+	return h.finish(ctx, s, img, wanted)
 }
 
 // signature is what the next deployment must demand of its image.
@@ -165,11 +157,11 @@ func (s *state) signature() tool.Signature {
 }
 
 // finish checks and completes what the tool has staged. What it cannot complete must not boot.
-func (h *Host) finish(ctx context.Context, s *state, wanted *image) error {
+func (h *Host) finish(ctx context.Context, s *state, img *backend.Candidate, wanted *image) error {
 	if s.Staged == nil {
 		return fmt.Errorf("%s reported success, and has staged nothing: see `%[1]s status`", s.tool.Name())
 	}
-	err := h.complete(ctx, s, wanted)
+	err := h.complete(ctx, s, img, wanted)
 	if err == nil {
 		return nil
 	}
@@ -181,7 +173,7 @@ func (h *Host) finish(ctx context.Context, s *state, wanted *image) error {
 	return fmt.Errorf("%w\nthe deployment was unstaged", err)
 }
 
-func (h *Host) complete(ctx context.Context, s *state, wanted *image) error {
+func (h *Host) complete(ctx context.Context, s *state, img *backend.Candidate, wanted *image) error {
 	if !s.holds(s.Staged, wanted.Digest) {
 		return fmt.Errorf("%s staged %s, and the image that passed the checks is %s: apply it again", s.tool.Name(), s.Staged.Digest, wanted.Digest)
 	}
@@ -190,7 +182,7 @@ func (h *Host) complete(ctx context.Context, s *state, wanted *image) error {
 	if usr, errUsr := tree.Lookup(staged, "/usr"); err != nil || !usr.Exists() {
 		return cmp.Or(err, errUsr, fmt.Errorf("%s has staged the image, and there is no checkout at %s: hostlayer works with its ostree backend only", s.tool.Name(), s.Staged.Dir()))
 	}
-	if err := h.checkMerge(staged); err != nil {
+	if err := cmp.Or(h.checkMerge(staged), img.CheckSettings(staged, h.Log)); err != nil {
 		return err
 	}
 	if !adopts(staged) {

@@ -3,10 +3,15 @@ package systemd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	sd "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
@@ -23,6 +28,8 @@ const answerTime = 25 * time.Second
 type Manager struct {
 	socket string
 	conn   *sd.Conn
+	// bus is a connection of conn, for what that has no method for.
+	bus    *dbus.Conn
 	hangUp context.CancelFunc
 }
 
@@ -48,6 +55,7 @@ func (m *Manager) connect(ctx context.Context) (err error) {
 		if err != nil {
 			return nil, err
 		}
+		m.bus = conn
 		return conn, conn.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Getuid()))})
 	})
 	return err
@@ -118,4 +126,123 @@ func (m *Manager) job(ctx context.Context, verb, unit string, queue func(*sd.Con
 			}
 		}
 	}
+}
+
+// Unit is the state of a loaded unit, in the words of `systemctl list-units`.
+type Unit struct {
+	Name, Load, Active, Sub string
+	// Queued is true while the unit has a job, running or waiting.
+	Queued bool
+}
+
+// Restarting reports whether a service has ended and is about to be started again.
+func (u Unit) Restarting() bool { return strings.Contains(u.Sub, "auto-restart") }
+
+// Units returns the loaded units by name.
+func (m *Manager) Units(ctx context.Context) (map[string]Unit, error) {
+	units := map[string]Unit{}
+	return units, m.ask(ctx, "list its units", func(ctx context.Context) error {
+		list, err := m.conn.ListUnitsContext(ctx)
+		for _, u := range list {
+			units[u.Name] = stateOf(u)
+		}
+		return err
+	})
+}
+
+// Unit returns the state of one unit, which systemd loads if it must.
+func (m *Manager) Unit(ctx context.Context, name string) (unit Unit, err error) {
+	err = m.ask(ctx, "describe "+name, func(ctx context.Context) error {
+		list, err := m.conn.ListUnitsByNamesContext(ctx, []string{name})
+		unit = Unit{Name: name, Load: "not-found", Active: "inactive"}
+		for _, u := range list {
+			unit = stateOf(u)
+		}
+		return err
+	})
+	return unit, err
+}
+
+func stateOf(u sd.UnitStatus) Unit {
+	return Unit{Name: u.Name, Load: u.LoadState, Active: u.ActiveState, Sub: u.SubState, Queued: u.JobId != 0}
+}
+
+// Relation is a kind of dependency between units.
+type Relation string
+
+// The relations, as systemd names its properties.
+const (
+	After    Relation = "After"
+	Requires Relation = "Requires"
+	WantedBy Relation = "WantedBy"
+)
+
+// Related returns the units to which a unit has that relation, implicit ones included.
+func (m *Manager) Related(ctx context.Context, unit string, relation Relation) ([]string, error) {
+	var names []string
+	err := m.ask(ctx, "describe "+unit, func(ctx context.Context) error {
+		property, err := m.conn.GetUnitPropertyContext(ctx, unit, string(relation))
+		if err != nil {
+			return err
+		}
+		return property.Value.Store(&names)
+	})
+	return names, err
+}
+
+// Service is how a service has fared.
+type Service struct {
+	// Result is "success", or how the last run failed, such as "exit-code".
+	Result string
+	// Restarts counts the automatic ones.
+	Restarts uint32
+}
+
+// Service returns how a service has fared.
+func (m *Manager) Service(ctx context.Context, unit string) (Service, error) {
+	var service Service
+	err := m.ask(ctx, "describe "+unit, func(ctx context.Context) error {
+		result, err := m.conn.GetServicePropertyContext(ctx, unit, "Result")
+		if err != nil {
+			return err
+		}
+		if err := result.Value.Store(&service.Result); err != nil {
+			return err
+		}
+		restarts, err := m.conn.GetServicePropertyContext(ctx, unit, "NRestarts")
+		if err != nil {
+			return err
+		}
+		return restarts.Value.Store(&service.Restarts)
+	})
+	return service, err
+}
+
+// LastRun is when a unit last started, and why.
+type LastRun struct {
+	// Ago is zero for a unit that has not started in this boot.
+	Ago     time.Duration
+	ByTimer bool
+}
+
+// LastRun returns when a unit last started.
+func (m *Manager) LastRun(ctx context.Context, unit string) (run LastRun, err error) {
+	err = m.ask(ctx, "describe "+unit, func(ctx context.Context) error {
+		started, err := m.conn.GetUnitPropertyContext(ctx, unit, "InactiveExitTimestampMonotonic")
+		var micros int64
+		var now unix.Timespec
+		if err == nil {
+			err = errors.Join(started.Value.Store(&micros), unix.ClockGettime(unix.CLOCK_MONOTONIC, &now))
+		}
+		if micros > 0 {
+			run.Ago = time.Duration(now.Nano()) - time.Duration(micros)*time.Microsecond
+		}
+		return err
+	})
+	if err != nil || run.Ago == 0 {
+		return run, err
+	}
+	triggers, err := m.Related(ctx, unit, "TriggeredBy")
+	run.ByTimer = slices.ContainsFunc(triggers, func(name string) bool { return strings.HasSuffix(name, ".timer") })
+	return run, err
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/godbus/dbus/v5"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/internal/notice"
@@ -52,4 +54,22 @@ func ResetMachine() error {
 	case <-time.After(30 * time.Second):
 	}
 	return unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)
+}
+
+const (
+	managerInterface = "org.freedesktop.systemd1.Manager"
+	watchdogProperty = "RuntimeWatchdogUSec"
+)
+
+func (m *Manager) object() dbus.BusObject {
+	return m.bus.Object("org.freedesktop.systemd1", "/org/freedesktop/systemd1")
+}
+
+// SetWatchdog has systemd feed the hardware watchdog, which resets the machine after
+// timeout without it. Zero stops the watchdog.
+func (m *Manager) SetWatchdog(ctx context.Context, timeout time.Duration) error {
+	return m.ask(ctx, "set its watchdog", func(ctx context.Context) error {
+		value := dbus.MakeVariant(uint64(timeout.Microseconds()))
+		return m.object().CallWithContext(ctx, "org.freedesktop.DBus.Properties.Set", 0, managerInterface, watchdogProperty, value).Err
+	})
 }

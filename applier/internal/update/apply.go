@@ -70,7 +70,7 @@ func (s *session) apply(ctx context.Context, opts ApplyOptions) (*backend.Result
 	if err != nil {
 		return nil, err
 	}
-	return s.take(ctx, next, img, true)
+	return s.take(ctx, next, img, byPerson)
 }
 
 // open makes the checks of the host, and then those of the image. It is the one place that resolves a tag.
@@ -84,6 +84,7 @@ func (s *session) open(ctx context.Context, opts *ApplyOptions) (*backend.Candid
 		return nil, err
 	}
 	opts.Force = opts.Force || forced
+	opts.Forced = opts.Force
 	if opts.NoBootloader && !s.state.NoBootloader {
 		return nil, ErrHasBootloader
 	}
@@ -109,8 +110,19 @@ func (s *session) takeForceFile(dryRun bool) (bool, error) {
 	return true, nil
 }
 
-// take carries out a step. With rename, a deployment that has the image already takes its name too.
-func (s *session) take(ctx context.Context, next step, img *backend.Candidate, rename bool) (*backend.Result, error) {
+// asker is who has named an image.
+type asker int
+
+const (
+	byPerson asker = iota
+	// bySetting is an upgrade that was told which tag to follow, and byDefault one that was not.
+	bySetting
+	byDefault
+)
+
+// take carries out a step. A deployment that has the image already takes its
+// tag too, so that the host follows that. An upgrade touches nothing else that is in order.
+func (s *session) take(ctx context.Context, next step, img *backend.Candidate, by asker) (*backend.Result, error) {
 	if next == stage {
 		return s.stage(ctx, img)
 	}
@@ -125,7 +137,8 @@ func (s *session) take(ctx context.Context, next step, img *backend.Candidate, r
 		}
 	}
 	result.Deployment = slot.Deployment
-	if rename = rename && (slot.Image != wanted.Image || slot.Digest != wanted.Digest); rename {
+	rename := by != byDefault && img.Ref.Digest == "" && (slot.Image != wanted.Image || slot.Digest != wanted.Digest)
+	if rename {
 		result.Deployment, result.Number = *wanted, slot.Number
 	}
 	if result.DryRun {
@@ -137,7 +150,14 @@ func (s *session) take(ctx context.Context, next step, img *backend.Candidate, r
 		}
 		s.Log.Infof("deployment %d has that image already, and now goes by the name %s", slot.Number, wanted.Image)
 	}
+	if by != byPerson && (next == keep || s.state.Staged == nil && s.state.Failed == nil) {
+		return result, nil
+	}
 	if next == keep {
+		// The applier that staged it may have been cut off, or may keep no baseline.
+		if b, err := s.readBaseline(); err == nil && !b.isFor(&result.Deployment) && !s.state.RollbackQueued {
+			s.openBaseline(ctx, &result.Deployment, img.Request)
+		}
 		return result, s.Backend.Keep(ctx, img)
 	}
 	if err := s.Backend.Unstage(ctx); err != nil || result.Outcome == backend.Unchanged {
@@ -147,16 +167,13 @@ func (s *session) take(ctx context.Context, next step, img *backend.Candidate, r
 }
 
 func (s *session) stage(ctx context.Context, img *backend.Candidate) (*backend.Result, error) {
-	run := s.Backend.Stage
-	if img.Request.DryRun {
-		run = s.Backend.Plan
-	}
-	result, err := run(ctx, img)
+	result, err := s.Backend.Stage(ctx, img)
 	if full := (*backend.SpaceError)(nil); errors.As(err, &full) {
 		full.HasRollback = s.state.Rollback != nil && checkDropRollback(s.state) == nil
 	}
 	if err == nil && !result.DryRun {
 		s.record(systemd.Staged, &result.Deployment, "staged %s", &result.Deployment)
+		s.openBaseline(ctx, &result.Deployment, img.Request)
 	}
 	return result, err
 }

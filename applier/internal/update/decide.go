@@ -81,11 +81,19 @@ func decideApply(s *backend.State, wanted *backend.Deployment, force bool) (step
 // banned returns the last failure that an image was to blame for, or nil.
 func banned(s *backend.State, image *backend.Deployment) *backend.Deployment {
 	for _, failed := range slices.Backward(s.Banned) {
-		if failed.Holds(image) {
+		if failed.Holds(image) && slices.Contains(s.Retry, failed.Number) {
+			break
+		} else if failed.Holds(image) {
 			return &failed
 		}
 	}
 	return nil
+}
+
+// earnsRetry reports whether an update that failed only for the registry is tried
+// again: once, and only if the previous deployment gets no answer either.
+func earnsRetry(earlier []backend.Deployment, failed *backend.Deployment, outage bool) bool {
+	return outage && !slices.ContainsFunc(earlier, func(d backend.Deployment) bool { return d.Digest == failed.Digest })
 }
 
 // fallback returns the rollback deployment, unless that is known not to work.
@@ -108,7 +116,7 @@ func overruled(s *backend.State, tag *backend.Deployment, restarts bool) string 
 	case back.Holds(tag) && !s.Booted.Holds(tag) && back.Number > s.Booted.Number:
 		return fmt.Sprintf("the host was rolled back from %s: move the tag on, or apply it", tag.Digest)
 	// An image that ostree lost at shutdown is not banned. With a reboot after each try, that would be a loop.
-	case restarts && s.Failed.Holds(tag) && !s.Staged.Holds(tag) && !s.Booted.Holds(tag):
+	case restarts && s.Failed.Holds(tag) && !s.Staged.Holds(tag) && !s.Booted.Holds(tag) && !slices.Contains(s.Retry, s.Failed.Number):
 		return fmt.Sprintf("%s failed on this host: %s; apply it to try again", tag.Digest, s.Failed.Cause)
 	}
 	return ""
@@ -170,7 +178,7 @@ func chooseWay(s *backend.State, plan disruption.Plan, d *backend.Difference, dr
 }
 
 // summarize returns a host's status. The gravest reason comes first, and the others follow in the message.
-func summarize(s *backend.State, findDrift func() ([]drift.Finding, error)) *backend.Status {
+func summarize(s *backend.State, badSettings error, findDrift func() ([]drift.Finding, error)) *backend.Status {
 	status := &backend.Status{State: backend.Done, Booted: s.Booted.Describe(), Staged: s.Staged.Describe(), Rollback: fallback(s).Describe(), Failed: s.Failed}
 	raise := func(state backend.Phase, reason backend.Reason, format string, args ...any) {
 		status.State, status.Reason = state, reason
@@ -179,8 +187,15 @@ func summarize(s *backend.State, findDrift func() ([]drift.Finding, error)) *bac
 	if s.Staged != nil {
 		raise(backend.Working, backend.ReasonStaged, "deployment %d is staged and starts at the next boot", s.Staged.Number)
 	}
+	if s.Checking {
+		raise(backend.Working, backend.ReasonChecking, "the health check of the booted deployment has no verdict yet")
+	}
 	if s.Failed != nil && !s.Superseded {
-		raise(backend.Degraded, backend.ReasonRolledBack, "%s failed to boot and was rolled back: %s; apply a fixed image, or the booted one to stay on it", s.Failed.Digest, s.Failed.Cause)
+		next := "apply a fixed image, or the booted one to stay on it"
+		if slices.Contains(s.Retry, s.Failed.Number) {
+			next = "the registry did not answer the previous deployment either, so the image gets one more try"
+		}
+		raise(backend.Degraded, backend.ReasonRolledBack, "%s failed to boot and was rolled back: %s; %s", s.Failed.Digest, s.Failed.Cause, next)
 	}
 	switch {
 	case s.Booted == nil:
@@ -193,13 +208,16 @@ func summarize(s *backend.State, findDrift func() ([]drift.Finding, error)) *bac
 		raise(backend.Degraded, backend.ReasonInterrupted, "a live switch did not finish, so services may run on the files of either image; reboot")
 	}
 	// After a rollback that left the host no better off, RolledBack says more.
-	if s.Booted.Failure != "" && status.State != backend.Degraded {
+	if s.Booted.Failure != "" && !s.Checking && status.State != backend.Degraded {
 		raise(backend.Degraded, backend.ReasonUnhealthy, "the booted deployment failed its health check: %s; `hostlayer-applier health` checks again", s.Booted.Failure)
 	}
 	if findings, err := findDrift(); err != nil {
 		raise(backend.Degraded, backend.ReasonUnreadable, "the check for drift failed: %v", err)
 	} else if len(findings) > 0 {
 		raise(backend.Degraded, backend.ReasonDrift, "%v; `hostlayer-applier verify` shows how", checkDrift(findings, nil))
+	}
+	if badSettings != nil {
+		raise(backend.Degraded, backend.ReasonCannotUpdate, "the applier cannot use its settings: %s", strings.ReplaceAll(badSettings.Error(), "\n", "; "))
 	}
 	return status
 }

@@ -2,6 +2,7 @@ package update
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -27,7 +28,7 @@ func stateOf(text string) *backend.State {
 		case "queued":
 			s.RollbackQueued, s.Staged.Applied = true, false
 		case "banned":
-			s.Banned = append(s.Banned, backend.Deployment{Digest: letter, Cause: "it hung"})
+			s.Banned = append(s.Banned, backend.Deployment{Number: imageOf(letter).Number, Digest: letter, Cause: "it hung"})
 		case "failed":
 			s.Failed = imageOf(letter)
 		case "superseded":
@@ -54,6 +55,10 @@ func stateOf(text string) *backend.State {
 			s.Switching = true
 		case "interrupted":
 			s.Interrupted = true
+		case "retry":
+			s.Retry = append(s.Retry, imageOf(letter).Number)
+		case "checking":
+			s.Checking = true
 		case "mco":
 			s.MCO = "/etc/currentconfig"
 		default:
@@ -84,7 +89,7 @@ func TestDecisions(t *testing.T) {
 	}
 	status := func(drifted int, err error) decision {
 		return func(s *backend.State) any {
-			got := summarize(s, func() ([]drift.Finding, error) { return make([]drift.Finding, drifted), err })
+			got := summarize(s, nil, func() ([]drift.Finding, error) { return make([]drift.Finding, drifted), err })
 			return fmt.Sprintf("%s/%s.", got.State, got.Reason)
 		}
 	}
@@ -93,7 +98,13 @@ func TestDecisions(t *testing.T) {
 			return "by " + chooseWay(s, disruption.Plan{Action: planned}, &d, func() bool { return drifted }).Action
 		}
 	}
+	retry := func(letter string, outage bool, earlier ...backend.Deployment) decision {
+		return func(*backend.State) any { return earnsRetry(earlier, imageOf(letter), outage) }
+	}
 	var (
+		unusable decision = func(s *backend.State) any {
+			return summarize(s, errors.New("a comma"), func() ([]drift.Finding, error) { return nil, nil }).Reason
+		}
 		rollback decision = func(s *backend.State) any { return checkRollback(s) }
 		drop     decision = func(s *backend.State) any { return checkDropRollback(s) }
 		verdict  decision = func(s *backend.State) any { return fallsBack(s) }
@@ -129,6 +140,15 @@ func TestDecisions(t *testing.T) {
 		{"a b - banned=b", apply("b", false), "keep"},
 		{"a b b queued bad-rollback banned=b", apply("b", false), "failed to boot on this host before"},
 
+		{"a - - banned=b retry=b", apply("b", false), "stage"},
+		{"a - - banned=b retry=c", apply("b", false), "failed to boot on this host before"},
+
+		{"a - -", retry("b", true), "true"},
+		{"a - -", retry("b", false), "false"},
+		{"a - -", retry("b", true, *imageOf("b")), "false"},
+		{"a - -", retry("b", true, *imageOf("c")), "true"},
+
+		{"a - - failed=b retry=b", timer("b", true), "go ahead"},
 		{"a - -", timer("b", true), "go ahead"},
 		{"a b -", timer("c", true), "go ahead"},
 		{"a b - other-name", timer("c", true), "not the followed tag"},
@@ -171,6 +191,9 @@ func TestDecisions(t *testing.T) {
 		{"a - - failed=b unhealthy", status(0, nil), "Degraded/RolledBack"},
 		{"a - - failed=b", status(1, nil), "Degraded/Drift"},
 		{"a - -", status(0, io.ErrUnexpectedEOF), "Degraded/Unreadable"},
+		{"b - a trial checking", status(0, nil), "Working/Checking"},
+		{"b - a unhealthy checking", status(0, nil), "Working/Checking"},
+		{"a b - failed=c", unusable, "CannotUpdate"},
 		{"a b - switching", status(1, nil), "Working/Switching"},
 		{"a - - interrupted unhealthy", status(0, nil), "Degraded/Interrupted"},
 

@@ -14,6 +14,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/health"
 	"github.com/hostlayer/hostlayer/applier/internal/systemd"
 	"github.com/hostlayer/hostlayer/internal/notice"
+	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
 // Engine moves one host from image to image.
@@ -38,6 +39,7 @@ type Systemd interface {
 	ResetFailed(ctx context.Context, unit string) error
 	Reboot(context.Context) error
 	SoftReboot(context.Context) error
+	SetWatchdog(context.Context, time.Duration) error
 }
 
 // session is one command's hold on the host. All that it knows was read under its lock.
@@ -69,8 +71,24 @@ func (s *session) acquire(ctx context.Context, dryRun bool) (err error) {
 }
 
 func (s *session) refresh(ctx context.Context) (err error) {
-	s.state, err = s.Backend.State(ctx)
+	s.state, err = s.read(ctx)
 	return err
+}
+
+// read joins the backend's State with the engine's own records.
+func (e *Engine) read(ctx context.Context) (*backend.State, error) {
+	state, err := e.Backend.State(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// With no readable record, a failed image gets no further try.
+	b, _ := e.readBaseline()
+	for _, retry := range b.Retries {
+		state.Retry = append(state.Retry, retry.Number)
+	}
+	_, running, _ := e.Backend.Paths().Held(checkingFile)
+	state.Checking = e.Systemd != nil && (running || state.Trial && state.Booted.Failure == "")
+	return state, nil
 }
 
 func (s *session) end() {
@@ -109,4 +127,13 @@ func sleep(ctx context.Context, d time.Duration) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
+}
+
+// readFile reads a file as the booted system sees it.
+func (e *Engine) readFile(name string) ([]byte, error) {
+	files, err := e.Backend.Files()
+	if err != nil {
+		return nil, err
+	}
+	return tree.Read(files, name)
 }

@@ -12,11 +12,15 @@ import (
 
 // Status only reads, and takes no lock.
 func (e *Engine) Status(ctx context.Context) (*backend.Status, error) {
-	state, err := e.Backend.State(ctx)
+	state, err := e.read(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return summarize(state, e.Backend.Drift), nil
+	var badSettings error
+	if state.Booted != nil {
+		badSettings = e.checkSettings(state.Booted.Image)
+	}
+	return summarize(state, badSettings, e.Backend.Drift), nil
 }
 
 // Rollback stages the rollback deployment in place of any update. Repeating it changes nothing.

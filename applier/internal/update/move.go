@@ -124,6 +124,7 @@ func (s *session) switchLive(ctx context.Context, switcher backend.Switcher, dif
 	if err != nil {
 		return fmt.Errorf("%w\nthe running system is unchanged, and the image stays staged for the next boot", err)
 	}
+	s.closeBaseline(ctx)
 	defer live.Close()
 	// From here on there must be a verdict, even if a step ends the caller's connection.
 	ctx = context.WithoutCancel(ctx)
@@ -166,7 +167,10 @@ func (s *session) switchLive(ctx context.Context, switcher backend.Switcher, dif
 		s.Log.Warnf("the failure cannot be recorded, so the next boot may try deployment %d again: %v", to.Number, err)
 	}
 	defer s.record(systemd.RolledBack, to, "deployment %d was rolled back: %v", to.Number, cause)
-	return goBack(failure)
+	s.noteUnreachable(cause)
+	err = goBack(failure)
+	s.settleUnreachable(s.askAgain(ctx))
+	return err
 }
 
 // restart starts the soft reboot or the reboot that way still needs.
@@ -182,6 +186,7 @@ func (s *session) restart(ctx context.Context, way *Way) error {
 	if err := s.withdrawRebootRequest(); err != nil {
 		return err
 	}
+	s.closeBaseline(ctx)
 	// The shutdown's SIGTERM may overtake systemd's answer.
 	ctx = context.WithoutCancel(ctx)
 	var err error

@@ -21,7 +21,8 @@ import (
 
 // UpgradeOptions say how to follow a tag.
 type UpgradeOptions struct {
-	settings.Upgrade
+	// Override changes what the host's settings say.
+	Override func(*settings.Upgrade)
 	// Request says how to pull. Its Ref is not used.
 	Request backend.Request
 	Clock   func() time.Time
@@ -69,7 +70,7 @@ func (r *Upgraded) is(outcome UpgradeOutcome, format string, args ...any) *Upgra
 // Upgrade stages what a tag names, with no one watching, and inside the window
 // goes on as the settings say. It reports as Apply does.
 func (e *Engine) Upgrade(ctx context.Context, opts UpgradeOptions, report func(*Upgraded) error) error {
-	schedule, err := opts.Upgrade.Check()
+	_, schedule, err := e.upgradeSettings(opts)
 	if err != nil {
 		return err
 	}
@@ -81,24 +82,29 @@ func (e *Engine) Upgrade(ctx context.Context, opts UpgradeOptions, report func(*
 		}
 	}
 	s, err := e.begin(ctx, opts.Request.DryRun)
-	if err != nil {
-		return err
-	}
 	defer s.end()
-	result, err := s.follow(ctx, opts)
+	var result *Upgraded
+	var given settings.Upgrade
+	if err == nil {
+		// The settings may have changed during either wait.
+		if given, schedule, err = e.upgradeSettings(opts); err != nil {
+			return err
+		}
+		result, err = s.follow(ctx, given, opts.Request)
+	}
 	switch {
 	case opts.Request.DryRun:
 	// Also a registry that is down must not keep kured's request open past the window.
 	case !schedule.Window.Contains(opts.Clock()):
 		if err == nil && result.Outcome == Staged {
-			result.is(Staged, "%s is staged, and waits for the window %q", result.Digest, opts.Window)
+			result.is(Staged, "%s is staged, and waits for the window %q", result.Digest, given.Window)
 		}
 		err = errors.Join(err, s.withdrawRebootRequest())
 	case err != nil || result.Outcome == Skipped:
-	case result.Outcome == Current || !opts.Now && !opts.Kured:
+	case result.Outcome == Current || !given.Now && !given.Kured:
 		err = s.withdrawRebootRequest()
 	default:
-		err = s.goOn(ctx, result, opts.Upgrade, schedule.Sentinel)
+		err = s.goOn(ctx, result, given, schedule.Sentinel)
 	}
 	if err == nil {
 		err = report(result)
@@ -109,9 +115,21 @@ func (e *Engine) Upgrade(ctx context.Context, opts UpgradeOptions, report func(*
 	return s.restart(ctx, result.Way)
 }
 
+func (e *Engine) upgradeSettings(opts UpgradeOptions) (given settings.Upgrade, schedule settings.Schedule, err error) {
+	data, err := e.readFile(settings.UpgradeFile)
+	if err == nil {
+		given, err = settings.ParseUpgrade(data)
+	}
+	if err == nil || errors.Is(err, fs.ErrNotExist) {
+		opts.Override(&given)
+		schedule, err = given.Check()
+	}
+	return given, schedule, err
+}
+
 // follow stages the tag's image, unless something stands against it.
-func (s *session) follow(ctx context.Context, opts UpgradeOptions) (*Upgraded, error) {
-	apply := ApplyOptions{Request: opts.Request}
+func (s *session) follow(ctx context.Context, opts settings.Upgrade, request backend.Request) (*Upgraded, error) {
+	apply := ApplyOptions{Request: request}
 	var err error
 	if apply.Ref, err = followedTag(s.state, opts.Image); err != nil {
 		return nil, err
@@ -136,14 +154,18 @@ func (s *session) follow(ctx context.Context, opts UpgradeOptions) (*Upgraded, e
 	if reason := overruled(s.state, result.target, opts.Now || opts.Kured); reason != "" {
 		return result.is(Skipped, "%s", reason), nil
 	}
-	// Staying calls off what the tag named before, and answers a failure. A name that a person chose stays.
-	if _, err := s.take(ctx, next, img, opts.Image != ""); err != nil {
+	by := bySetting
+	if opts.Image == "" {
+		by = byDefault
+	}
+	// Staying calls off what the tag named before, and answers a failure.
+	if _, err := s.take(ctx, next, img, by); err != nil {
 		return nil, err
 	}
 	switch {
 	case s.state.Booted.Holds(result.target):
 		return result.is(Current, "the host runs %s, which %s names", result.Digest, result.Image), nil
-	case opts.Request.DryRun:
+	case request.DryRun:
 		return result.is(Available, "%s names the update %s", result.Image, result.Digest), nil
 	}
 	return result.is(Staged, "%s is staged for the next boot", result.Digest), nil

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/hostlayer/hostlayer/internal/accounts"
+	"github.com/hostlayer/hostlayer/internal/disruption"
 	"github.com/hostlayer/hostlayer/internal/kernel"
 	"github.com/hostlayer/hostlayer/internal/units"
 	"github.com/hostlayer/hostlayer/layers"
@@ -27,6 +28,7 @@ func (r *renderer) describeBoot(base layers.Needs) (boot layers.Boot) {
 	// Both units came with systemd 254, and Find passes over a masked one.
 	all := units.New(r.view)
 	boot.SoftReboot = hasUnit(all, "soft-reboot.target") && hasUnit(all, "systemd-soft-reboot.service")
+	boot.KernelSettings = disruption.KernelSettings(r.view.below)
 	found, ok := kernel.In(r.view)
 	if !ok {
 		return boot

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/hostlayer/hostlayer/internal/durable"
 )
@@ -129,7 +130,9 @@ func copyFrom(w io.Writer, name string) error {
 // version 258 returns to the firmware, which need not try again.
 func (p Partition) CheckSuccessor(name string, k Kernel) error {
 	want, err := machineOf(filepath.Join(p.KernelDir(name), kernelFile))
-	if err != nil {
+	if errors.Is(err, syscall.EIO) {
+		return err
+	} else if err != nil {
 		return nil //nolint:nilerr // Another kind of loader has other kinds of kernel.
 	}
 	got, err := machineOf(k.Image)

@@ -9,8 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
@@ -33,18 +31,7 @@ type Move struct {
 	dirs    []string
 	swapper *remount.Swapper
 	stale   func() bool
-	marker  *os.File
-}
-
-// Progress reports whether a switch is under way, or has begun and lost its process.
-func Progress(root *sysroot.Root) (running, interrupted bool, err error) {
-	marker, err := os.Open(root.RunPath(sysroot.SwitchingFile))
-	if err != nil {
-		return false, false, tree.IgnoreMissing(err)
-	}
-	defer func() { _ = marker.Close() }()
-	running = unix.Flock(int(marker.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil
-	return running, !running, nil
+	release func()
 }
 
 // Compare returns how the images differ, and what this host's mounts allow.
@@ -101,13 +88,10 @@ func (m *Move) Begin(ctx context.Context, changes *disruption.Changes) (err erro
 		m.swapper.Main, m.swapper.Others = 1, remount.Processes
 	}
 	if err = context.Cause(ctx); err == nil {
-		err = errors.Join(m.Root.MarkInUse(m.From.Number), m.Root.MarkInUse(m.To.Number), m.Root.WriteRun(sysroot.SwitchingFile, ""))
+		err = errors.Join(m.Root.MarkInUse(m.From.Number), m.Root.MarkInUse(m.To.Number))
 	}
 	if err == nil {
-		m.marker, err = os.Open(m.Root.RunPath(sysroot.SwitchingFile))
-	}
-	if err == nil {
-		err = unix.Flock(int(m.marker.Fd()), unix.LOCK_EX)
+		m.release, err = m.Root.Hold(sysroot.SwitchingFile)
 	}
 	if err != nil {
 		m.Close()
@@ -148,5 +132,7 @@ func (m *Move) End() error { return os.Remove(m.Root.RunPath(sysroot.SwitchingFi
 // Close implements backend.Switch.
 func (m *Move) Close() {
 	m.swapper.Close()
-	_ = m.marker.Close()
+	if m.release != nil {
+		m.release()
+	}
 }

@@ -51,6 +51,7 @@ func initPath(number string) string { return path.Join("/hostlayer/deployments",
 // tests. It fails on a machine that hostlayer-init did not boot, and only reads.
 func Running(top string) (*Root, error) {
 	root := &Root{host.Running(top)}
+	root.Records = root.Path()
 	args, err := host.CommandLine(top)
 	if err != nil {
 		return nil, fmt.Errorf("cannot tell how this machine was booted: %w", err)

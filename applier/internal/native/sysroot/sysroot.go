@@ -14,7 +14,7 @@ type Root struct{ host.Root }
 
 // Offline returns the host at dir, which is absolute and not running.
 func Offline(dir string) *Root {
-	return &Root{host.Root{Dir: dir, Boot: filepath.Join(dir, "boot"), Run: filepath.Join(dir, "run")}}
+	return &Root{host.Root{Dir: dir, Boot: filepath.Join(dir, "boot"), Run: filepath.Join(dir, "run"), Records: filepath.Join(dir, "hostlayer")}}
 }
 
 // Path returns a path in hostlayer's own directory.

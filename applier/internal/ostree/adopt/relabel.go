@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
 )
 
@@ -22,8 +22,8 @@ func (s *System) Relabel(ctx context.Context, paths []string) error {
 }
 
 func (s *System) label(ctx context.Context, paths []string, except *claims) error {
-	if _, err := os.Stat(filepath.Join(s.top, "sys/fs/selinux/enforce")); err != nil || len(paths) == 0 {
-		return nil //nolint:nilerr // SELinux is off
+	if selinux, err := host.Exists(filepath.Join(s.top, "sys/fs/selinux/enforce")); !selinux || len(paths) == 0 {
+		return err
 	}
 	files := map[string]bool{}
 	for _, name := range paths {

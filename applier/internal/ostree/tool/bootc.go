@@ -5,7 +5,9 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -84,7 +86,7 @@ func (b bootc) Swap(ctx context.Context) error {
 // result is not checked yet, and a maintenance window may be closed.
 func (b bootc) change(ctx context.Context, args ...string) error {
 	sentinel := filepath.Join(b.run.Top, "run/reboot-required")
-	if _, err := os.Lstat(sentinel); err != nil {
+	if _, err := os.Lstat(sentinel); errors.Is(err, fs.ErrNotExist) {
 		defer func() { _ = os.Remove(sentinel) }()
 	}
 	return b.run.do(ctx, "bootc", args...)

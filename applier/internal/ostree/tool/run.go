@@ -3,8 +3,10 @@ package tool
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -32,7 +34,7 @@ const (
 func (r Runner) locate(program string) (string, bool) {
 	for _, dir := range []string{"usr/bin", "usr/sbin"} {
 		name := filepath.Join(r.Top, dir, program)
-		if _, err := os.Stat(name); err == nil {
+		if _, err := os.Stat(name); !errors.Is(err, fs.ErrNotExist) {
 			return name, true
 		}
 	}

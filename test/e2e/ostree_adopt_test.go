@@ -67,7 +67,7 @@ func TestOstreeTakesOverWhatIgnitionWrote(t *testing.T) {
 			t.Errorf("%s is not among the labelled %q", name, h.labelled)
 		}
 	}
-	h.WantStatus("Done", one.Digest, "")
+	h.WantStatus("Working/Checking", one.Digest, "")
 
 	// A later edit is drift, which a boot leaves and a forced update removes.
 	h.Root.Write("/etc/motd", "edited")

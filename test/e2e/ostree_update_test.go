@@ -173,6 +173,8 @@ func TestOstreeChecksComeBeforeTheTool(t *testing.T) {
 		h.Root.WantAbsent("/run/ostree/auth.json")
 		h.Apply(two).Want(t, 3)
 		h.Reboot()
+		h.WantStatus("Working/Checking", two.Digest, "")
+		h.Run("health").Want(t, 0)
 		h.WantStatus("Done", two.Digest, "")
 		h.Root.WantFile("/var/lib/hostlayer/saved/etc/app.conf", "edited")
 

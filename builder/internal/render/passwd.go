@@ -76,6 +76,9 @@ func (r *renderer) applyPasswd() (*logins, error) {
 		data := tables[name].Bytes()
 		r.writeAccountFile(name, data, !bytes.Equal(data, before[name]))
 	}
+	if err := r.writeRanges(l); err != nil {
+		return nil, fmt.Errorf("read the base's subordinate IDs: %w", err)
+	}
 	if text := l.sysusers.bytes(); len(text) > 0 {
 		r.generate(layers.SysusersPath, text)
 	}

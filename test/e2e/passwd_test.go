@@ -115,7 +115,8 @@ func TestManagedPathsFollowTheirOwnersName(t *testing.T) {
 	bare := pipeline.Build(rig.FileConfig("50-a", "/etc/a", "a"))
 	host := rig.Installed(t, bare)
 	root := host.Root
-	// The host has the group under another ID, and has given the user's ID away.
+	// The host has the group under another ID, and gives the user's ID away after the staging.
+	host.Pull("apply", build("one")).Want(t, 0)
 	root.Write("/etc/group", root.Read("/etc/group")+"ops:x:1600:\n")
 	root.Write("/etc/passwd", root.Read("/etc/passwd")+"local:x:1500:100::/home/local:/bin/sh\n")
 	wantOwners := func(text string) {
@@ -136,7 +137,12 @@ func TestManagedPathsFollowTheirOwnersName(t *testing.T) {
 	}
 
 	for _, text := range []string{"one", "two"} {
-		host.Update(build(text))
+		if text == "one" {
+			host.Boot().Want(t, 0, `the user "ana" the ID 1500, which the user "local" has on this host, so "ana" has the ID 1000 here`)
+		} else {
+			host.Pull("apply", build(text)).Want(t, 0, `"ana" keeps the ID 1000`)
+			host.Boot()
+		}
 		wantOwners(text)
 		if !os.SameFile(root.Stat("/etc/app/key"), root.Stat("/etc/app/twin")) {
 			t.Error("the hard link has become a copy")

@@ -162,8 +162,8 @@ func (m *machine) fallBack() view {
 	return m.boot()
 }
 
-// displaced matches what a first activation has set aside, which a fallback does not bring back.
-var displaced = regexp.MustCompile(`^/var/lib/(three|hostlayer/saved)`)
+// displaced matches what a first activation has set aside or given out, which a fallback does not bring back.
+var displaced = regexp.MustCompile(`^/var/lib/(three|hostlayer/(saved|ids\.json))`)
 
 // survive checks that the disks which a fault has left boot the old or the new deployment.
 func (tr *trial) survive(t *testing.T, left disks, finished bool) {

@@ -58,8 +58,8 @@ func Move(varDir, name string, from safefs.Dir) (string, error) {
 	return "/var" + place, nil
 }
 
-// Prepare makes Dir and its parents.
-func Prepare(varDir string) error {
+// MakeHome makes /var/lib/hostlayer and its parents.
+func MakeHome(varDir string) error {
 	if err := os.MkdirAll(varDir, 0o755); err != nil {
 		return err
 	}
@@ -73,6 +73,15 @@ func Prepare(varDir string) error {
 			return err
 		}
 	}
+	return nil
+}
+
+// Prepare makes Dir and its parents.
+func Prepare(varDir string) error {
+	if err := MakeHome(varDir); err != nil {
+		return err
+	}
+	store := safefs.Dir(varDir)
 	if node, err := tree.Lookup(store, inVar); err != nil || node.Exists() && (node.Type != layers.TypeDir || node.Mode == 0o700) {
 		return err
 	}

@@ -151,6 +151,9 @@ func (h *Host) rootNeeds(s *state, src *backend.Candidate, installing bool) (lay
 		return later, err
 	}
 	later = later.Plus(s.stateNeeds(src))
+	if s.booted != nil && len(src.Layers) > 0 {
+		later = later.Plus(etcmerge.LikelyNeeds(s.root, s.booted.Deployment, s.booted.has(src.Layers[0])))
+	}
 	kept, scratch := h.store().Needs(wanted)
 	// The store's scratch files are gone before the deployment is written.
 	later.Bytes = max(later.Bytes, scratch)
@@ -225,16 +228,14 @@ func (s *state) stateNeeds(src *backend.Candidate) (need layers.Usage) {
 }
 
 // checkActivation measures again, now that the image tells which local files
-// are in the way of its state files, and who owns its files in /etc.
-func (st *staging) checkActivation(context.Context) (err error) {
+// are in the way of its state files, and which of its paths need the host's IDs.
+func (st *staging) checkActivation(context.Context) error {
 	if st.seed != nil {
 		return nil
 	}
-	var copies layers.Usage
-	if st.s.booted != nil {
-		if copies, err = etcmerge.OwnerNeeds(st.Root, st.s.booted.Deployment, st.contents); err != nil {
-			return fmt.Errorf("read the host's accounts: %w", err)
-		}
+	copies, err := st.checkAccounts()
+	if err != nil {
+		return err
 	}
 	if copies.Inodes == 0 && st.src.Needs != nil && st.src.Needs.StateFiles.Inodes == 0 {
 		return nil

@@ -9,7 +9,13 @@ import (
 
 // mergeGroups adds groups and merges all but their members.
 func (m *merger) mergeGroups() {
-	gids, needed := newIDs(m.host.Group, m.next.Group, m.next.LibGroup), m.neededGroups()
+	explicit, needed := map[string]string{}, m.neededGroups()
+	for name, group := range m.next.groups {
+		if slices.Contains(group.Fields, layers.FieldID) {
+			explicit[name] = group.Config
+		}
+	}
+	m.gids = newIDs(accounts.GroupPath, m.host.Group, m.next.Group, m.next.LibGroup, m.ledger, explicit)
 	for _, row := range m.host.Group.Rows() {
 		name := row[accounts.Name]
 		m.updateGroup(name, m.old.Group, m.host.Group, m.next.Group)
@@ -21,7 +27,7 @@ func (m *merger) mergeGroups() {
 		if _, known := m.old.Group.Get(name); local || known && !needed[name] {
 			continue
 		}
-		m.set(m.host.Group, gids.admit(row))
+		m.set(m.host.Group, m.gids.admit(row))
 		m.host.GShadow.Delete(name)
 		if shadow, ok := m.next.GShadow.Get(name); ok {
 			m.set(m.host.GShadow, shadow)

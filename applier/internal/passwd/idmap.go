@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/hostlayer/hostlayer/internal/accounts"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -13,7 +14,10 @@ import (
 
 // IDMap turns an image's user and group IDs into those that the same names
 // have on a host. An ID with no name stays, and the zero value changes nothing.
-type IDMap struct{ users, groups map[int]int }
+type IDMap struct {
+	users, groups map[int]int
+	host          *accounts.DB
+}
 
 // MapIDs compares an image's account files with a host's.
 func MapIDs(image, host tree.FS) (IDMap, error) {
@@ -22,10 +26,28 @@ func MapIDs(image, host tree.FS) (IDMap, error) {
 	if err := errors.Join(errImage, errHost); err != nil {
 		return IDMap{}, err
 	}
+	return mapIDs(from, to, sync.OnceValue(func() *Ledger {
+		// The next merge reports a damaged ledger.
+		ledger, _ := ReadLedger(host)
+		return ledger
+	})), nil
+}
+
+// mapIDs asks the ledger for the accounts that were deleted on the host.
+func mapIDs(image, host *accounts.DB, ledger func() *Ledger) IDMap {
+	orLast := func(file string, onHost func(string) (int, bool)) func(string) (int, bool) {
+		return func(name string) (int, bool) {
+			if id, ok := onHost(name); ok {
+				return id, true
+			}
+			return ledger().last(file, name)
+		}
+	}
 	return IDMap{
-		users:  shifts(slices.Concat(from.Passwd.Rows(), from.LibPasswd.Rows()), to.UID),
-		groups: shifts(slices.Concat(from.Group.Rows(), from.LibGroup.Rows()), to.GID),
-	}, nil
+		users:  shifts(slices.Concat(image.Passwd.Rows(), image.LibPasswd.Rows()), orLast(accounts.PasswdPath, host.UID)),
+		groups: shifts(slices.Concat(image.Group.Rows(), image.LibGroup.Rows()), orLast(accounts.GroupPath, host.GID)),
+		host:   host,
+	}
 }
 
 // shifts returns the IDs that differ. Where names share an ID, the first counts, as in libc.
@@ -58,13 +80,16 @@ func shift(shifted map[int]int, id int) int {
 func (m IDMap) Node(node tree.Node) tree.Node {
 	node.UID, node.GID = m.Owner(node.UID, node.GID)
 	node.Xattrs = maps.Clone(node.Xattrs)
-	for _, name := range []string{"system.posix_acl_access", "system.posix_acl_default"} {
+	for _, name := range ACLs() {
 		if acl, ok := node.Xattrs[name]; ok {
 			node.Xattrs[name] = m.acl(acl)
 		}
 	}
 	return node
 }
+
+// ACLs names the xattrs that hold IDs.
+func ACLs() []string { return []string{"system.posix_acl_access", "system.posix_acl_default"} }
 
 // An ACL's xattr is a version and a list of entries, each a tag, permissions and an ID.
 const (

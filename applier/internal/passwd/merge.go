@@ -29,17 +29,51 @@ type side struct {
 type merger struct {
 	old, next side
 	host      *accounts.DB
-	err       error
+	ledger    *Ledger
+	// uids and gids are set by mergeUsers and mergeGroups.
+	uids, gids *ids
+	arrived    map[string]bool
+	noRange    []string
+	err        error
 }
 
-// Merge returns the account files for a host that ran oldImage, has local, and
-// moves to newImage. The keys are the paths of the files that the result has.
-func Merge(oldImage, local, newImage tree.FS, oldSummary, newSummary layers.Summary) (map[string][]byte, error) {
-	old, errOld := load(oldImage, oldSummary)
-	next, errNew := load(newImage, newSummary)
-	host, errHost := accounts.Load(local)
-	if err := errors.Join(errOld, errNew, errHost); err != nil {
+// Update is a host that ran the image Old and moves to New.
+type Update struct {
+	Old, Host, New         tree.FS
+	OldSummary, NewSummary layers.Summary
+	// Managed holds the paths that a config of either image sets.
+	Managed map[string]bool
+}
+
+// Merged is the accounts of an updated host.
+type Merged struct {
+	// Files has those of Paths that the merge decides.
+	Files map[string][]byte
+	// IDs is for the new image.
+	IDs      IDMap
+	Clashes  []Clash
+	Warnings []string
+}
+
+// Merge works out the accounts after an update, and enters their IDs in ledger. It writes nothing.
+func Merge(u Update, ledger *Ledger) (*Merged, error) {
+	merged, err := merge(u, ledger)
+	if err != nil {
 		return nil, fmt.Errorf("merge the accounts: %w", err)
+	}
+	return merged, nil
+}
+
+func merge(u Update, ledger *Ledger) (*Merged, error) {
+	old, errOld := load(u.Old, u.OldSummary)
+	next, errNew := load(u.New, u.NewSummary)
+	host, errHost := accounts.Load(u.Host)
+	if len(ledger.Given) == 0 {
+		// A host starts with its image's IDs, and its data keeps them when an account is renumbered.
+		errOld = errors.Join(errOld, ledger.Enter(u.Old, nil))
+	}
+	if err := errors.Join(errOld, errNew, errHost, ledger.Enter(u.Host, nil)); err != nil {
+		return nil, err
 	}
 	for name, table := range host.Tables() {
 		// A lost file is no wish to delete every account.
@@ -48,22 +82,41 @@ func Merge(oldImage, local, newImage tree.FS, oldSummary, newSummary layers.Summ
 		}
 	}
 	host.LibPasswd, host.LibGroup = next.LibPasswd, next.LibGroup
+	users, groups := accounts.Parse(host.Passwd.Bytes()), accounts.Parse(host.Group.Bytes())
+	ledger.enterDeleted(accounts.PasswdPath, old.Passwd, users)
+	ledger.enterDeleted(accounts.GroupPath, old.Group, groups)
 
-	m := &merger{old: old, next: next, host: host}
+	m := &merger{old: old, next: next, host: host, ledger: ledger, arrived: map[string]bool{}}
+	if slices.ContainsFunc(next.Passwd.Rows(), func(row accounts.Row) bool { return m.arrives(row[accounts.Name]) }) {
+		m.err = ledger.enterHomes(u.Host)
+	}
 	m.mergeGroups()
 	m.mergeUsers()
 	m.mergeMembers()
 	m.dropAbsentGroups()
-	if m.err != nil {
-		return nil, fmt.Errorf("merge the accounts: %w", m.err)
-	}
 	files := map[string][]byte{}
 	for name, table := range host.Tables() {
-		if data := mergeNIS(old.Tables()[name], table, next.Tables()[name]); len(data) > 0 {
+		if data := mergeLines(old.Tables()[name].Bytes(), table.Bytes(), next.Tables()[name].Bytes(), isNIS); len(data) > 0 {
 			files[name] = data
 		}
 	}
-	return files, nil
+	if err := errors.Join(m.err, m.mergeLineFiles(u, files)); err != nil {
+		return nil, err
+	}
+	// The new accounts are held until an update finds them on the host: this one may fail.
+	for file, before := range map[string]*accounts.Table{accounts.PasswdPath: users, accounts.GroupPath: groups} {
+		ledger.enter(file, slices.DeleteFunc(grantsIn(file, files[file]), func(g Grant) bool {
+			_, known := before.Get(g.Name)
+			return known
+		}), true)
+	}
+	for _, file := range accounts.RangePaths() {
+		ledger.enter(file, grantsIn(file, files[file]), false)
+	}
+	return &Merged{
+		Files: files, IDs: mapIDs(next.DB, host, func() *Ledger { return ledger }), Warnings: m.noRange,
+		Clashes: append(m.uids.clashes("user", old.Passwd, users), m.gids.clashes("group", old.Group, groups)...),
+	}, nil
 }
 
 func load(image tree.FS, summary layers.Summary) (side, error) {
@@ -118,23 +171,4 @@ func mergePassword(old, local, next accounts.Row, wasDeclared, isDeclared bool) 
 		return password, true
 	}
 	return noPassword, true
-}
-
-// mergeNIS returns host's bytes, with the "+" and "-" lines that the images add or drop.
-func mergeNIS(old, host, next *accounts.Table) []byte {
-	nis := func(table *accounts.Table) []string {
-		return slices.DeleteFunc(slices.Collect(strings.Lines(string(table.Bytes()))), func(line string) bool {
-			return line[0] != '+' && line[0] != '-'
-		})
-	}
-	was, is := nis(old), nis(next)
-	lines := slices.DeleteFunc(slices.Collect(strings.Lines(string(host.Bytes()))), func(line string) bool {
-		return slices.Contains(was, line) && !slices.Contains(is, line)
-	})
-	for _, line := range is {
-		if !slices.Contains(was, line) && !slices.Contains(lines, line) {
-			lines = append(lines, line)
-		}
-	}
-	return []byte(strings.Join(lines, ""))
 }

@@ -21,8 +21,12 @@ type system struct {
 	summary layers.Summary
 }
 
-func (s system) List(string) ([]string, error)        { return nil, nil }
-func (s system) ReadFile(name string) ([]byte, error) { return []byte(s.files[name]), nil }
+func (s system) List(string) ([]string, error) { return nil, nil }
+func (s system) ReadFile(name string) ([]byte, error) {
+	_, err := s.Lstat(name)
+	return []byte(s.files[name]), err
+}
+
 func (s system) Lstat(name string) (tree.Node, error) {
 	_, ok := s.files[name]
 	return tree.Found(tree.Node{Type: layers.TypeFile}, ok)
@@ -73,10 +77,10 @@ func (s system) user(name string, id int, password string, wheel bool) system {
 
 func merge(t *testing.T, old, local, next system) system {
 	t.Helper()
-	files, err := passwd.Merge(old, local, next, old.summary, next.summary)
+	result, err := passwd.Merge(passwd.Update{Old: old, Host: local, New: next, OldSummary: old.summary, NewSummary: next.summary}, &passwd.Ledger{})
 	testkit.Must(t, err)
 	merged := system{files: map[string]string{}}
-	for name, data := range files {
+	for name, data := range result.Files {
 		merged.files[name] = string(data)
 	}
 	return merged

@@ -1,60 +1,67 @@
 package passwd
 
 import (
-	"slices"
-
 	"github.com/hostlayer/hostlayer/internal/accounts"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-// Owner returns the IDs that an entry's owner has among a host's accounts. The
-// image's stand where the config gave a number, or the host lacks the name.
-func Owner(host *accounts.DB, e layers.Entry) (uid, gid int) {
-	uid, gid = e.UID, e.GID
-	if id, ok := host.UID(e.User); ok {
+// OwnerOf returns the host's IDs for a managed path. An owner that the config
+// names, or takes over from the base's file, goes by name. A number stays.
+func (m IDMap) OwnerOf(e layers.Entry, base tree.FS) (uid, gid int, err error) {
+	uid, gid = m.Owner(e.UID, e.GID)
+	if e.User == "" && uid != e.UID || e.Group == "" && gid != e.GID {
+		var inBase tree.Node
+		inBase, err = tree.Lookup(base, e.Path)
+		if e.User == "" && inBase.UID != e.UID {
+			uid = e.UID
+		}
+		if e.Group == "" && inBase.GID != e.GID {
+			gid = e.GID
+		}
+	}
+	if m.host != nil {
+		uid, gid = byName(m.host, e, uid, gid)
+	}
+	return uid, gid, err
+}
+
+// byName replaces uid and gid with the IDs of the names that an entry gives, where db has those.
+func byName(db *accounts.DB, e layers.Entry, uid, gid int) (int, int) {
+	if id, ok := db.UID(e.User); ok {
 		uid = id
 	}
-	if id, ok := host.GID(e.Group); ok {
+	if id, ok := db.GID(e.Group); ok {
 		gid = id
 	}
 	return uid, gid
 }
 
-// Named returns the entries in /etc whose owner a config gave by name.
-func Named(managed []layers.Managed) []layers.Managed {
-	return slices.DeleteFunc(slices.Clone(managed), func(m layers.Managed) bool {
-		return m.User == "" && m.Group == "" || !tree.Within(m.Path, "/etc")
-	})
+// Renumbered gives the managed paths in /etc the IDs that their named owners have
+// on a host at this moment. The zero value changes nothing.
+type Renumbered struct {
+	host  *accounts.DB
+	named map[string]layers.Entry
 }
 
-// Renumbered holds the managed paths in /etc whose owner has other IDs on a
-// host than in the image, each with the host's.
-type Renumbered map[string]struct{ UID, GID int }
-
-// Renumber looks the owners of an image's managed paths up in host's account files.
-func Renumber(managed []layers.Managed, host tree.FS) (Renumbered, error) {
-	named := Named(managed)
-	if len(named) == 0 {
-		return nil, nil
-	}
-	db, err := accounts.Load(host)
-	if err != nil {
-		return nil, err
-	}
-	found := Renumbered{}
-	for _, m := range named {
-		if uid, gid := Owner(db, m.Entry); uid != m.UID || gid != m.GID {
-			found[m.Path] = struct{ UID, GID int }{uid, gid}
+// Renumber reads host's account files, if a managed path needs them.
+func Renumber(managed []layers.Managed, host tree.FS) (r Renumbered, err error) {
+	r.named = map[string]layers.Entry{}
+	for _, m := range managed {
+		if (m.User != "" || m.Group != "") && tree.Within(m.Path, "/etc") {
+			r.named[m.Path] = m.Entry
 		}
 	}
-	return found, nil
+	if len(r.named) > 0 {
+		r.host, err = accounts.Load(host)
+	}
+	return r, err
 }
 
 // Apply returns the image's node at name as the host should have it.
 func (r Renumbered) Apply(name string, node tree.Node) tree.Node {
-	if ids, ok := r[name]; ok {
-		node.UID, node.GID = ids.UID, ids.GID
+	if e, ok := r.named[name]; ok {
+		node.UID, node.GID = byName(r.host, e, node.UID, node.GID)
 	}
 	return node
 }

@@ -30,7 +30,13 @@ func (m *merger) arrives(name string) bool {
 }
 
 func (m *merger) mergeUsers() {
-	uids := newIDs(m.host.Passwd, m.next.Passwd, m.next.LibPasswd)
+	explicit := map[string]string{}
+	for name, user := range m.next.users {
+		if slices.Contains(user.Fields, layers.FieldID) {
+			explicit[name] = user.Config
+		}
+	}
+	m.uids = newIDs(accounts.PasswdPath, m.host.Passwd, m.next.Passwd, m.next.LibPasswd, m.ledger, explicit)
 	for _, local := range m.host.Passwd.Rows() {
 		name := local[accounts.Name]
 		had, has := m.old.hasUser(name), m.next.hasUser(name)
@@ -45,7 +51,8 @@ func (m *merger) mergeUsers() {
 	}
 	for _, row := range m.next.Passwd.Rows() {
 		if name := row[accounts.Name]; m.arrives(name) {
-			m.set(m.host.Passwd, uids.admit(row).With(accounts.PasswdGID, m.hostGID(m.next, row)))
+			m.arrived[name] = true
+			m.set(m.host.Passwd, m.uids.admit(row).With(accounts.PasswdGID, m.hostGID(m.next, row)))
 			m.host.Shadow.Delete(name)
 			if shadow, ok := m.next.Shadow.Get(name); ok {
 				m.set(m.host.Shadow, shadow)

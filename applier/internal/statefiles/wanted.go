@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/hostlayer/hostlayer/applier/internal/passwd"
-	"github.com/hostlayer/hostlayer/internal/accounts"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -25,7 +24,7 @@ func Wanted(image tree.FS, contents *layers.Contents, host tree.FS) ([]layers.Ma
 	if len(byPath) == 0 {
 		return nil, nil
 	}
-	db, err := accounts.Load(host)
+	ids, err := passwd.MapIDs(image, host)
 	if err != nil {
 		return nil, err
 	}
@@ -38,11 +37,14 @@ func Wanted(image tree.FS, contents *layers.Contents, host tree.FS) ([]layers.Ma
 	}
 	var nodes, links []layers.Managed
 	for _, m := range byPath {
+		owner := m.Entry
 		if target := byPath[m.Target]; m.Type == layers.TypeHardlink && target.Type == layers.TypeFile {
 			// One file has one owner, whichever of its names the config gave it to.
-			m.Mode, m.UID, m.GID, m.User, m.Group = target.Mode, target.UID, target.GID, target.User, target.Group
+			m.Mode, m.User, m.Group, owner = target.Mode, target.User, target.Group, target.Entry
 		}
-		m.UID, m.GID = passwd.Owner(db, m.Entry)
+		if m.UID, m.GID, err = ids.OwnerOf(owner, image); err != nil {
+			return nil, err
+		}
 		if m.Type == layers.TypeHardlink {
 			links = append(links, m)
 		} else {

@@ -86,9 +86,9 @@ func (m *mounts) lowers(etcSources []string) (root, etc string) {
 			continue
 		}
 		seen[dir] = true
-		rootLowers = append(rootLowers, layerLink(i))
+		rootLowers = append(rootLowers, sysroot.LayerLink(i))
 		if slices.Contains(etcSources, dir+"/etc") {
-			etcLowers = append(etcLowers, layerLink(i)+"/etc")
+			etcLowers = append(etcLowers, sysroot.LayerLink(i)+"/etc")
 		}
 	}
 	return strings.Join(rootLowers, ":"), strings.Join(etcLowers, ":")

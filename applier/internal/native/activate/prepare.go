@@ -8,9 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
 
 	"github.com/hostlayer/hostlayer/applier/internal/native/clone"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
@@ -22,8 +20,6 @@ import (
 
 // Names in a deployment's directory.
 const (
-	// linksDir has a short link to each layer, since mount options end at 4,096 bytes.
-	linksDir = "l"
 	// skeletonDir is the highest layer: the root's mode, and mount points that the image lacks.
 	skeletonDir = "top"
 	// workDir is the scratch space of the overlay on /etc.
@@ -54,17 +50,13 @@ func Prepare(root *sysroot.Root, d *sysroot.Deployment) error {
 	if err = cmp.Or(err, makeHome(root)); err != nil {
 		return err
 	}
-	for _, dir := range []string{linksDir, skeletonDir, workDir, stageDir} {
+	for _, dir := range []string{sysroot.LinksDir, skeletonDir, workDir, stageDir} {
 		if err := makeDir(root.DeploymentPath(d.Number, dir), 0o755); err != nil {
 			return err
 		}
 	}
-	for i, layer := range d.Layers {
-		link := root.DeploymentPath(d.Number, layerLink(i))
-		_ = os.Remove(link)
-		if err := os.Symlink(filepath.Join("../../..", layer.Dir), link); err != nil {
-			return err
-		}
+	if err := root.LinkLayers(d); err != nil {
+		return err
 	}
 	if err := makeSkeleton(image, state, root.DeploymentPath(d.Number, skeletonDir)); err != nil {
 		return err
@@ -74,8 +66,6 @@ func Prepare(root *sysroot.Root, d *sysroot.Deployment) error {
 	}
 	return os.WriteFile(root.DeploymentPath(d.Number, spareFile), nil, 0o600)
 }
-
-func layerLink(i int) string { return linksDir + "/" + strconv.Itoa(i) }
 
 // makeHome closes hostlayer's directory to all but root. Every user sees it
 // below /sysroot, and old layers hold old secrets and unpatched setuid programs.

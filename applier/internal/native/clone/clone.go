@@ -19,7 +19,11 @@ import (
 
 type inode struct{ device, number uint64 }
 
-type pair struct{ from, to string }
+// pair is a copy to be made. owners, if set, has its owner and xattrs.
+type pair struct {
+	from, to string
+	owners   *tree.Node
+}
 
 // Copier copies one tree, entry by entry. The zero value is ready.
 type Copier struct {
@@ -32,13 +36,19 @@ type Copier struct {
 
 // Copy makes `to` a copy of `from`, replacing anything but a directory. A
 // directory is copied without its contents, and gets its metadata from Finish.
-func (c *Copier) Copy(from, to string) error {
+func (c *Copier) Copy(from, to string) error { return c.copy(pair{from: from, to: to}) }
+
+// CopyAs is Copy with the owner and the xattrs of node.
+func (c *Copier) CopyAs(from, to string, node tree.Node) error { return c.copy(pair{from, to, &node}) }
+
+func (c *Copier) copy(p pair) error {
+	from, to := p.from, p.to
 	stat, err := lstat(from)
 	if err != nil {
 		return err
 	}
 	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
-		c.dirs = append(c.dirs, pair{from, to})
+		c.dirs = append(c.dirs, p)
 		if info, err := os.Lstat(to); err == nil && info.IsDir() {
 			return nil
 		}
@@ -59,7 +69,7 @@ func (c *Copier) Copy(from, to string) error {
 		}
 		c.copies[id] = to
 	}
-	return setMetadata(from, to, stat, c.IDs)
+	return c.setMetadata(p, stat)
 }
 
 // Copied reports whether another name of the file `from` was copied.
@@ -72,7 +82,7 @@ func (c *Copier) Copied(from string) bool {
 // entries would inherit a default ACL and change the times.
 func (c *Copier) Finish() error {
 	for _, dir := range slices.Backward(c.dirs) {
-		if err := c.Metadata(dir.from, dir.to); err != nil {
+		if err := c.metadata(dir); err != nil {
 			return err
 		}
 	}
@@ -113,30 +123,30 @@ func copyBytes(from, to string) error {
 func Metadata(from, to string) error { return new(Copier).Metadata(from, to) }
 
 // Metadata is the function of that name, with the IDs translated.
-func (c *Copier) Metadata(from, to string) error {
-	stat, err := lstat(from)
-	if err != nil {
-		return err
-	}
-	return setMetadata(from, to, stat, c.IDs)
+func (c *Copier) Metadata(from, to string) error { return c.metadata(pair{from: from, to: to}) }
+
+// MetadataAs is Metadata with the owner and the xattrs of node.
+func MetadataAs(from, to string, node tree.Node) error {
+	return new(Copier).metadata(pair{from, to, &node})
 }
 
-// MetadataAs is Metadata with another owner.
-func MetadataAs(from, to string, uid, gid int) error {
-	stat, err := lstat(from)
+func (c *Copier) metadata(p pair) error {
+	stat, err := lstat(p.from)
 	if err != nil {
 		return err
 	}
-	stat.Uid, stat.Gid = uint32(uid), uint32(gid)
-	return setMetadata(from, to, stat, passwd.IDMap{})
+	return c.setMetadata(p, stat)
 }
 
-func setMetadata(from, to string, stat *unix.Stat_t, ids passwd.IDMap) error {
-	xattrs, err := layerfs.Xattrs(from)
-	if err != nil {
-		return err
+func (c *Copier) setMetadata(p pair, stat *unix.Stat_t) error {
+	to, node := p.to, p.owners
+	if node == nil {
+		xattrs, err := layerfs.Xattrs(p.from)
+		if err != nil {
+			return err
+		}
+		node = new(c.IDs.Node(tree.Node{UID: int(stat.Uid), GID: int(stat.Gid), Xattrs: xattrs}))
 	}
-	node := ids.Node(tree.Node{UID: int(stat.Uid), GID: int(stat.Gid), Xattrs: xattrs})
 	// The owner comes first: changing it clears setuid bits and capabilities.
 	if err := os.Lchown(to, node.UID, node.GID); err != nil {
 		return err

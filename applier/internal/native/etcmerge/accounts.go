@@ -3,29 +3,49 @@ package etcmerge
 import (
 	"bytes"
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/hostlayer/hostlayer/applier/internal/native/clone"
 	"github.com/hostlayer/hostlayer/applier/internal/passwd"
-	"github.com/hostlayer/hostlayer/internal/accounts"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-var accountFiles = accounts.Paths()
+var accountFiles = passwd.Paths()
 
 // mergesByLine reports whether name is left to mergeAccounts.
 func mergesByLine(name string, local tree.Node) bool {
 	return slices.Contains(accountFiles, name) && local.Type == layers.TypeFile
 }
 
-func (m *merge) mergeAccounts() error {
-	files, err := passwd.Merge(m.prior, m.host, m.next, m.prior.summary, m.next.summary)
-	if err != nil {
-		return fmt.Errorf("merge the account files: %w", err)
+func (m *merge) planAccounts() (err error) {
+	m.accounts = &passwd.Merged{}
+	// A new host has the image's accounts, unless it was seeded from another image.
+	if m.priorUpper == "" && len(m.ledger.Given) == 0 {
+		return nil
 	}
+	managed := map[string]bool{}
+	for _, name := range accountFiles {
+		managed[name] = m.prior.managed[name] || m.next.managed[name]
+	}
+	m.accounts, err = passwd.Merge(passwd.Update{
+		Old: m.prior.Stack, Host: m.host.Stack, New: m.next.Stack, OldSummary: m.prior.summary, NewSummary: m.next.summary, Managed: managed,
+	}, m.ledger)
+	return err
+}
+
+func (m *merge) mergeAccounts() error {
+	// Staging has refused these, unless an account was added since, or the released applier has staged.
+	for _, clash := range m.accounts.Clashes {
+		if !clash.Known {
+			m.log.Warnf("%s, so %q has the ID %d here", clash, clash.Name, clash.Gets)
+		}
+	}
+	for _, warning := range m.accounts.Warnings {
+		m.log.Warnf("%s", warning)
+	}
+	files := m.accounts.Files
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		if !m.next.managed[name] && !m.placed[name] {
 			if err := m.writeAccounts(name, files[name]); err != nil {
@@ -52,7 +72,7 @@ func (m *merge) mergeAccounts() error {
 func (m *merge) writeAccounts(name string, data []byte) error {
 	local, errLocal := tree.Lookup(m.host, name)
 	shipped, err := m.next.ReadFile(name)
-	model := m.next.Stack
+	model := m.next.view
 	switch failure := cmp.Or(errLocal, tree.IgnoreMissing(err)); {
 	case failure != nil:
 		return failure
@@ -63,9 +83,10 @@ func (m *merge) writeAccounts(name string, data []byte) error {
 	case bytes.Equal(data, shipped) && !m.local.deleted[name]:
 		return nil
 	}
-	from, err := model.Locate(name)
-	if err = cmp.Or(err, m.write(name, data)); err != nil {
+	from, errFrom := model.Locate(name)
+	node, err := model.Lstat(name)
+	if err = cmp.Or(errFrom, err, m.write(name, data)); err != nil {
 		return err
 	}
-	return clone.Metadata(from, m.place(name))
+	return clone.MetadataAs(from, m.place(name), node)
 }

@@ -26,8 +26,7 @@ var caches = []string{"/etc/.updated", "/etc/.pwd.lock", "/etc/ld.so.cache", "/e
 // LeftBehind returns the sorted paths of the local changes in d's /etc, deletions
 // included, that the /etc of older does not have. Caches and the machine ID are left out.
 func LeftBehind(root *sysroot.Root, d, older *sysroot.Deployment) ([]string, error) {
-	host := layerfs.Host(root, d)
-	img, err := readImage(layerfs.Image(root, d), host)
+	host, img, err := readHost(root, d)
 	if err != nil {
 		return nil, err
 	}
@@ -37,13 +36,13 @@ func LeftBehind(root *sysroot.Root, d, older *sysroot.Deployment) ([]string, err
 	}
 	paths := slices.AppendSeq(local.changed, maps.Keys(local.deleted))
 	slices.Sort(paths)
-	then := &image{Stack: layerfs.Host(root, older)}
+	then := &view{Stack: layerfs.Host(root, older)}
 	// What cannot be read in the older one is listed, and does not stop a rollback.
 	return slices.DeleteFunc(paths, func(name string) bool {
 		if _, err := then.Lstat(name); errors.Is(err, fs.ErrNotExist) {
 			return local.deleted[name]
 		}
-		equal, err := same(host, then, name)
+		equal, err := same(&view{Stack: host.Stack}, then, name)
 		return equal && err == nil
 	}), nil
 }
@@ -59,7 +58,7 @@ type difference struct {
 }
 
 // compare visits what the upper directory holds or hides, and no other part of the image.
-func compare(img *image, host *layerfs.Stack, upper string) (*difference, error) {
+func compare(img *image, host *view, upper string) (*difference, error) {
 	c := comparison{image: img, host: host, upper: upper, difference: difference{deleted: map[string]bool{}}}
 	if _, err := os.Lstat(upper); errors.Is(err, fs.ErrNotExist) {
 		return &c.difference, nil
@@ -70,7 +69,7 @@ func compare(img *image, host *layerfs.Stack, upper string) (*difference, error)
 type comparison struct {
 	difference
 	image *image
-	host  *layerfs.Stack
+	host  *view
 	upper string
 }
 
@@ -93,7 +92,7 @@ func (c *comparison) visit(name string) error {
 			return nil
 		})
 	}
-	equal, err := same(c.host, c.image, name)
+	equal, err := same(c.host, c.image.view, name)
 	switch {
 	case err != nil:
 		return err
@@ -138,7 +137,7 @@ func inUpper(upper, name string) string { return upper + name[len("/etc"):] }
 
 // same reports whether both trees have the same thing at name. Times do not
 // count, nor does what a directory holds.
-func same(a *layerfs.Stack, b *image, name string) (bool, error) {
+func same(a, b *view, name string) (bool, error) {
 	x, errA := tree.Lookup(a, name)
 	y, errB := tree.Lookup(b, name)
 	for _, xattrs := range []map[string]string{x.Xattrs, y.Xattrs} {
@@ -154,7 +153,7 @@ func same(a *layerfs.Stack, b *image, name string) (bool, error) {
 		sumB, errB := safefs.Sum(b, name)
 		return sumA == sumB, errors.Join(errA, errB)
 	case tree.TypeOther:
-		statA, errA := status(a, name)
+		statA, errA := status(a.Stack, name)
 		statB, errB := status(b.Stack, name)
 		return statA.Mode == statB.Mode && statA.Rdev == statB.Rdev, errors.Join(errA, errB)
 	}

@@ -5,27 +5,29 @@ import (
 	"errors"
 	"os"
 
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/notice"
-	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
 // abandonedSuffix marks the /etc of a failed boot that a later merge replaced.
 const abandonedSuffix = ".abandoned"
 
 // Merge gives d its writable /etc, from that of the deployment that was booted
-// last. It writes nothing when d is that deployment, or one to roll back to.
-// The result is built beside its place, so a crash leaves all of it or none.
+// last, and the layer that shows its paths with the host's IDs, which it adds to
+// d.Layers. It changes neither when d is that deployment, or one to roll back to.
+// The rename of /etc comes last, so a crash leaves all of it or work to repeat.
 func Merge(root *sysroot.Root, d *sysroot.Deployment, log *notice.Log) error {
 	upper := layerfs.Upper(root, d)
-	_, err := os.Lstat(upper)
-	if tree.IgnoreMissing(err) != nil {
+	exists, err := host.Exists(upper)
+	if err != nil {
 		return err
 	}
-	exists := err == nil
-	if healthy, err := root.Healthy(d.Number); exists && (healthy || err != nil) {
+	healthy, err := root.Healthy(d.Number)
+	if exists && err != nil {
 		return err
 	}
 	booted, err := root.Booted()
@@ -34,30 +36,53 @@ func Merge(root *sysroot.Root, d *sysroot.Deployment, log *notice.Log) error {
 	}
 	// If an older deployment ran since d's merge, d failed or was cut off, and
 	// the host's /etc has moved on without it.
-	if exists && (booted == nil || booted.Number >= d.Number) {
+	if exists && (healthy || booted == nil || booted.Number >= d.Number) {
+		holdIDs(root, d, log)
 		return nil
 	}
-
-	temp := upper + durable.TempSuffix
-	err = os.RemoveAll(temp)
-	if err == nil {
-		err = build(root, booted, d, temp, log)
+	m, err := plan(root, booted, d, log)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		err = durable.SyncFS(temp)
-	}
-	if err == nil && exists {
+	if exists {
 		log.Infof("deployment %d never became healthy, so its /etc is merged again; the earlier one is kept in %s", d.Number, upper+abandonedSuffix)
 		if err = os.RemoveAll(upper + abandonedSuffix); err == nil {
-			err = os.Rename(upper, upper+abandonedSuffix)
+			err = durable.Rename(upper, upper+abandonedSuffix)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	if err == nil {
-		err = durable.Rename(temp, upper)
-	}
-	if err != nil {
+	if err := m.writeAll(); err != nil {
 		// The fallback needs the room.
-		return errors.Join(err, os.RemoveAll(temp))
+		return errors.Join(err, os.RemoveAll(m.upper), removeOwners(root, d))
 	}
-	return nil
+	return durable.Rename(m.upper, upper)
+}
+
+// writeAll leaves all on the disk, with the new /etc beside its place.
+func (m *merge) writeAll() error {
+	if err := errors.Join(os.RemoveAll(m.upper), removeOwners(m.root, m.d)); err != nil {
+		return err
+	}
+	if err := m.build(); err != nil {
+		return err
+	}
+	if !m.owners.Empty() {
+		if err := addOwners(m.root, m.d, m.owners); err != nil {
+			return err
+		}
+	}
+	if err := durable.SyncFS(m.upper); err != nil {
+		return err
+	}
+	if err := writeLedger(m.root, m.ledger); errors.Is(err, safefs.ErrBlocked) {
+		m.log.Warnf("%v", err)
+	} else if err != nil {
+		return err
+	}
+	if m.owners.Empty() {
+		return nil
+	}
+	return m.root.WriteDeployment(m.d)
 }

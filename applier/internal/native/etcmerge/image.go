@@ -4,34 +4,51 @@ import (
 	"path"
 
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
+	"github.com/hostlayer/hostlayer/applier/internal/native/reown"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/applier/internal/passwd"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-// image is a deployment's image, with what its configs manage in /etc.
-type image struct {
+// view is a stack whose nodes have the owners that the next /etc is to have.
+type view struct {
 	*layerfs.Stack
+	// own, if set, corrects a node.
+	own func(name string, node tree.Node) (tree.Node, error)
+}
+
+// Lstat implements tree.FS.
+func (v *view) Lstat(name string) (tree.Node, error) {
+	node, err := v.Stack.Lstat(name)
+	if err != nil || v.own == nil {
+		return node, err
+	}
+	return v.own(name, node)
+}
+
+// image is a deployment's image as it was staged, with what its configs manage in /etc.
+type image struct {
+	*view
+	dirs    []string
 	summary layers.Summary
 	entries []layers.Managed
 	managed map[string]bool
 	// onTheWay holds the directories and links that lead to a managed path.
-	onTheWay   map[string]bool
-	renumbered passwd.Renumbered
+	onTheWay map[string]bool
 }
 
-// Lstat shows a path with the IDs that its owner has on the host.
-func (img *image) Lstat(name string) (tree.Node, error) {
-	node, err := img.Stack.Lstat(name)
-	return img.renumbered.Apply(name, node), err
-}
-
-func readImage(stack, host *layerfs.Stack) (*image, error) {
+func readImage(root *sysroot.Root, d *sysroot.Deployment) (*image, error) {
+	dirs := root.LayerDirs(d.AsStaged())
+	stack := layerfs.View(dirs...)
 	contents, err := layers.ReadContents(func(name string) ([]byte, error) { return tree.Read(stack, name) })
 	if err != nil {
 		return nil, err
 	}
-	img := &image{Stack: stack, summary: contents.Summary, entries: contents.Managed(), managed: map[string]bool{}, onTheWay: map[string]bool{}}
+	img := &image{
+		view: &view{Stack: stack}, dirs: dirs, summary: contents.Summary, entries: contents.Managed(),
+		managed: map[string]bool{}, onTheWay: map[string]bool{},
+	}
 	for _, entry := range img.entries {
 		if tree.Within(entry.Path, "/etc") {
 			img.managed[entry.Path] = true
@@ -45,8 +62,56 @@ func readImage(stack, host *layerfs.Stack) (*image, error) {
 			}
 		}
 	}
-	img.renumbered, err = passwd.Renumber(img.entries, host)
-	return img, err
+	return img, nil
+}
+
+// showWith gives the image's paths a host's IDs from now on.
+func (img *image) showWith(ids passwd.IDMap) (*reown.Owners, error) {
+	owners, err := reown.New(img.Stack, img.dirs, img.entries, ids)
+	img.own = func(name string, node tree.Node) (tree.Node, error) { return owners.Apply(name, node), nil }
+	return owners, err
+}
+
+// readHost returns the system of a deployment that has run, and its image, both
+// with their owners by name. The deployment may show other IDs: the released
+// init re-owned little, and an account may have been renumbered since. An edited
+// file has taken such an ID over, and that is no local change.
+func readHost(root *sysroot.Root, d *sysroot.Deployment) (*view, *image, error) {
+	img, err := readImage(root, d)
+	if err != nil {
+		return nil, nil, err
+	}
+	host, shown := layerfs.Host(root, d), img.Stack
+	if len(d.Layers) > len(img.dirs) {
+		shown = layerfs.Image(root, d)
+	}
+	ids, err := passwd.MapIDs(img.Stack, host)
+	if err == nil {
+		_, err = img.showWith(ids)
+	}
+	own := func(name string, node tree.Node) (tree.Node, error) {
+		was, err := tree.Lookup(shown, name)
+		if err != nil || was.Type != node.Type || !tree.Within(name, "/etc") {
+			return node, err
+		}
+		right, err := tree.Lookup(img, name)
+		if !right.Exists() {
+			return node, err
+		}
+		if node.UID == was.UID {
+			node.UID = right.UID
+		}
+		if node.GID == was.GID {
+			node.GID = right.GID
+		}
+		for _, acl := range passwd.ACLs() {
+			if value, ok := right.Xattrs[acl]; ok && node.Xattrs[acl] == was.Xattrs[acl] && node.Xattrs != nil {
+				node.Xattrs[acl] = value
+			}
+		}
+		return node, nil
+	}
+	return &view{host, own}, img, err
 }
 
 func isDir(fsys tree.FS, name string) (bool, error) {

@@ -15,7 +15,10 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/backup"
 	"github.com/hostlayer/hostlayer/applier/internal/native/clone"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
+	"github.com/hostlayer/hostlayer/applier/internal/native/reown"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/passwd"
+	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
@@ -28,9 +31,14 @@ type merge struct {
 	d    *sysroot.Deployment
 	log  *notice.Log
 	// host is the last booted system, prior its image, and next the image of d.
-	host        *layerfs.Stack
+	host        *view
 	prior, next *image
 	local       *difference
+	// priorUpper is empty where no deployment has been booted.
+	priorUpper string
+	accounts   *passwd.Merged
+	ledger     *passwd.Ledger
+	owners     *reown.Layer
 
 	upper  string
 	copier clone.Copier
@@ -38,29 +46,43 @@ type merge struct {
 	dirs, placed map[string]bool
 }
 
-// build fills upper for d. With no booted deployment, the host has nothing but its identity.
-func build(root *sysroot.Root, booted, d *sysroot.Deployment, upper string, log *notice.Log) error {
+// plan settles the accounts of d, and so its owners. It changes nothing on the host.
+func plan(root *sysroot.Root, booted, d *sysroot.Deployment, log *notice.Log) (_ *merge, err error) {
 	m := &merge{
-		root: root, d: d, log: log, upper: upper,
-		host: layerfs.View(), prior: &image{Stack: layerfs.View()}, local: &difference{},
-		dirs: map[string]bool{}, placed: map[string]bool{},
+		root: root, d: d, log: log, upper: layerfs.Upper(root, d) + durable.TempSuffix,
+		host: &view{Stack: layerfs.View()}, prior: &image{view: &view{Stack: layerfs.View()}}, local: &difference{},
+		ledger: readLedger(root, log), dirs: map[string]bool{}, placed: map[string]bool{},
 	}
-	var err error
-	steps := []func() error{m.keepIdentity}
 	if booted != nil {
-		m.host = layerfs.Host(root, booted)
-		if m.prior, err = readImage(layerfs.Image(root, booted), m.host); err != nil {
+		if m.host, m.prior, err = readHost(root, booted); err != nil {
+			return nil, err
+		}
+		m.priorUpper = layerfs.Upper(root, booted)
+		enterLater(root, booted, m.host, m.ledger, log)
+	}
+	if m.next, err = readImage(root, d); err != nil {
+		return nil, err
+	}
+	if err := m.planAccounts(); err != nil {
+		return nil, err
+	}
+	owners, err := m.next.showWith(m.accounts.IDs)
+	if err == nil {
+		m.owners, err = owners.Layer()
+	}
+	return m, err
+}
+
+// build fills the new upper. With no booted deployment, the host has nothing but its identity.
+func (m *merge) build() (err error) {
+	steps := []func() error{m.mergeAccounts, m.keepIdentity}
+	if m.priorUpper != "" {
+		if m.local, err = compare(m.prior, m.host, m.priorUpper); err != nil {
 			return err
 		}
-		if m.local, err = compare(m.prior, m.host, layerfs.Upper(root, booted)); err != nil {
-			return err
-		}
-		steps = []func() error{m.replayChanges, m.mergeAccounts, m.replayDeletions, m.keepIdentity, m.cleanUnits}
+		steps = []func() error{m.replayChanges, m.mergeAccounts, m.replayDeletions, m.keepIdentity, m.cleanUnits, m.dropDangling}
 	}
-	if m.next, err = readImage(layerfs.Image(root, d), m.host); err != nil {
-		return err
-	}
-	for _, step := range append(steps, m.copyRenumbered, m.copier.Finish, m.setOwners) {
+	for _, step := range append(steps, m.copier.Finish) {
 		if err := step(); err != nil {
 			return err
 		}
@@ -90,7 +112,7 @@ func (m *merge) keepTwin(name string) error {
 	if _, reason, err := m.conflict(name); err != nil || reason != "" {
 		return err
 	}
-	if equal, err := same(m.host, m.next, name); err != nil || !equal {
+	if equal, err := same(m.host, m.next.view, name); err != nil || !equal {
 		return err
 	}
 	return m.copy(name)
@@ -107,7 +129,7 @@ func (m *merge) replay(name string) error {
 		// What it holds is judged path by path.
 		return nil
 	}
-	if equal, err := same(m.host, m.next, name); equal || err != nil {
+	if equal, err := same(m.host, m.next.view, name); equal || err != nil {
 		return err
 	}
 	return m.save(name, reason)
@@ -116,16 +138,23 @@ func (m *merge) replay(name string) error {
 // conflict returns the host's version of name, and says why it must give way, if it must.
 func (m *merge) conflict(name string) (local tree.Node, reason string, err error) {
 	local, err = tree.Lookup(m.host, name)
-	nextIsDir, errNext := isDir(m.next, name)
-	switch {
-	case err != nil || errNext != nil:
-		return local, "", cmp.Or(err, errNext)
+	next, errNext := tree.Lookup(m.next, name)
+	prior, errPrior := tree.Lookup(m.prior, name)
+	localIsDir, nextIsDir := local.Type == layers.TypeDir, next.Type == layers.TypeDir
+	switch err = cmp.Or(err, errNext, errPrior); {
+	case err != nil:
+		return local, "", err
 	case m.next.managed[name]:
 		return local, "the image manages it", nil
 	case m.prior.managed[name]:
 		return local, "the previous image managed it", nil
-	case m.next.onTheWay[name] && (local.Type != layers.TypeDir || !nextIsDir):
+	case m.next.onTheWay[name] && (!localIsDir || !nextIsDir):
 		return local, "the image manages a path below it", nil
+	// To replace what the previous image had too was the administrator's choice.
+	case nextIsDir && !localIsDir && prior.Type != layers.TypeDir:
+		return local, "the image has a directory there", nil
+	case localIsDir && next.Exists() && !nextIsDir && (!prior.Exists() || prior.Type == layers.TypeDir):
+		return local, "it is not a directory in the image", nil
 	}
 	for dir := path.Dir(name); dir != "/" && !m.dirs[dir]; dir = path.Dir(dir) {
 		if node, err := tree.Lookup(m.next, dir); err != nil || (node.Exists() || m.next.managed[dir]) && node.Type != layers.TypeDir {
@@ -149,12 +178,13 @@ func (m *merge) copy(name string) error {
 	return m.copyFrom(m.host, name)
 }
 
-func (m *merge) copyFrom(model *layerfs.Stack, name string) error {
-	from, err := model.Locate(name)
-	if err != nil {
+func (m *merge) copyFrom(model *view, name string) error {
+	from, errFrom := model.Locate(name)
+	node, err := model.Lstat(name)
+	if err = cmp.Or(errFrom, err); err != nil {
 		return err
 	}
-	return m.copier.Copy(from, m.place(name))
+	return m.copier.CopyAs(from, m.place(name), node)
 }
 
 // makeDir makes a directory that has no change of its own. It covers the next
@@ -166,7 +196,7 @@ func (m *merge) makeDir(dir string) error {
 	if err := m.makeDir(path.Dir(dir)); err != nil {
 		return err
 	}
-	model := m.next.Stack
+	model := m.next.view
 	if shipped, err := isDir(model, dir); err != nil {
 		return err
 	} else if !shipped {
@@ -192,12 +222,13 @@ func (m *merge) replayDeletions() error {
 	names := slices.Sorted(maps.Keys(m.local.deleted))
 	for _, name := range slices.Backward(names) {
 		node, errNode := tree.Lookup(m.next, name)
+		wasDir, errPrior := isDir(m.prior, name)
 		children, err := m.next.List(name)
-		if err = cmp.Or(errNode, err); err != nil {
+		if err = cmp.Or(errNode, errPrior, err); err != nil {
 			return err
 		}
-		// A deleted directory comes back for the sake of what is new in it.
-		gone[name] = node.Exists() && !m.next.managed[name] && !m.prior.managed[name] && !m.next.onTheWay[name] &&
+		// A deleted directory comes back for the sake of what is new in it, and a deleted file hides no directory.
+		gone[name] = node.Exists() && (wasDir || node.Type != layers.TypeDir) && !m.next.managed[name] && !m.prior.managed[name] && !m.next.onTheWay[name] &&
 			!m.placed[name] && !m.dirs[name] &&
 			!slices.ContainsFunc(children, func(child string) bool { return !gone[name+"/"+child] })
 	}

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backup"
@@ -64,34 +65,59 @@ func Needs(root *sysroot.Root) (layers.Usage, error) {
 	return need.Plus(layers.Usage{Bytes: parents * host.Block, Inodes: parents}), err
 }
 
-// AccountNeeds is what Merge takes besides, where the next image has other accounts than d.
-func AccountNeeds(root *sysroot.Root, d *sysroot.Deployment) (need layers.Usage) {
-	view := layerfs.Host(root, d)
-	for _, name := range accountFiles {
-		node, _ := view.Lstat(name)
-		need = need.Plus(host.FileNeeds(node.Size + host.Block))
+// Preview is what Merge would do about accounts, were the next deployment activated now.
+type Preview struct {
+	// Needs is what it takes besides the figure of the function Needs: the layer
+	// of re-owned paths, and the ledger of IDs.
+	Needs   layers.Usage
+	Clashes []passwd.Clash
+}
+
+// PreviewAccounts takes a deployment whose layers are in the store. It may write their indexes, and nothing else.
+func PreviewAccounts(root *sysroot.Root, booted, d *sysroot.Deployment) (Preview, error) {
+	m, err := plan(root, booted, d, nil)
+	if err != nil {
+		return Preview{}, err
+	}
+	return Preview{Needs: m.owners.Needs().Plus(ledgerNeeds(root, m.ledger)), Clashes: m.accounts.Clashes}, nil
+}
+
+func ledgerNeeds(root *sysroot.Root, ledger *passwd.Ledger) (need layers.Usage) {
+	if !isRecorded(root, ledger) {
+		need = host.FileNeeds(int64(len(ledger.Bytes())))
+		for dir := filepath.Dir(passwd.LedgerPath); dir != "/var"; dir = filepath.Dir(dir) {
+			if _, err := os.Lstat(root.StatePath(dir)); err != nil {
+				need = need.Plus(host.FileNeeds(host.Block))
+			}
+		}
 	}
 	return need
 }
 
-// OwnerNeeds is the most that Merge takes for copies of the next image's managed
-// paths, whose owners have other IDs on the host that runs d, or may get them.
-func OwnerNeeds(root *sysroot.Root, d *sysroot.Deployment, next *layers.Contents) (need layers.Usage, err error) {
-	named := passwd.Named(next.Managed())
-	if len(named) == 0 {
-		return need, nil
+// LikelyNeeds stands in for Preview.Needs before the pull. The host's IDs need
+// recording, and an image on the same base needs the re-owned paths that d has.
+func LikelyNeeds(root *sysroot.Root, d *sysroot.Deployment, sameBase bool) (need layers.Usage) {
+	if ledger := readLedger(root, nil); ledger.Enter(layerfs.Host(root, d), nil) == nil {
+		need = ledgerNeeds(root, ledger)
 	}
-	view, err := accounts.Load(layerfs.Host(root, d))
-	if err != nil {
-		return need, err
+	if sameBase {
+		_ = filepath.Walk(root.Path(d.OwnLayer(OwnersLayer).Dir), func(_ string, info fs.FileInfo, err error) error {
+			if err == nil {
+				need = need.Plus(host.FileNeeds(max(1, info.Size())))
+			}
+			return err
+		})
 	}
-	for _, m := range named {
-		uid, hasUser := view.UID(m.User)
-		gid, hasGroup := view.GID(m.Group)
-		if m.User != "" && (!hasUser || uid != m.UID) || m.Group != "" && (!hasGroup || gid != m.GID) {
-			// The block is for the directory above it.
-			need = need.Plus(host.FileNeeds(max(1, m.Size))).Plus(host.FileNeeds(host.Block))
+	return need
+}
+
+// AccountNeeds is what Merge takes besides, where the next image has other accounts than d.
+func AccountNeeds(root *sysroot.Root, d *sysroot.Deployment) (need layers.Usage) {
+	view := layerfs.Host(root, d)
+	for _, name := range slices.Concat(accounts.Paths(), accounts.RangePaths()) {
+		if node, err := view.Lstat(name); err == nil || slices.Contains(accounts.Paths(), name) {
+			need = need.Plus(host.FileNeeds(node.Size + host.Block))
 		}
 	}
-	return need, nil
+	return need
 }

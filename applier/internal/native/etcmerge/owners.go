@@ -1,54 +1,38 @@
 package etcmerge
 
 import (
-	"fmt"
-	"maps"
-	"path"
+	"errors"
+	"os"
 	"slices"
 
-	"github.com/hostlayer/hostlayer/applier/internal/native/clone"
-	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
-	"github.com/hostlayer/hostlayer/applier/internal/passwd"
-	"github.com/hostlayer/hostlayer/internal/tree"
-	"github.com/hostlayer/hostlayer/layers"
+	"github.com/hostlayer/hostlayer/applier/internal/native/reown"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 )
 
-// copyRenumbered copies into the new upper each managed path whose owner has
-// other IDs in the merged accounts. A layer serves any host, and cannot change.
-func (m *merge) copyRenumbered() (err error) {
-	view := layerfs.Image(m.root, m.d).Cover("/etc", m.upper)
-	if m.next.renumbered, err = passwd.Renumber(m.next.entries, view); err != nil {
-		return fmt.Errorf("look up the owners of managed paths: %w", err)
+// OwnersLayer names the layer, in a deployment's directory, of the paths whose owners have other IDs on this host.
+const OwnersLayer = "owners"
+
+// addOwners makes that layer and its link, and adds it to d, right above the image's. The caller syncs and writes d.
+func addOwners(root *sysroot.Root, d *sysroot.Deployment, layer *reown.Layer) error {
+	own := d.OwnLayer(OwnersLayer)
+	if err := layer.Write(root.Path(own.Dir)); err != nil {
+		return err
 	}
-	for _, name := range slices.Sorted(maps.Keys(m.next.renumbered)) {
-		node, err := tree.Lookup(m.next, name)
-		switch {
-		case !node.Exists():
-			delete(m.next.renumbered, name)
-		case node.Type == layers.TypeDir:
-			err = m.makeDir(name)
-		default:
-			if err = m.makeDir(path.Dir(name)); err == nil {
-				err = m.copyFrom(m.next.Stack, name)
-			}
-		}
-		if err != nil {
-			return fmt.Errorf("%s: %w", name, err)
-		}
-	}
-	return nil
+	d.Layers = slices.Insert(slices.Clone(d.Layers), len(d.AsStaged().Layers), own)
+	return root.LinkLayers(d)
 }
 
-// setOwners follows the copier's Finish, which gives directories the image's IDs.
-func (m *merge) setOwners() error {
-	for name, ids := range m.next.renumbered {
-		from, err := m.next.Locate(name)
-		if err == nil {
-			err = clone.MetadataAs(from, m.place(name), ids.UID, ids.GID)
-		}
-		if err != nil {
-			return fmt.Errorf("%s: %w", name, err)
-		}
+// removeOwners undoes an earlier try. The record goes first, so it never names a layer that is not whole.
+func removeOwners(root *sysroot.Root, d *sysroot.Deployment) error {
+	own := d.OwnLayer(OwnersLayer)
+	d.Layers = slices.DeleteFunc(slices.Clone(d.Layers), func(layer sysroot.Layer) bool { return layer == own })
+	recorded, err := root.Deployment(d.Number)
+	if err == nil && slices.Contains(recorded.Layers, own) {
+		err = root.WriteDeployment(d)
 	}
-	return nil
+	if err != nil {
+		return err
+	}
+	_ = os.Remove(root.DeploymentPath(d.Number, sysroot.LayerLink(len(d.Layers))))
+	return errors.Join(os.RemoveAll(root.Path(own.Dir)), root.LinkLayers(d))
 }

@@ -12,7 +12,7 @@ import (
 
 const deploymentFile = "deployment.json"
 
-// Deployment is one image, made ready to boot. Only its name changes once it is written.
+// Deployment is one image, made ready to boot. Once it is written, only its name and its own layers change.
 type Deployment struct {
 	Format int `json:"format"`
 	// Number rises with each deployment of a host.

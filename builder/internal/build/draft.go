@@ -12,6 +12,7 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/config"
 	"github.com/hostlayer/hostlayer/builder/internal/image"
 	"github.com/hostlayer/hostlayer/builder/internal/mco"
+	"github.com/hostlayer/hostlayer/builder/internal/packages"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/render"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
@@ -37,8 +38,10 @@ type draft struct {
 	base     image.Base
 	index    *base.Index
 	rendered *render.Image
-	// packages is the top layer of index, or nil.
-	packages *cache.PackagesLayer
+	// made are the top layers of index, which buildah made: the packages, and then the regenerated files.
+	made []*cache.PackagesLayer
+	// regenerate is what the packages file asks for.
+	regenerate packages.Regenerate
 }
 
 // prepare goes on past problems, so that one run lists them all.
@@ -87,16 +90,14 @@ func (d *draft) room(src Source) int {
 	if !src.NoApplier {
 		room--
 	}
-	if d.packages != nil {
-		room--
-	}
+	room -= len(d.made)
 	if d.base.Image != nil {
 		room -= len(d.base.Image.Manifest.Layers)
 	}
 	return room
 }
 
-func (d *draft) render(src Source, problems *problem.List) (err error) {
+func (d *draft) renderOptions(src Source) render.Options {
 	opts := render.Options{Applier: !src.NoApplier, MaxLayers: max(d.room(src), 1)}
 	if d.base.Image != nil {
 		opts.Ostree = render.MarksOstree(d.base.Image.Config.Config.Labels)
@@ -104,7 +105,11 @@ func (d *draft) render(src Source, problems *problem.List) (err error) {
 	if d.index != nil {
 		opts.Base = d.index.Needs()
 	}
-	d.rendered, err = render.Render(d.input.Spec, d.below(), opts, problems)
+	return opts
+}
+
+func (d *draft) render(src Source, problems *problem.List) (err error) {
+	d.rendered, err = render.Render(d.input.Spec, d.below(), d.renderOptions(src), problems)
 	return err
 }
 

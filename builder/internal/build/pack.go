@@ -75,11 +75,10 @@ func (d *draft) pack(ctx context.Context, opts Options, programs hostfiles.Progr
 		out.caches = append(out.caches, applier)
 	}
 
-	needs := d.index.Needs()
-	if d.packages != nil {
-		layer, top := d.packages.Layer, len(needs.Layers)-1
-		layer.Needs, needs.Layers = needs.Layers[top], needs.Layers[:top]
-		added, out.caches = append([]image.Layer{layer}, added...), append(out.caches, d.packages)
+	needs, made := d.madeLayers()
+	added = append(made, added...)
+	for _, layer := range d.made {
+		out.caches = append(out.caches, layer)
 	}
 	needs.Init, needs.StateFiles = int64(len(programs.Init)), d.rendered.StateFiles
 	if d.osImageURL != "" {

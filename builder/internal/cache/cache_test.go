@@ -76,7 +76,7 @@ func TestOnlyADamagedPackagesEntryIsReplaced(t *testing.T) {
 	run := func(status int32, text string) digest.Digest {
 		repo, err := NewRepo(host+"/cache", options(t))
 		testkit.Must(t, err)
-		p := NewPackages("v1-sha256-aa", Dir{}, repo)
+		p := NewPackages(layers.RolePackages, "v1-sha256-aa", Dir{}, repo)
 		blobStatus.Store(status)
 		if !p.Find(t.Context()) {
 			packed, err := tarball.Pack([]tarball.File{tarball.Regular("/package", 0o644, []byte(text))})

@@ -21,14 +21,15 @@ import (
 // and the Needs of that are left to whoever indexes it.
 type PackagesLayer struct {
 	cachedLayer
+	role string
 	data []byte
 	// replace makes Publish replace what the repository has.
 	replace bool
 }
 
 // NewPackages makes no request. repo may be nil.
-func NewPackages(name string, disk Dir, repo *Repo) *PackagesLayer {
-	return &PackagesLayer{cachedLayer: cachedLayer{kind: Packages, name: name, disk: disk, repo: repo}}
+func NewPackages(role, name string, disk Dir, repo *Repo) *PackagesLayer {
+	return &PackagesLayer{role: role, cachedLayer: cachedLayer{kind: Packages, name: name, disk: disk, repo: repo}}
 }
 
 // Set takes a new layer. With replace, Publish replaces the repository's.
@@ -39,7 +40,7 @@ func (p *PackagesLayer) Set(packed tarball.Layer, replace bool) {
 
 func (p *PackagesLayer) take(blob image.Blob, data []byte) {
 	blob.Needs, p.data, p.onDisk = layers.LayerNeeds{}, data, false
-	if p.set(layers.RolePackages, blob, image.Loaded(data)); p.disk.Takes(blob.Size) {
+	if p.set(p.role, blob, image.Loaded(data)); p.disk.Takes(blob.Size) {
 		p.unsaved = &p.Layer
 	}
 }
@@ -105,7 +106,7 @@ func (p *PackagesLayer) Publish(ctx context.Context) error {
 	}
 	if !p.replace {
 		// Asked anew, since the entry or the registry may have come since Find.
-		err := NewPackages(p.name, Dir{}, nil).fetch(ctx, &Repo{ref: p.repo.ref, opts: p.repo.opts})
+		err := NewPackages(p.role, p.name, Dir{}, nil).fetch(ctx, &Repo{ref: p.repo.ref, opts: p.repo.opts})
 		if err == nil {
 			return nil
 		}

@@ -76,7 +76,7 @@ or in a user namespace. Their digest is stable for as long as that layer is cach
 	flags := cmd.Flags()
 	flags.StringArrayVar(&opts.To, "to", nil, "write the image to `REF`; may be repeated")
 	flags.BoolVar(&opts.DryRun, "dry-run", false, "check input and space and print the digest, but write nothing")
-	flags.BoolVar(&opts.Packages.Refresh, "refresh-packages", false, "install extensions and kernelType anew, and replace the cached layer")
+	flags.BoolVar(&opts.Packages.Refresh, "refresh-packages", false, "install extensions and kernelType and regenerate files anew, and replace the cached layers")
 	flags.Var(&minFree, "min-free", "space to leave free on each filesystem (default 3%, at most 1GiB)")
 	flags.StringVar(&opts.ProvisioningOut, "provisioning-out", "", "write disks, filesystems, RAID and LUKS to `FILE`, as an Ignition config")
 	flags.StringVar(&opts.MachineConfigOut, "machineconfig-out", "", "write to `FILE` the MachineConfig that moves an OpenShift pool to the image; what the MCO must keep doing goes there, and is not baked")

@@ -44,8 +44,13 @@ func isLeftOut(name string, file tarball.File) bool {
 	if file.Type != layers.TypeDir && slices.ContainsFunc(filesLeftOut, func(dir string) bool { return tree.Within(name, dir) }) {
 		return true
 	}
+	return matchesOrBelow(leftOut, name)
+}
+
+// matchesOrBelow reports whether a pattern matches name or a directory above it.
+func matchesOrBelow(patterns []string, name string) bool {
 	for ; name != "/"; name = path.Dir(name) {
-		for _, pattern := range leftOut {
+		for _, pattern := range patterns {
 			if matched, _ := path.Match(pattern, name); matched {
 				return true
 			}

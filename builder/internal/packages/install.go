@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/hostlayer/hostlayer/builder/internal/image"
@@ -39,12 +40,14 @@ var (
 type ArchError struct{ Arch string }
 
 func (e *ArchError) Error() string {
-	return fmt.Sprintf("a machine of %s cannot run the package manager of %s", runtime.GOARCH, e.Arch)
+	return fmt.Sprintf("a machine of %s cannot run the programs of %s", runtime.GOARCH, e.Arch)
 }
 
 // Base is what packages are installed on.
 type Base struct {
 	image.Base
+	// Above are further layers on the base's own. Tree has them, and Needs does not.
+	Above []image.Layer
 	Tree  tree.Memory
 	Needs layers.Needs
 }
@@ -63,13 +66,21 @@ func (p *Plan) Install(ctx context.Context, base Base, opts registry.Options, mi
 	}
 	tool, err := buildah.Find(cmp.Or(opts.TempDir, os.TempDir()))
 	if err != nil {
-		return nil, errdefs.Mark(ErrNoBuildah, fmt.Errorf("%s asks for packages, and %w: install buildah, which only extensions and kernelType need", p.Place.Config, err))
+		return nil, errdefs.Mark(ErrNoBuildah, fmt.Errorf("%s asks for packages, and %w: install buildah, which only extensions, kernelType and regenerate need", p.Place.Config, err))
 	}
 	if err := checkSpace(tool, base, minFree, problems); err != nil {
 		return nil, err
 	}
 	opts.Log.Infof("installing with %s: %s", p.manager.name, strings.Join(p.Packages, " "))
-	changes, err := p.run(ctx, tool, base, opts)
+	var mounts []buildah.Mount
+	for _, mount := range p.mounts {
+		mounts = append(mounts, buildah.Mount{Source: mount.Source, Contents: mount.contents, Path: mount.Path})
+	}
+	changes, err := run(ctx, tool, base, p.command(), mounts, opts)
+	if errors.Is(err, buildah.ErrCommand) {
+		err = errdefs.Errorf(errdefs.Failure, "%s could not install %s for %s (%w): see its output above, and check the names and the repositories",
+			p.manager.name, strings.Join(p.Packages, " "), p.Place.Config, err)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -94,18 +105,23 @@ func (p *Plan) Install(ctx context.Context, base Base, opts registry.Options, mi
 }
 
 func checkSpace(tool buildah.Tool, base Base, minFree *int64, problems *problem.List) error {
-	need := space.Need{Dir: tool.TempDir, Usage: tool.Needs(base.Image.Manifest.Layers, base.Needs.Layers).Plus(allowance)}
+	blobs, unpacked := slices.Clone(base.Image.Manifest.Layers), slices.Clone(base.Needs.Layers)
+	for _, layer := range base.Above {
+		blobs, unpacked = append(blobs, layer.Descriptor()), append(unpacked, layer.Needs)
+	}
+	need := space.Need{Dir: tool.TempDir, Usage: tool.Needs(blobs, unpacked).Plus(allowance)}
 	plan := space.Measure([]space.Need{need}, minFree)
 	for _, unknown := range plan.Unknown() {
 		problems.Warnf(problem.Place{}, "%s", unknown)
 	}
 	if err := plan.Err(); err != nil {
-		return fmt.Errorf("%w\nnothing was written: the base is unpacked there to install packages; free some space, or point TMPDIR elsewhere", err)
+		return fmt.Errorf("%w\nnothing was written: the base is unpacked there for buildah; free some space, or point TMPDIR elsewhere", err)
 	}
 	return nil
 }
 
-func (p *Plan) run(ctx context.Context, tool buildah.Tool, base Base, opts registry.Options) (_ *changes, err error) {
+// run returns what a command changes in the base.
+func run(ctx context.Context, tool buildah.Tool, base Base, command []string, mounts []buildah.Mount, opts registry.Options) (_ *changes, err error) {
 	work, err := tool.Open(opts.Log.Output())
 	if err != nil {
 		return nil, err
@@ -119,19 +135,11 @@ func (p *Plan) run(ctx context.Context, tool buildah.Tool, base Base, opts regis
 	if err := export(ctx, base, work.Base(), opts); err != nil {
 		return nil, err
 	}
-	var mounts []buildah.Mount
-	for _, mount := range p.mounts {
-		mounts = append(mounts, buildah.Mount{Source: mount.Source, Contents: mount.contents, Path: mount.Path})
-	}
 	var made *changes
-	err = work.Run(ctx, p.command(), mounts, func(layer io.Reader) (err error) {
+	err = work.Run(ctx, command, mounts, func(layer io.Reader) (err error) {
 		made, err = readChanges(layer, base.Tree)
 		return err
 	})
-	if errors.Is(err, buildah.ErrCommand) {
-		err = errdefs.Errorf(errdefs.Failure, "%s could not install %s for %s (%w): see its output above, and check the names and the repositories",
-			p.manager.name, strings.Join(p.Packages, " "), p.Place.Config, err)
-	}
 	return made, err
 }
 
@@ -143,7 +151,7 @@ func export(ctx context.Context, base Base, to string, opts registry.Options) er
 	// buildah would discard what is written below a volume.
 	bare := *base.Image
 	bare.Config.Config.Volumes = nil
-	assembled, err := image.Assemble(image.Base{Image: &bare}, nil, base.Needs, image.Provenance{})
+	assembled, err := image.Assemble(image.Base{Image: &bare}, base.Above, base.Needs, image.Provenance{})
 	if err != nil {
 		return err
 	}

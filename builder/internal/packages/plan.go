@@ -1,6 +1,6 @@
-// Package packages carries out `extensions`, `kernelType` and `fips`. Packages are
-// installed by the base's own package manager, in buildah, and become one layer
-// between the base and the configs.
+// Package packages carries out `extensions`, `kernelType`, `fips` and `regenerate`.
+// The base's own programs run in buildah, and what they make becomes a layer between
+// the base and the configs.
 package packages
 
 import (

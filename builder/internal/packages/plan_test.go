@@ -136,7 +136,7 @@ func TestForeignArchitectureIsRefused(t *testing.T) {
 	if layer, err := new(Plan).Install(t.Context(), base, registry.Options{}, nil, &problems); layer != nil || err != nil {
 		t.Fatal(layer, err)
 	}
-	wantProblem(t, &problems, "package manager of not-"+runtime.GOARCH)
+	wantProblem(t, &problems, "programs of not-"+runtime.GOARCH)
 }
 
 func TestFIPSNeedsAnImageThatHasIt(t *testing.T) {

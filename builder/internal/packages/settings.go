@@ -27,6 +27,9 @@ type Settings struct {
 	Extensions map[string][]string `yaml:"extensions"`
 	Kernels    map[string][]string `yaml:"kernels"`
 	Mounts     []Mount             `yaml:"mounts"`
+	// Regenerate is read from RegenerateNode, which has the line.
+	Regenerate     Regenerate `yaml:"-"`
+	RegenerateNode yaml.Node  `yaml:"regenerate"`
 }
 
 // Mount is a file or folder that the package manager sees, and the image does not get.
@@ -72,6 +75,11 @@ func LoadSettings(file string, problems *problem.List) (settings Settings, ok bo
 			}
 		}
 	}
+	var err error
+	if settings.Regenerate, err = parseRegenerate(settings.RegenerateNode, file); err != nil {
+		problems.Errorf(settings.Regenerate.place, "%v", err)
+		ok = false
+	}
 	for i := range settings.Mounts {
 		if err := settings.Mounts[i].complete(filepath.Dir(file)); err != nil {
 			refuse(fmt.Sprintf("mounts[%d]", i), "%v", err)
@@ -100,7 +108,7 @@ func (s *Settings) read(file string) error {
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	decoder.KnownFields(true)
 	if err := decoder.Decode(s); err != nil {
-		return fmt.Errorf("%s: the fields are version, extensions, kernels and mounts (source, path, secret)", strings.Join(strings.Fields(err.Error()), " "))
+		return fmt.Errorf("%s: the fields are version, extensions, kernels, regenerate and mounts (source, path, secret)", strings.Join(strings.Fields(err.Error()), " "))
 	}
 	if !errors.Is(decoder.Decode(new(yaml.Node)), io.EOF) {
 		return errors.New("the file has several documents: join them into one")

@@ -10,6 +10,7 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/hostlayer/hostlayer/builder/internal/image"
 	"github.com/hostlayer/hostlayer/internal/disruption"
 	"github.com/hostlayer/hostlayer/internal/textdiff"
 	"github.com/hostlayer/hostlayer/layers"
@@ -34,7 +35,7 @@ type Diff struct {
 	Pin []NamedChange `json:"pin"`
 	// Platforms has a line for each that was compared. The rest is of the heaviest.
 	Platforms []PlatformChange `json:"platforms"`
-	// Parts names what else differs: base, packages, applier, foreign, policy, platforms and pin.
+	// Parts names what else differs: base, packages, regenerated, applier, foreign, policy, platforms and pin.
 	Parts       []string `json:"parts"`
 	ApplierOnly bool     `json:"applierOnly"`
 	Download    Download `json:"download"`
@@ -143,7 +144,7 @@ func without(all, others []string) []string {
 }
 
 func changedParts(from, to *Image) []string {
-	return slices.DeleteFunc([]string{roleBase, layers.RolePackages, layers.RoleApplier, roleForeign}, func(role string) bool {
+	return slices.DeleteFunc([]string{roleBase, layers.RolePackages, image.RoleRegenerated, layers.RoleApplier, roleForeign}, func(role string) bool {
 		part := func(img *Image) []Layer {
 			return slices.DeleteFunc(slices.Clone(img.layers), func(l Layer) bool { return l.Role != role })
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hostlayer/hostlayer/builder/internal/image"
 	"github.com/hostlayer/hostlayer/internal/disruption"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/space"
@@ -43,8 +44,11 @@ func (d *Diff) headline() string {
 		parts = append(parts, "kernel arguments")
 	}
 	for _, part := range d.Parts {
-		if part == partPin {
+		switch part {
+		case partPin:
 			part = "the osImageURL config"
+		case image.RoleRegenerated:
+			part = "regenerated files"
 		}
 		parts = append(parts, part)
 	}

@@ -17,6 +17,7 @@ GOTEST  := $(TESTENV) $(GO) test -count=1
 # Such a user's PATH lacks the folders of mkfs and sfdisk.
 USERTEST := $(TESTENV) PATH="$$PATH:/usr/sbin:/sbin" $(GO) run ./internal/testkit/gotest
 
+.PHONY: test-packages
 .PHONY: build help check fmt-check test-quick test-race test-compat compat-goldens
 .PHONY: demo demo-vm test-vm test-vm-core test-vm-now test vet lint debian-base fuzz test-real test-faults test-faults-sample test-corpus bench parts install dist test-dist clean
 
@@ -65,13 +66,15 @@ fuzz: ## Run each fuzz target for FUZZTIME
 	done
 
 vet: ## Run go vet, on every suite too
-	$(GO) vet -tags $(TAGS),real,vm,faults,bench,dist,compat ./...
+	$(GO) vet -tags $(TAGS),real,vm,faults,bench,dist,packages,compat ./...
 
 lint: ## Run golangci-lint
 	golangci-lint run ./...
 
 export HOSTLAYER_DEBIAN_TAR ?= $(CACHE)/debian-13.tar
 DEBIAN_PACKAGES := systemd,systemd-sysv,udev,dbus,kmod,linux-image-cloud-amd64,systemd-boot,openssh-server,ca-certificates,iproute2,dracut
+# The packages whose own units and settings must draw no false alarm.
+PACKAGES_TAR := $(CACHE)/debian-13-packages.tar
 
 debian-base: $(HOSTLAYER_DEBIAN_TAR).oci ## Make a Debian 13 base image in CACHE
 
@@ -80,13 +83,21 @@ $(HOSTLAYER_DEBIAN_TAR):
 	mmdebstrap --variant=minbase --format=tar --include=$(DEBIAN_PACKAGES) trixie $@.part
 	mv $@.part $@
 
-$(HOSTLAYER_DEBIAN_TAR).oci: $(HOSTLAYER_DEBIAN_TAR)
+$(HOSTLAYER_DEBIAN_TAR).oci $(PACKAGES_TAR).oci: %.oci: %
 	rm -rf $@ $@.part
 	umoci init --layout $@.part
 	umoci new --image $@.part:13
 	umoci raw add-layer --image $@.part:13 $<
 	umoci gc --layout $@.part
 	mv $@.part $@
+
+$(PACKAGES_TAR): test/packages/packages.txt
+	mkdir -p $(@D)
+	mmdebstrap --variant=minbase --format=tar --include=$$(paste -sd, $<) trixie $@.part
+	mv $@.part $@
+
+test-packages: build $(PACKAGES_TAR).oci ## Lint the units and settings of over 100 Debian packages
+	HOSTLAYER_PACKAGES_TAR=$(abspath $(PACKAGES_TAR)) $(GOTEST) -tags $(TAGS),packages -v ./test/packages
 
 test-real: build debian-base ## Test on Debian with real registries and tools (root)
 	$(GOTEST) -tags $(TAGS),real ./test/real/...

@@ -20,7 +20,16 @@ type Kernel struct {
 // Find returns the newest kernel, in bootc's layout or in Debian's and Fedora's
 // /boot. Where there is none, Version and Image are empty.
 func Find(fsys tree.FS) (Kernel, error) {
-	versions, errModules := list(fsys, "/usr/lib/modules")
+	found, err := find(fsys, "/usr/lib/modules")
+	if err == nil && found.Image == "" {
+		// Without a merged /usr, this is another directory.
+		return find(fsys, "/lib/modules")
+	}
+	return found, err
+}
+
+func find(fsys tree.FS, modulesDir string) (Kernel, error) {
+	versions, errModules := list(fsys, modulesDir)
 	boot, errBoot := list(fsys, "/boot")
 	if err := cmp.Or(errModules, errBoot); err != nil {
 		return Kernel{}, err
@@ -32,7 +41,7 @@ func Find(fsys tree.FS) (Kernel, error) {
 	}
 	slices.SortFunc(versions, func(a, b string) int { return compareVersions(b, a) })
 	for _, version := range versions {
-		modules := "/usr/lib/modules/" + version
+		modules := modulesDir + "/" + version
 		image, err := firstFile(fsys, modules+"/vmlinuz", "/boot/vmlinuz-"+version)
 		if err != nil {
 			return Kernel{}, err

@@ -27,17 +27,19 @@ type install struct {
 
 func (t *Tree) load(unit located) *install {
 	in := &install{located: unit, tree: t, lists: map[string][]string{}}
-	for _, file := range append([]string{unit.path}, t.dropIns(unit.name)...) {
+	for _, file := range append([]string{unit.path}, t.dropIns(fileNames(unit.name))...) {
 		data, err := tree.Read(t.fsys, file)
 		if !t.check(err) {
 			continue // A masked or dangling drop-in.
 		}
-		settings, err := parseInstall(string(data))
-		if err != nil {
-			in.faultf("%s: %v", file, err)
+		text, refused := Parse(string(data))
+		if refused != nil {
+			in.faultf("%s: %v", file, refused)
 		}
-		for _, s := range settings {
-			in.set(s)
+		for _, line := range text {
+			if line.Section == "Install" {
+				in.set(line)
+			}
 		}
 	}
 	return in
@@ -47,24 +49,24 @@ func (in *install) faultf(format string, args ...any) {
 	in.faults = append(in.faults, in.name.String()+": "+fmt.Sprintf(format, args...))
 }
 
-func (in *install) set(s setting) {
-	switch s.key {
+func (in *install) set(s Line) {
+	switch s.Key {
 	case "Alias", "WantedBy", "RequiredBy", "UpheldBy":
-		if s.key == "Alias" && !slices.Contains(aliasTypes, in.name.suffix) {
+		if s.Key == "Alias" && !slices.Contains(aliasTypes, in.name.suffix) {
 			return
 		}
-		if s.value == "" {
-			delete(in.lists, s.key)
+		if s.Value == "" {
+			delete(in.lists, s.Key)
 		}
-		words, closed := quotedWords(s.value)
+		words, closed := quotedWords(s.Value)
 		if !closed {
-			in.faultf("%s=%.300s has a quote that is not closed", s.key, s.value)
+			in.faultf("%s=%.300s has a quote that is not closed", s.Key, s.Value)
 		}
-		in.lists[s.key] = append(in.lists[s.key], words...)
+		in.lists[s.Key] = append(in.lists[s.Key], words...)
 	case "Also":
 		// systemctl takes these as it reads, so an empty Also= resets nothing.
-		for _, word := range escapedWords(s.value) {
-			if other, ok := in.unitName(s.key, word); ok {
+		for _, word := range escapedWords(s.Value) {
+			if other, ok := in.unitName(s.Key, word); ok {
 				in.also = append(in.also, other)
 			}
 		}
@@ -72,12 +74,12 @@ func (in *install) set(s setting) {
 		if !in.name.isTemplate() {
 			return
 		}
-		instance, err := in.expand(s.value)
+		instance, err := in.expand(s.Value)
 		if err == nil {
 			err = CheckName(in.name.with(instance).String())
 		}
 		if err != nil {
-			in.faultf("DefaultInstance=%.300s: %v", s.value, err)
+			in.faultf("DefaultInstance=%.300s: %v", s.Value, err)
 			return
 		}
 		in.defaultInstance = instance

@@ -3,9 +3,12 @@
 package units
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -89,4 +92,32 @@ func CheckName(unit string) error {
 func IsTemplate(unit string) bool {
 	n, err := parseName(unit)
 	return err == nil && n.isTemplate()
+}
+
+// Types returns the suffixes of unit names, without the dot.
+func Types() []string { return slices.Clone(types) }
+
+// NameFor returns the name that a unit of a path must have, as systemd-escape --path does.
+func NameFor(where, suffix string) string {
+	var out []byte
+	for i, c := range []byte(strings.Trim(path.Clean(where), "/")) {
+		switch {
+		case c == '/':
+			out = append(out, '-')
+		case isAlphanumeric(rune(c)) || c == ':' || c == '_' || c == '.' && i > 0:
+			out = append(out, c)
+		default:
+			out = fmt.Appendf(out, `\x%02x`, c)
+		}
+	}
+	return cmp.Or(string(out), "-") + suffix
+}
+
+// PathOf is the reverse of NameFor.
+func PathOf(unit string) string {
+	stem := strings.ReplaceAll(strings.TrimSuffix(unit, path.Ext(unit)), "-", "/")
+	if plain, err := strconv.Unquote(`"` + stem + `"`); err == nil {
+		stem = plain
+	}
+	return path.Clean("/" + stem)
 }

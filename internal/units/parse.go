@@ -1,8 +1,8 @@
 package units
 
 import (
-	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -14,12 +14,38 @@ const (
 	bom     = "\uFEFF"
 )
 
-// setting is one assignment in an [Install] section.
-type setting struct{ key, value string }
+// Line is a line that is neither empty nor a comment, with its continuations. It
+// is a section's header, or else an assignment if it has a Key.
+type Line struct {
+	// Number counts from 1, and is that of the first of several continued lines.
+	Number              int
+	Header              bool
+	Section, Key, Value string
+}
 
-// parseInstall reads a unit file or drop-in as systemd does. With an error, for
-// which systemd refuses the file, it returns the settings before that line.
-func parseInstall(text string) ([]setting, error) {
+// Text is a unit file, a drop-in, or another of systemd's files of that syntax.
+type Text []Line
+
+// Last returns the value that a key was given last.
+func (t Text) Last(section, key string) string {
+	for _, line := range slices.Backward(t) {
+		if line.Key == key && line.Section == section {
+			return line.Value
+		}
+	}
+	return ""
+}
+
+// SyntaxError is a line for which systemd refuses the whole file.
+type SyntaxError struct {
+	Line   int
+	Reason string
+}
+
+func (e *SyntaxError) Error() string { return fmt.Sprintf("line %d %s", e.Line, e.Reason) }
+
+// Parse reads a file as systemd does. With a SyntaxError it returns the lines before that one.
+func Parse(text string) (Text, *SyntaxError) {
 	var (
 		p       parser
 		pending []byte
@@ -27,9 +53,11 @@ func parseInstall(text string) ([]setting, error) {
 	)
 	for number := 1; text != ""; number++ {
 		var line string
-		line, text = cutLine(text)
+		if line, text = cutLine(text); len(pending) == 0 {
+			p.number = number
+		}
 		if len(pending)+len(line) >= maxLine {
-			return p.settings, fmt.Errorf("line %d is longer than systemd's limit of 1 MiB", number)
+			return p.text, &SyntaxError{number, "is longer than systemd's limit of 1 MiB"}
 		}
 		// A comment neither continues nor ends a continuation.
 		if start := strings.TrimLeft(line, blanks); start != "" && (start[0] == '#' || start[0] == ';') {
@@ -44,14 +72,12 @@ func parseInstall(text string) ([]setting, error) {
 			continue
 		}
 		if err := p.line(string(pending)); err != nil {
-			return p.settings, fmt.Errorf("line %d %w", number, err)
+			return p.text, err
 		}
 		pending = pending[:0]
 	}
-	if err := p.line(string(pending)); err != nil {
-		return p.settings, fmt.Errorf("the last line %w", err)
-	}
-	return p.settings, nil
+	err := p.line(string(pending))
+	return p.text, err
 }
 
 // cutLine ends a line at LF, CR and NUL, or a run with at most one of each and NUL last.
@@ -69,25 +95,29 @@ func cutLine(text string) (line, rest string) {
 }
 
 type parser struct {
-	inInstall bool
-	settings  []setting
+	number  int
+	section string
+	text    Text
 }
 
-func (p *parser) line(line string) error {
+func (p *parser) line(line string) *SyntaxError {
 	line = strings.Trim(line, blanks)
 	switch {
 	case !utf8.ValidString(line):
-		return errors.New("is not UTF-8")
+		return &SyntaxError{p.number, "is not UTF-8"}
 	case strings.HasPrefix(line, "["):
 		unsafe := func(r rune) bool { return r < ' ' || r == 0x7f || strings.ContainsRune(`"'\`, r) }
 		if !strings.HasSuffix(line, "]") || strings.ContainsFunc(line, unsafe) {
-			return errors.New("is not a valid section header: write [Name] alone on its line")
+			return &SyntaxError{p.number, "is not a valid section header: write [Name] alone on its line"}
 		}
-		p.inInstall = line == "[Install]"
-	case p.inInstall:
+		p.section = line[1 : len(line)-1]
+		p.text = append(p.text, Line{Number: p.number, Header: true, Section: p.section})
+	case line != "":
+		parsed := Line{Number: p.number, Section: p.section}
 		if key, value, ok := strings.Cut(line, "="); ok {
-			p.settings = append(p.settings, setting{strings.Trim(key, blanks), strings.Trim(value, blanks)})
+			parsed.Key, parsed.Value = strings.Trim(key, blanks), strings.Trim(value, blanks)
 		}
+		p.text = append(p.text, parsed)
 	}
 	return nil
 }

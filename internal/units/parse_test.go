@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/hostlayer/hostlayer/internal/testkit"
 )
 
 func TestParseInstall(t *testing.T) {
@@ -23,9 +25,32 @@ func TestParseInstall(t *testing.T) {
 		{"bad header", "[Install] # c\nA=x", "[]", "line 1 is not a valid section header"},
 		{"not UTF-8", "# \xff\n[Install]\nA=\xff", "[]", "line 3 is not UTF-8"},
 	} {
-		got, err := parseInstall(c.text)
+		text, err := Parse(c.text)
+		var got []struct{ key, value string }
+		for _, line := range text {
+			if line.Section == "Install" && line.Key != "" {
+				got = append(got, struct{ key, value string }{line.Key, line.Value})
+			}
+		}
 		if fmt.Sprint(got) != c.want || (err != nil) != (c.fault != "") || !strings.Contains(fmt.Sprint(err), c.fault) {
 			t.Errorf("%s: got %v, %v; want %s, %q", c.name, got, err, c.want, c.fault)
+		}
+	}
+}
+
+func TestLineNumbers(t *testing.T) {
+	got, _ := Parse("stray\r\n\r\n[A]\n#c\nB=x\\\n#c\ny\nC=z")
+	if want := (Text{{Number: 1}, {3, true, "A", "", ""}, {5, false, "A", "B", "x y"}, {8, false, "A", "C", "z"}}); !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestNamesOfPaths(t *testing.T) {
+	escape := testkit.NeedProgram(t, "systemd-escape")
+	for _, where := range []string{"/", "/var/my-data", "/.a/.b c/é", `/a\b:c_d"e`} {
+		want := strings.TrimSpace(testkit.Run(t, escape, "--path", "--suffix=mount", where).Want(t, 0).Stdout)
+		if got := NameFor(where, ".mount"); got != want || PathOf(got) != where {
+			t.Errorf("%s: got %s, which stands for %s; want %s", where, got, PathOf(got), want)
 		}
 	}
 }

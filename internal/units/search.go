@@ -211,11 +211,28 @@ func (t *Tree) shownName(resolved string) (shown string, outside bool) {
 	return resolved, true
 }
 
-// dropIns lists a unit's drop-ins in the order they are read. Unlike the
-// manager, systemctl leaves out foo-.service.d and service.d.
-func (t *Tree) dropIns(n name) []string {
+// Files returns what the manager reads for a unit: its file as Find has it, and
+// its drop-ins in their order. Unlike systemctl, it counts foo-.service.d and service.d.
+func (t *Tree) Files(unit string) (file string, dropIns []string, err error) {
+	n, invalid := parseName(unit)
+	if invalid != nil {
+		return "", nil, t.err
+	}
+	found := t.lookup(n, stopAtMasks)
+	names := slices.Compact(append(fileNames(n), fileNames(found.name)...))
+	for i := len(n.prefix) - 1; i > 0; i-- {
+		if n.prefix[i] == '-' {
+			names = append(names, n.prefix[:i+1]+"."+n.suffix)
+		}
+	}
+	dropIns, err = answer(t, t.dropIns(append(names, n.suffix)))
+	return found.path, dropIns, err
+}
+
+// dropIns lists the files of the directories NAME.d, in the order they are read.
+func (t *Tree) dropIns(names []string) []string {
 	byName := map[string]string{}
-	for _, file := range fileNames(n) {
+	for _, file := range names {
 		for _, dir := range t.dirs {
 			if _, err := t.fsys.Lstat(dir.real + "/" + file + ".d"); !t.check(err) {
 				continue

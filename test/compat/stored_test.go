@@ -90,7 +90,8 @@ func TestReleasedConfigsPassStrictAndKeepTheirLayers(t *testing.T) {
 		return lines
 	}
 	for _, tag := range []string{"one", "four"} {
-		w.run(builder+" build --strict --applier programs --base oci:images:base --to oci:today:"+tag+" "+recipes[tag]).Want(t, 0)
+		// That program is a stand-in, which systemd could not run.
+		w.run(builder+" build --strict --ignore script-shebang:/lib/app/tool --applier programs --base oci:images:base --to oci:today:"+tag+" "+recipes[tag]).Want(t, 0)
 		wantListing(t, "image "+tag, configLayers("today", tag), configLayers("images", tag))
 	}
 }

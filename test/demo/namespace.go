@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/hostlayer/hostlayer/internal/smallbase"
+	"github.com/hostlayer/hostlayer/internal/tarball"
 )
 
 // The demo starts itself again with one of these, in a mount namespace that
@@ -33,7 +34,9 @@ func start(programs, configs string) (err error) {
 	if err := os.CopyFS(filepath.Join(scratch, "configs"), os.DirFS(configs)); err != nil {
 		return err
 	}
-	if _, err := smallbase.Write(filepath.Join(scratch, "base"), smallbase.Files()); err != nil {
+	// The example's unit runs cat.
+	files := append(smallbase.Files(), tarball.Regular("/usr/bin/cat", 0o755, []byte("#!/bin/sh\n")))
+	if _, err := smallbase.Write(filepath.Join(scratch, "base"), files); err != nil {
 		return err
 	}
 	story := story{programs: programs, dir: scratch}

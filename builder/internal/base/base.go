@@ -38,6 +38,7 @@ type Index struct {
 	distinct []*slot
 	root     *node
 	paths    int
+	faults   Faults
 
 	// mu guards the entries' data, what follows, and the changing parts of slots.
 	mu sync.Mutex

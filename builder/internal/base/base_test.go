@@ -55,6 +55,15 @@ func TestStacking(t *testing.T) {
 	}
 }
 
+func TestFaults(t *testing.T) {
+	lower := archive(t, file("usr/bin/sh", "1"), hardLink("usr/bin/dash", "usr/bin/sh"), symlink("bin", "usr/bin"), symlink("a/l", "/usr"), symlink("opt", "usr"))
+	upper := archive(t, file("bin/tool", "1"), dir("a/l", 0o755), file(".wh.opt", ""), dir("opt", 0o755), hardLink("h", "usr/bin/sh"), hardLink("i", "bin/tool"))
+	want := Faults{LowerHardLinks: []Link{{"/h", "/usr/bin/sh", 2}}, HiddenSymlinks: []Link{{"/bin", "usr/bin", 2}, {"/a/l", "/usr", 2}}}
+	if got := imageOf(lower, upper).open(t, Options{}).Faults(); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
 func TestDirectoryMetadata(t *testing.T) {
 	d := dir("d", 0o2750)
 	d.Uid, d.Gid = 3, 4

@@ -82,6 +82,9 @@ func (s *stacker) put(n *node) error {
 		if source == nil || source.kind == kindDir {
 			return refuse("%q is a hard link to %q, which is no earlier file", name, n.target)
 		}
+		if source.layer != s.layer {
+			s.faults.LowerHardLinks = append(s.faults.LowerHardLinks, Link{name, n.target, int(s.layer) + 1})
+		}
 		*n = *source
 	}
 	dirName, file := path.Split(name)
@@ -97,6 +100,7 @@ func (s *stacker) put(n *node) error {
 		if old := siblings[file]; old != nil && old.kind == kindDir {
 			n.children = old.children
 		} else {
+			s.noteHidden(name, old)
 			n.children = map[string]*node{}
 		}
 	}
@@ -124,13 +128,14 @@ func (s *stacker) throughOwnLinks(dir string) string {
 // makeDir leaves an existing directory its metadata, so that a layer that omits
 // its parents, as ostree's do, cannot loosen them.
 func (s *stacker) makeDir(name string) *node {
-	dir := s.root
+	dir, end := s.root, -1
 	for part := range strings.SplitSeq(name, "/") {
-		if part == "" {
+		if end += 1 + len(part); part == "" {
 			continue
 		}
 		next := dir.children[part]
 		if next == nil || next.kind != kindDir {
+			s.noteHidden(name[:end], next)
 			next = newDir()
 			dir.children[part] = next
 			s.paths++

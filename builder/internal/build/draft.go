@@ -9,6 +9,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/builder/internal/base"
 	"github.com/hostlayer/hostlayer/builder/internal/cache"
+	"github.com/hostlayer/hostlayer/builder/internal/check"
 	"github.com/hostlayer/hostlayer/builder/internal/config"
 	"github.com/hostlayer/hostlayer/builder/internal/image"
 	"github.com/hostlayer/hostlayer/builder/internal/mco"
@@ -109,8 +110,17 @@ func (d *draft) renderOptions(src Source) render.Options {
 }
 
 func (d *draft) render(src Source, problems *problem.List) (err error) {
-	d.rendered, err = render.Render(d.input.Spec, d.below(), d.renderOptions(src), problems)
-	return err
+	if d.rendered, err = render.Render(d.input.Spec, d.below(), d.renderOptions(src), problems); err != nil {
+		return err
+	}
+	image := check.Image{
+		Spec: d.input.Spec, Rendered: d.rendered, Base: d.below(), UnderMCO: src.ForMCO,
+		NewModulesDep: d.regenerate.ModulesDep, NewInitramfs: d.regenerate.Initramfs,
+	}
+	if d.index != nil {
+		image.Faults, image.Architecture = d.index.Faults(), d.base.Image.Config.Architecture
+	}
+	return check.Run(image, problems)
 }
 
 // prepareAll returns a draft for each platform that is wanted of the base, in the

@@ -40,7 +40,7 @@ func (r *renderer) assemble(maxLayers int) *Image {
 				files[e.rank] = append(files[e.rank], file)
 			}
 		}
-		if e.rank != noLayer && !e.unlisted {
+		if e.rank != noLayer && !e.unlisted && !e.unrecorded {
 			listed[e.rank] = append(listed[e.rank], describe(e))
 		} else if e.unlisted {
 			r.summary.AccountFiles = append(r.summary.AccountFiles, describe(e))

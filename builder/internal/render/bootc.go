@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
@@ -42,7 +43,7 @@ func (r *renderer) writeKernelArguments(applier bool) {
 			r.problems.Warnf(arg.Place, "only an ostree host will take this image, since %v", err)
 		}
 		if seen[arg.Text] && r.ostree {
-			r.problems.Warnf(arg.Place, "bootc drops the repeat of kernel argument %q: remove it, or set it on the host if its position matters", arg.Text)
+			r.problems.Report(problem.Ostree, arg.Place, "", "bootc drops the repeat of kernel argument %q: remove it, or set it on the host if its position matters", arg.Text)
 		}
 		seen[arg.Text] = true
 		r.summary.KernelArguments = append(r.summary.KernelArguments, arg.Text)
@@ -79,7 +80,7 @@ func (r *renderer) checkDelivery(applier bool) {
 		case !applier && r.ostree:
 			r.problems.Errorf(e.at, "%s is machine state, which on an ostree host only the applier delivers: %v, or move the path to /etc or /usr", e.Path, ErrNeedsApplier)
 		case !applier:
-			r.problems.Warnf(e.at, "%s is machine state, and arrives only on hosts that run the applier: %v, or move the path to /etc or /usr", e.Path, ErrNeedsApplier)
+			r.problems.Report(problem.StateNoApplier, e.at, e.Path, "%s is machine state, and arrives only on hosts that run the applier: %v, or move the path to /etc or /usr", e.Path, ErrNeedsApplier)
 		}
 	}
 }
@@ -88,11 +89,11 @@ func (r *renderer) checkOstreeImport(e *entry) {
 	old, _ := r.view.below.Node(e.Path)
 	switch {
 	case e.Type == layers.TypeFile && len(e.data) == 0 && slices.Contains([]string{"/etc/hostname", "/etc/resolv.conf"}, e.Path):
-		r.problems.Warnf(e.at, "bootc drops an empty %s: give it contents, or remove it", e.Path)
+		r.problems.Report(problem.Ostree, e.at, e.Path, "bootc drops an empty %s: give it contents, or remove it", e.Path)
 	case e.Type == layers.TypeDir && old.Type == layers.TypeDir && (old.Mode != e.Mode || old.UID != e.UID || old.GID != e.GID):
-		r.problems.Warnf(e.at, "ostree keeps the base's mode and owner of the directory %s: change them in the base", e.Path)
+		r.problems.Report(problem.Ostree, e.at, e.Path, "ostree keeps the base's mode and owner of the directory %s: change them in the base", e.Path)
 	case !tree.Within(e.Path, "/usr") && !tree.Within(e.Path, "/etc") && !hasOverlayRoot(r.view.below):
-		r.problems.Warnf(e.at, "ostree drops %s, since the base enables neither composefs nor a transient root: move it to /etc, /usr or /var", e.Path)
+		r.problems.Report(problem.Ostree, e.at, e.Path, "ostree drops %s, since the base enables neither composefs nor a transient root: move it to /etc, /usr or /var", e.Path)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/BurntSushi/toml"
 
+	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/internal/accounts"
 	"github.com/hostlayer/hostlayer/internal/kernel"
 	"github.com/hostlayer/hostlayer/layers"
@@ -27,9 +28,9 @@ func (r *renderer) checkBootcLints(e *entry) {
 			r.problems.Errorf(e.at, "bootc would refuse the image for %s (%v): use kernelArguments", e.Path, err)
 		}
 	case e.Path == "/usr/lib/ostree/prepare-root.conf":
-		r.problems.Warnf(e.at, "ostree boots by the copy of %s in the initramfs: change it in the base", e.Path)
+		r.problems.Report(problem.Ostree, e.at, e.Path, "ostree boots by the copy of %s in the initramfs: change it in the base", e.Path)
 	case e.Path == accounts.PasswdPath || e.Path == accounts.GroupPath:
-		r.problems.Warnf(e.at, "bootc wants a sysusers.d line for each account in %s, which hosts edit: use passwd, or a file in /etc/sysusers.d", e.Path)
+		r.problems.Report(problem.Ostree, e.at, e.Path, "bootc wants a sysusers.d line for each account in %s, which hosts edit: use passwd, or a file in /etc/sysusers.d", e.Path)
 	}
 }
 

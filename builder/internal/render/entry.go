@@ -27,8 +27,12 @@ type entry struct {
 	keeps string
 	// empties is true for a directory that hides what the base has in it.
 	empties bool
-	// unlisted entries are in a layer and in no record.
+	// unlisted entries are in a layer, and recorded as account files.
 	unlisted bool
+	// unrecorded entries are in a layer and in no record.
+	unrecorded bool
+	// kept is how many of the first bytes of data are the base's.
+	kept int
 }
 
 func entryOf(file tarball.File, rank int) *entry {

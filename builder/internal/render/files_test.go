@@ -234,17 +234,39 @@ func TestBootcContract(t *testing.T) {
 	})
 }
 
-func TestSecretsDrawWarnings(t *testing.T) {
-	play(t, map[string]scene{"each kind, and nothing else": {
+func TestMountPoints(t *testing.T) {
+	mount := func(name, lines string) spec.Node { return file(etcUnits+name, "[Mount]\n"+lines+"\n") }
+	data := mount("data.mount", "What=/dev/b\nWhere=/data")
+	play(t, map[string]scene{
+		"on the read-only root they are made": {
+			configs: []config{{
+				data, mount(`opt-my\x2dapp-db.mount`, "What=/dev/c"), mount("opt-conf.mount", "What=/etc/motd\nOptions=ro,bind"),
+				file("/etc/fstab", "#a /no ext4\n/dev/d /a\\040b ext4 defaults 0 0\n/dev/e /swap swap\n"),
+			}},
+			want: paths{"/data": "dir 755 0:0", "/opt/my-app/db": "dir 755 0:0", "/opt/conf": rootFile, "/a b": "dir 755 0:0", "/no": "absent", "/swap": "absent"},
+		},
+		"elsewhere systemd makes them": {
+			configs: []config{{data, dir("/data", mode(0o700)), mount("data-sub.mount", ""), mount("var-a.mount", ""), mount("etc-a.mount", ""), mount("run-a.mount", ""), mount("a.mount", "Where=/b")}},
+			want:    paths{"/data": "dir 700 0:0", "/data/sub": "absent", state + "/var/a": "absent", "/etc/a": "absent", "/run/a": "absent", "/a": "absent", "/b": "absent"},
+		},
+		"ostree would drop them": {base: coreOS(), configs: []config{{data}}, want: paths{"/data": "absent"}},
+		"with composefs it does not": {
+			base: coreOS(text("/usr/lib/ostree/prepare-root.conf", "[composefs]\nenabled = yes\n")), configs: []config{{data}}, want: paths{"/data": "dir 755 0:0"},
+		},
+	})
+}
+
+func TestParentsInAHome(t *testing.T) {
+	const home = state + "/home/ann"
+	play(t, map[string]scene{"follow the user's own paths only": {
 		configs: []config{{
-			file("/etc/key", "-----BEGIN OPENSSH "+"PRIVATE KEY-----\n"),
-			file("/etc/auth.json", "", appending(`{"auths": {"r": {"auth": "eDp5"}}}`)),
-			file("/etc/htpasswd", "ann:$6$salt$0123456789abcdefgh\n"),
-			spec.User{Name: "root", PasswordHash: new("$6$x$y")},
-			spec.User{Name: "locked", PasswordHash: new("!")},
-			file("/etc/cert", "-----BEGIN CERTIFICATE-----\n# not the PRIVATE KEY\nPATH=/a:$PATH\n"),
-			file("/etc/empty.json", `{"auths": {}}`),
+			spec.User{Name: "ann", UID: new(1500)},
+			file("/home/ann/.config/systemd/user/a.service", "", owner("ann", "")), file("/home/ann/locked/a", ""), file("/var/lib/app/a", "", owner("ann", "")),
+			dir("/home/ann/kept"), file("/home/ann/kept/a", "", owner("ann", "")),
 		}},
-		problems: []string{"c0.yaml:1: warning*private key", "c0.yaml:2: warning*pull secret", "c0.yaml:3: warning*password hash", "c0.yaml:4: warning*password hash"},
+		want: paths{
+			home + "/.config": "dir 755 1500:1500", home + "/.config/systemd/user": "dir 755 1500:1500",
+			home + "/locked": "dir 755 0:0", home + "/kept": "dir 755 0:0", state + "/var/lib/app": "dir 755 0:0",
+		},
 	}})
 }

@@ -86,7 +86,7 @@ func (l *logins) join(user spec.User, name string) bool {
 			return false
 		}
 		if l.hasBase {
-			l.problems.Warnf(user.Place, "neither the base nor a config has the group %s, so it is made for %s and grants nothing: check the name, or declare it under passwd.groups", name, user.Name)
+			l.problems.Report(problem.GroupMissing, user.Place, "", "neither the base nor a config has the group %s, so it is made for %s and grants nothing: check the name, or declare it under passwd.groups", name, user.Name)
 		}
 		if _, ok := l.addGroupWithFreeID(user.Place, name, true); !ok {
 			return false

@@ -30,7 +30,7 @@ var (
 )
 
 // makeHomes adds home directories and SSH keys to their users' layers.
-func (r *renderer) makeHomes(l *logins) {
+func (r *renderer) makeHomes(declared []*entry, l *logins) {
 	applied := map[string]bool{}
 	for _, user := range l.users {
 		applied[user.Name] = !user.Absent
@@ -52,14 +52,32 @@ func (r *renderer) makeHomes(l *logins) {
 		}
 	}
 	// A home that is only the parent of a declared file is its user's all the same.
+	homes := map[int]userHome{}
 	for _, row := range l.Passwd.Rows() {
 		uid, _ := row.ID(accounts.PasswdUID)
 		if applied[row[accounts.Name]] || uid == 0 || uid >= firstUserID && uid <= lastUserID {
 			if home, err := tree.Resolve(r.view, row.Field(accounts.PasswdHome)); err == nil {
 				r.adopt(home, row, l)
+				if uid != 0 && layers.IsState(home) && !slices.Contains(layers.StateRoots(), home) {
+					homes[uid] = userHome{home, row}
+				}
 			}
 		}
 	}
+	// So are the directories between it and the user's own file, such as ~/.config.
+	for _, e := range declared {
+		home, ok := homes[e.UID]
+		for dir := path.Dir(e.Path); ok && dir != home.dir && tree.Within(dir, home.dir); dir = path.Dir(dir) {
+			if parent := r.view.entries[dir]; parent != nil && parent.Implied && parent.User == "" {
+				l.own(parent, home.row)
+			}
+		}
+	}
+}
+
+type userHome struct {
+	dir string
+	row accounts.Row
 }
 
 func (r *renderer) readsKeyDir() bool {

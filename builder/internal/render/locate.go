@@ -120,6 +120,7 @@ func (r *renderer) override(earlier, later spec.Node) spec.Node {
 	if !later.HasContents && !overwrites(&later) {
 		later.HasContents, later.Contents = earlier.HasContents, earlier.Contents
 		later.Append = slices.Concat(earlier.Append, later.Append)
+		later.ContentsStart, later.AppendStarts = earlier.ContentsStart, slices.Concat(earlier.AppendStarts, later.AppendStarts)
 	}
 	later.Mode, later.Overwrite = cmp.Or(later.Mode, earlier.Mode), cmp.Or(later.Overwrite, earlier.Overwrite)
 	later.User, later.Group = cmp.Or(later.User, earlier.User), cmp.Or(later.Group, earlier.Group)

@@ -3,6 +3,7 @@ package render
 import (
 	"fmt"
 
+	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/spec"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
@@ -40,9 +41,9 @@ func (r *renderer) warnOfPickedIDs(e *entry, l *logins) {
 	case layers.IsState(e.Path) || e.Type == layers.TypeSymlink:
 	case tree.Within(e.Path, "/etc") && !r.ostree:
 	case l.uids.picked[e.User] && r.hasBase:
-		r.problems.Warnf(e.at, format, "user", e.User, e.node.Path, "uid")
+		r.problems.Report(problem.OwnerIDNotFixed, e.at, e.node.Path, format, "user", e.User, e.node.Path, "uid")
 	case l.gids.picked[e.Group] && r.hasBase:
-		r.problems.Warnf(e.at, format, "group", e.Group, e.node.Path, "gid")
+		r.problems.Report(problem.OwnerIDNotFixed, e.at, e.node.Path, format, "group", e.Group, e.node.Path, "gid")
 	}
 }
 

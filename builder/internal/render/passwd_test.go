@@ -100,7 +100,7 @@ func TestTextAddsNoLineOrField(t *testing.T) {
 		}
 		scenes["hash"+bad] = scene{
 			configs:  []config{{spec.User{Name: "root", PasswordHash: &bad}}},
-			problems: []string{"c0.yaml:1: error*passwordHash", "c0.yaml:1: warning*password hash"},
+			problems: []string{"c0.yaml:1: error*passwordHash"},
 			want:     paths{"/etc/shadow": "file 600 0:0 root:*:1::::::\n"},
 		}
 	}

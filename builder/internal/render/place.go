@@ -119,7 +119,7 @@ func (r *renderer) readKept(base tree.Memory, declared []*entry) error {
 			if file.data, err = r.view.below.ReadFile(file.keeps); err != nil {
 				return fmt.Errorf("read %s of the base: %w", file.keeps, err)
 			}
-			file.keeps = ""
+			file.keeps, file.kept = "", len(file.data)
 			if file.node != nil && len(file.node.Append) > 0 {
 				// As in the kernel, a write drops the file's capabilities.
 				file.xattrs = nil

@@ -38,6 +38,23 @@ type Image struct {
 	// Tree is the base with all layers on top, less the applier's two programs.
 	// State files are at their ship paths.
 	Tree tree.Memory
+	// Host is Tree as a host sees it, with state files in their places.
+	Host tree.Memory
+	// Declared has the paths that configs declare, in order.
+	Declared []Declared
+	// Mounts has the resolved paths on which the configs mount something.
+	Mounts []string
+	// Ostree says that the base is one for bootc or rpm-ostree.
+	Ostree bool
+}
+
+// Declared is a config's node where it has landed.
+type Declared struct {
+	*spec.Node
+	Resolved string
+	// Data is a file's bytes, of which the first Kept are the base's.
+	Data []byte
+	Kept int
 }
 
 // Layer holds what one config, or several neighbours, were the last to set.
@@ -85,18 +102,25 @@ func Render(s *spec.Spec, base tree.Memory, opts Options, problems *problem.List
 		return nil, err
 	}
 	r.setOwners(declared, logins)
-	r.makeHomes(logins)
+	r.makeHomes(declared, logins)
 	if r.applyUnits(); r.readErr != nil {
 		return nil, r.readErr
 	}
 	r.writeKernelArguments(opts.Applier)
 	r.whiteOutReplaced(declared)
+	mounts := r.makeMountPoints(declared)
 
 	r.checkStillReached(declared)
-	r.warnOfSecrets()
 	r.checkDelivery(opts.Applier)
 	r.completeSummary(opts, logins)
-	return r.assemble(opts.MaxLayers), nil
+	image := r.assemble(opts.MaxLayers)
+	image.Host, image.Mounts, image.Ostree = r.view, mounts, r.ostree
+	for _, e := range declared {
+		if r.view.entries[e.Path] == e {
+			image.Declared = append(image.Declared, Declared{e.node, e.Path, e.data, e.kept})
+		}
+	}
+	return image, nil
 }
 
 // withApplierUnits lets configs enable and override the applier's units.

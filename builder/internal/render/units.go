@@ -22,6 +22,8 @@ type unitChange struct {
 	links []string
 }
 
+func (c *unitChange) path() string { return path.Join(units.Dir, c.Name) }
+
 func is(flag *bool, want bool) bool { return flag != nil && *flag == want }
 
 // applyUnits disables before it enables, so that no Also= of a disabled unit
@@ -95,7 +97,7 @@ func (r *renderer) unmask(unit spec.Unit) {
 		r.view.set(absent(name, r.lastLayer()))
 	}
 	if masked, _ := units.New(r.view).Masked(unit.Name); masked {
-		r.problems.Warnf(unit.Place, "%s stays masked, by a config's own link or empty file, or outside %s: remove that, or give the unit contents", unit.Name, units.Dir)
+		r.problems.Report(problem.UnitConflict, unit.Place, path.Join(units.Dir, unit.Name), "%s stays masked, by a config's own link or empty file, or outside %s: remove that, or give the unit contents", unit.Name, units.Dir)
 	}
 }
 
@@ -110,7 +112,7 @@ func (r *renderer) disable(c *unitChange) {
 	for _, name := range c.links {
 		e := r.view.entries[name]
 		if e != nil && e.node != nil && e.rank >= c.Rank {
-			r.problems.Warnf(c.Place, "%s is disabled, yet %s declares the link %s, which stays: remove one of the two", c.Name, e.at.Config, name)
+			r.problems.Report(problem.UnitConflict, c.Place, c.path(), "%s is disabled, yet %s declares the link %s, which stays: remove one of the two", c.Name, e.at.Config, name)
 			continue
 		}
 		if e != nil && e.node != nil {
@@ -158,14 +160,14 @@ func (r *renderer) leadsTo(name, end string) bool {
 func (r *renderer) warnOfPlan(c *unitChange) {
 	switch {
 	case c.plan.Missing && r.hasBase:
-		r.problems.Warnf(c.Place, "%s is not enabled, since neither the base nor a config has it: check the name, or give it contents", c.Name)
+		r.problems.Report(problem.UnitNotEnabled, c.Place, c.path(), "%s is not enabled, since neither the base nor a config has it: check the name, or give it contents", c.Name)
 	case c.plan.Masked:
-		r.problems.Warnf(c.Place, "%s is not enabled, since it is masked: set mask: false, or remove enabled", c.Name)
+		r.problems.Report(problem.UnitNotEnabled, c.Place, c.path(), "%s is not enabled, since it is masked: set mask: false, or remove enabled", c.Name)
 	case c.plan.Static:
-		r.problems.Warnf(c.Place, "%s has no [Install] section, so enabling it changes nothing: add one with WantedBy=, or remove enabled", c.Name)
+		r.problems.Report(problem.UnitNotEnabled, c.Place, c.path(), "%s has no [Install] section, so enabling it changes nothing: add one with WantedBy=, or remove enabled", c.Name)
 	}
 	for _, fault := range c.plan.Faults {
-		r.problems.Warnf(c.Place, "%s", fault)
+		r.problems.Report(problem.UnitNotEnabled, c.Place, c.path(), "%s", fault)
 	}
 }
 
@@ -180,18 +182,18 @@ func (r *renderer) makeWay(c *unitChange, link *entry) bool {
 	switch {
 	case owner != nil && owner.node != nil:
 		if !same {
-			r.problems.Warnf(c.Place, "enabling %s would link %s, which stays as %s declares it: remove one of the two", c.Name, link.Path, owner.at.Config)
+			r.problems.Report(problem.UnitConflict, c.Place, c.path(), "enabling %s would link %s, which stays as %s declares it: remove one of the two", c.Name, link.Path, owner.at.Config)
 		}
 		return false
 	case old.Type == layers.TypeDir:
-		r.problems.Warnf(c.Place, "enabling %s would link %s, which is a directory: remove it from the base", c.Name, link.Path)
+		r.problems.Report(problem.UnitConflict, c.Place, c.path(), "enabling %s would link %s, which is a directory: remove it from the base", c.Name, link.Path)
 		return false
 	case same:
 	case end == units.MaskTarget && path.Base(path.Dir(link.Path)) == path.Base(units.Dir):
-		r.problems.Warnf(c.Place, "the alias %s of %s stays masked: set mask: false on it", path.Base(link.Path), c.Name)
+		r.problems.Report(problem.UnitConflict, c.Place, c.path(), "the alias %s of %s stays masked: set mask: false on it", path.Base(link.Path), c.Name)
 		return false
 	case owner != nil:
-		r.problems.Warnf(c.Place, "%s takes the link %s from %s: enable only one of them", c.Name, link.Path, path.Base(old.Target))
+		r.problems.Report(problem.UnitConflict, c.Place, c.path(), "%s takes the link %s from %s: enable only one of them", c.Name, link.Path, path.Base(old.Target))
 	case !resolves && end != units.MaskTarget:
 		r.noteRepair(c.Place, units.Repair{Path: link.Path, Old: old.Target, New: link.Target})
 	default:
@@ -218,9 +220,9 @@ func (r *renderer) repairDangling() {
 
 func (r *renderer) noteRepair(at problem.Place, repair units.Repair) {
 	if repair.New == "" {
-		r.problems.Notef(at, "removed the dangling link %s, which led to %s", repair.Path, repair.Old)
+		r.problems.Report(problem.UnitLinkRepaired, at, repair.Path, "removed the dangling link %s, which led to %s", repair.Path, repair.Old)
 	} else {
-		r.problems.Notef(at, "repointed the dangling link %s from %s to %s", repair.Path, repair.Old, repair.New)
+		r.problems.Report(problem.UnitLinkRepaired, at, repair.Path, "repointed the dangling link %s from %s to %s", repair.Path, repair.Old, repair.New)
 	}
 }
 

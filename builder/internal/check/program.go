@@ -1,0 +1,312 @@
+package check
+
+import (
+	"bytes"
+	"debug/elf"
+	"errors"
+	"io"
+	"path"
+	"slices"
+	"strings"
+
+	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
+)
+
+// This file checks units' command lines, and the scripts and binaries that configs declare.
+
+var (
+	execKeys = []string{"ExecStart", "ExecStartPre", "ExecStartPost", "ExecCondition", "ExecReload", "ExecStop", "ExecStopPre", "ExecStopPost"}
+	shells   = []string{"sh", "bash", "dash"}
+	// takesOperators are programs to which a > or a | is an argument like any other.
+	takesOperators = []string{"ssh", "su", "runuser", "watch", "nft", "expr", "test", "[", "tcpdump", "tc", "dpkg", "tmux", "screen"}
+	operators      = []string{"|", "||", "&&", "&", ">", ">>", "<", "2>", "&>", "2>&1", ">/dev/null", "2>/dev/null", "&>/dev/null"}
+)
+
+// word is one argument of a command line.
+type word struct {
+	text string
+	// bare is true for one with no quote or backslash.
+	bare bool
+}
+
+// splitCommand splits as systemd does. closed is false for an open quote.
+func splitCommand(line string) (words []word, closed bool) {
+	var (
+		text           []byte
+		quote          byte
+		escaped, marks bool
+	)
+	for _, c := range []byte(line + " ") {
+		switch {
+		case escaped:
+			text, escaped = append(text, c), false
+		case c == '\\':
+			escaped, marks = true, true
+		case quote != 0 && c == quote:
+			quote = 0
+		case quote == 0 && (c == '"' || c == '\''):
+			quote, marks = c, true
+		case quote != 0 || c != ' ' && c != '\t':
+			text = append(text, c)
+		case len(text) > 0 || marks:
+			words, text, marks = append(words, word{string(text), !marks}), text[:0], false
+		}
+	}
+	return words, quote == 0
+}
+
+// scriptArgument returns 1 where a command's first argument is the script of an interpreter, or else 0.
+func scriptArgument(words []string) int {
+	if len(words) < 2 || !path.IsAbs(words[1]) {
+		return 0
+	}
+	if program := path.Base(words[0]); slices.Contains(shells, program) || program == "perl" || strings.HasPrefix(program, "python") {
+		return 1
+	}
+	return 0
+}
+
+func (c *checker) checkCommands(u *unit) {
+	for _, s := range u.declared(execKeys...) {
+		words, closed := splitCommand(s.Value)
+		if !closed {
+			c.report(problem.UnitExecSyntax, s.in, s.Number, "systemd cannot read %s=: close its quote, or end each line that it goes on from with a backslash", s.Key)
+			continue
+		}
+		// A lone semicolon parts two commands.
+		for len(words) > 0 {
+			end := slices.Index(append(words, word{";", true}), word{";", true})
+			if end > 0 {
+				c.checkCommand(u, s, words[:end])
+			}
+			words = words[min(end+1, len(words)):]
+		}
+	}
+}
+
+func (c *checker) checkCommand(u *unit, s setting, words []word) {
+	program := strings.TrimLeft(words[0].text, "-@:+!|")
+	prefixes := words[0].text[:len(words[0].text)-len(program)]
+	args := []string{program}
+	for _, w := range words[1:] {
+		args = append(args, w.text)
+	}
+	hasShell := slices.ContainsFunc(args, func(arg string) bool {
+		return slices.Contains(shells, path.Base(arg)) || slices.Contains(takesOperators, path.Base(arg))
+	})
+	switch operator := slices.IndexFunc(words, func(w word) bool { return w.bare && slices.Contains(operators, w.text) }); {
+	case strings.Contains(prefixes, "|"), program == "", strings.Contains(program, "%"):
+		return // The first asks for a shell.
+	case !path.IsAbs(program) && strings.ContainsAny(program, "/$="):
+		c.report(problem.UnitExecSyntax, s.in, s.Number, "%s= must start with an absolute path or a program's bare name: write the path out, and set variables with Environment=", s.Key)
+		return
+	case operator > 0 && !hasShell:
+		c.report(problem.UnitExecSyntax, s.in, s.Number, "systemd runs no shell, so %s is passed to the program as an argument: write %s=/bin/sh -c '...'", words[operator].text, s.Key)
+	}
+	if u.hasOwnRoot() {
+		return
+	}
+	// With a "-" the unit may fail, which is how it names a program that may be absent.
+	needed := func() bool { return !strings.Contains(prefixes, "-") && !c.excused(u, s) }
+	if !path.IsAbs(program) {
+		found, ok := c.searchPath(program)
+		if !ok {
+			if c.lacksProgram(program) && needed() {
+				c.report(problem.UnitExecMissing, s.in, s.Number, "the image has no program %s: %s", program,
+					meant(c.nearest(program, c.list("/usr/bin"), 1), "add it to the base, or give its absolute path"))
+			}
+			return
+		}
+		program = found
+	}
+	for _, name := range append([]string{program}, args[1:1+scriptArgument(args)]...) {
+		if !strings.ContainsAny(name, " \t") && c.lacks(name) && needed() || name == program && strings.Contains(name, " ") && c.lacks(name) {
+			c.report(problem.UnitExecMissing, s.in, s.Number, "the image has no %s: %s", strings.Fields(name)[0]+quotedHint(name), c.fixPath(name, "declare it, add it to the base, or correct the path"))
+			return
+		}
+	}
+	if scriptArgument(args) == 1 && slices.Contains(shells, path.Base(program)) {
+		if f := c.declaredAt(args[1]); f != nil && !f.asProgram {
+			f.asProgram = true
+			c.checkShell(f)
+		}
+	}
+	c.checkProgramOf(u, s, program, strings.ContainsAny(prefixes, "+!"))
+}
+
+// quotedHint leaves out the arguments of a command that was quoted as a whole.
+func quotedHint(name string) string {
+	if strings.Contains(name, " ") {
+		return " with its arguments in one pair of quotes"
+	}
+	return ""
+}
+
+func (c *checker) checkProgramOf(u *unit, s setting, program string, asRoot bool) {
+	resolved, node, found := tree.Find(c.host, program)
+	f, user := c.files[resolved], u.last("User").Value
+	switch {
+	case !found || f == nil && layers.IsState(resolved) || f != nil && f.failed:
+	case node.Type != layers.TypeFile:
+		c.report(problem.UnitExecMode, s.in, s.Number, "%s is not a file: name the program itself", program)
+	case node.Mode&0o111 == 0 && !c.isMadeExecutable(program):
+		c.report(problem.UnitExecMode, s.in, s.Number, "%s has mode %04o, and cannot be run: give it mode 0755", program, node.Mode)
+	case user != "" && user != "root" && user != "0" && !asRoot && !u.isTrue("PermissionsStartOnly") && node.UID == 0 && node.GID == 0 && node.Mode&0o001 == 0 &&
+		len(u.all("Group", "SupplementaryGroups", "AmbientCapabilities")) == 0 && !strings.Contains(user, "%"):
+		c.report(problem.UnitExecMode, s.in, s.Number, "%s is root's with mode %04o, so User=%s cannot run it: give it mode 0755", program, node.Mode, user)
+	}
+	if f != nil {
+		c.checkProgram(f, "systemd")
+	}
+}
+
+// isMadeExecutable reports whether a unit or script has a chmod for the path.
+func (c *checker) isMadeExecutable(name string) bool {
+	if !c.isMentioned(name) {
+		return false
+	}
+	for _, f := range c.files {
+		for _, line := range f.lines("#", true) {
+			if strings.Contains(line, "chmod") && strings.Contains(line, name) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// checkExecutable is for a file that no unit or directory is known to run.
+func (c *checker) checkExecutable(f *file) {
+	switch {
+	case f.asProgram:
+	case f.stat.Mode&0o111 != 0:
+		c.checkProgram(f, "")
+	case slices.Contains(programDirs, path.Dir(f.Path)) && strings.HasPrefix(f.text, "#!") && !c.isMentioned(f.Path) && !c.isNamed(f):
+		c.report(problem.FileMode, f, 0, "the script has mode %04o, and cannot be run: give it mode 0755", f.stat.Mode)
+	}
+}
+
+// isNamed reports whether another declared file has f's name, as one that sources it does.
+func (c *checker) isNamed(f *file) bool {
+	for _, other := range c.files {
+		if other != f && strings.Contains(other.text, path.Base(f.Path)) {
+			return true
+		}
+	}
+	return false
+}
+
+// checkProgram looks at the contents. caller, if not empty, runs the file with no shell to fall back on.
+func (c *checker) checkProgram(f *file, caller string) {
+	if f.asProgram || len(f.Data) == 0 || f.Kept > 0 {
+		return
+	}
+	f.asProgram = true
+	if bytes.HasPrefix(f.Data, []byte(elf.ELFMAG)) {
+		c.checkBinary(f)
+		return
+	}
+	head := string(f.Data[:min(len(f.Data), 256)])
+	first, _, _ := strings.Cut(head, "\n")
+	command, isScript := strings.CutPrefix(first, "#!")
+	switch {
+	case isScript && strings.HasSuffix(command, "\r"):
+		c.report(problem.ScriptLineEnds, f, 1, "the script has CRLF line ends, so its interpreter is not found: save it with LF")
+	case isScript:
+		c.checkInterpreter(f, strings.Fields(command))
+	case caller == "":
+	case strings.HasPrefix(strings.TrimLeft(head, bom+" \t\r\n"), "#!"):
+		c.report(problem.ScriptShebang, f, 1, "%s cannot run it, since #! is not its very start: remove the blank line, space or byte order mark before it", caller)
+	case !strings.Contains(head, "\x00") || isUTF16(head):
+		// Other binaries may be for binfmt_misc.
+		c.report(problem.ScriptShebang, f, 1, "%s cannot run it, since it does not start with #!: make its first line #!/bin/sh, or name its interpreter so", caller)
+	}
+}
+
+func (c *checker) checkInterpreter(f *file, words []string) {
+	if len(words) == 0 || !path.IsAbs(words[0]) {
+		c.report(problem.ScriptShebang, f, 1, "#! must be followed by an absolute path: write #!/bin/sh, or the like")
+		return
+	}
+	name := path.Base(words[0])
+	if name == "env" && len(words) == 2 && !strings.ContainsAny(words[1], "/=") && words[1][0] != '-' {
+		name = words[1]
+	}
+	switch {
+	// What lies in machine state or has no known caller may be meant for a container.
+	case layers.IsState(f.Resolved) && !strings.Contains(f.Path, "/bin/") && !c.isRun(f):
+	case c.lacks(words[0]):
+		c.report(problem.ScriptInterpreter, f, 1, "the image has no %s: %s", words[0], c.fixPath(words[0], "add it to the base, or use another interpreter"))
+	case name != path.Base(words[0]) && c.lacksProgram(name):
+		c.report(problem.ScriptInterpreter, f, 1, "the image has no program %s: %s", name,
+			meant(c.nearest(name, c.list("/usr/bin"), 1), "add it to the base, or use another interpreter"))
+	}
+	if slices.Contains(shells, name) {
+		c.checkShell(f)
+	}
+}
+
+// isRun reports whether a declared unit has f as its program.
+func (c *checker) isRun(f *file) bool {
+	for _, other := range c.files {
+		if other.unit != nil && strings.Contains(other.text, "="+f.Path) {
+			return true
+		}
+	}
+	return false
+}
+
+// checkShell reports only what the end of the file leaves open. Of other errors,
+// too many are a matter of dialect, or lie in a payload that no shell reads.
+func (c *checker) checkShell(f *file) {
+	if strings.Contains(f.text, "\r\n") && strings.Count(f.text, "\r\n") == strings.Count(f.text, "\n") {
+		c.report(problem.ScriptLineEnds, f, 1, "the script has CRLF line ends, which the shell takes for part of each command: save it with LF")
+		return
+	}
+	// The parser recurses, so a bound on the brackets is one on its stack.
+	if len(f.text) > 256<<10 || strings.Count(f.text, "(")+strings.Count(f.text, "{") > 10000 {
+		return
+	}
+	var fault syntax.ParseError
+	err := syntax.NewParser(syntax.Variant(syntax.LangBash)).Stmts(strings.NewReader(f.text), func(stmt *syntax.Stmt) bool { return !endsScript(stmt) })
+	if errors.As(err, &fault) && slices.ContainsFunc([]string{"reached EOF without", "must end with"}, func(start string) bool { return strings.Contains(fault.Text, start) }) {
+		c.report(problem.ScriptSyntax, f, int(fault.Pos.Line()), "the shell stops at what starts here (%s): close it", fault.Text)
+	}
+}
+
+// endsScript reports a plain exit or exec, after which anything may follow.
+func endsScript(stmt *syntax.Stmt) bool {
+	call, ok := stmt.Cmd.(*syntax.CallExpr)
+	return ok && len(call.Args) > 0 && (call.Args[0].Lit() == "exit" || call.Args[0].Lit() == "exec" && len(call.Args) > 1)
+}
+
+// machines lists what each architecture runs, its own first.
+var machines = map[string][]elf.Machine{
+	"amd64": {elf.EM_X86_64, elf.EM_386}, "arm64": {elf.EM_AARCH64, elf.EM_ARM},
+	"ppc64le": {elf.EM_PPC64}, "s390x": {elf.EM_S390}, "riscv64": {elf.EM_RISCV},
+}
+
+func (c *checker) checkBinary(f *file) {
+	binary, err := elf.NewFile(bytes.NewReader(f.Data))
+	runs := machines[c.Architecture]
+	if err != nil || runs == nil || !c.isRun(f) && !slices.Contains(programDirs, path.Dir(f.Path)) {
+		return
+	}
+	if !slices.Contains(runs, binary.Machine) {
+		c.report(problem.ProgramPlatform, f, 0, "the program is for %s, and the image for %s: build it for that", strings.TrimPrefix(binary.Machine.String(), "EM_"), c.Architecture)
+		return
+	}
+	for _, segment := range binary.Progs {
+		if segment.Type != elf.PT_INTERP {
+			continue
+		}
+		name, _ := io.ReadAll(io.LimitReader(segment.Open(), 256))
+		if loader := strings.TrimRight(string(name), "\x00"); path.IsAbs(loader) && c.lacks(loader) {
+			c.report(problem.ProgramPlatform, f, 0, "the program needs %s, which the image lacks: link it statically, or against the base's C library", loader)
+		}
+	}
+}

@@ -1,0 +1,61 @@
+package check
+
+import (
+	"bytes"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/hostlayer/hostlayer/builder/internal/problem"
+)
+
+const secretAdvice = "which anyone who can pull the image can read: keep the repository private, or give the secret to hosts at their first boot"
+
+type secretPattern struct {
+	what string
+	// A pattern is tried only where one of its markers occurs, which keeps large files quick.
+	markers []string
+	pattern func() *regexp.Regexp
+	// guessed is for a pattern that goes by a name. It counts in text only, and its
+	// last group is the value, which must not look like a reference or a placeholder.
+	guessed bool
+}
+
+var secretPatterns = []secretPattern{
+	{"a private key", []string{"PRIVATE KEY"}, lazily(`-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----`), false},
+	{"a pull secret", list(`"auths"`), lazily(`"(auth|password|identitytoken)"\s*:\s*"[^"]`), false},
+	{"a password hash", list(":$"), lazily(`:\$(1|2[aby]|5|6|7|y|gy|apr1)\$[./\w=]+\$[./\w$]{16}`), false},
+	{
+		"a password or token in a variable", list("SECRET PASSW PASSPHRASE TOKEN _KEY APIKEY"),
+		lazily(`(?m)^[ \t]*(?:export +|(?:Default)?Environment *=(?:.*[ "'])?)?\w*(?:SECRET|PASSWORD|PASSWD|PASSPHRASE|TOKEN|(?:API|SECRET|SECRET_ACCESS|PRIVATE|AUTH|LICENSE)_?KEY)=["']?([^\s"']+)`), true,
+	},
+	{"an access token", list("ghp_ ghs_ github_pat_ glpat- xoxb- xoxp- tskey-"), lazily(`\b((?:gh[ps]_|github_pat_|glpat-|xox[bp]-|tskey-)[\w-]{20,})`), true},
+	{"a password in a URL", list("@"), lazily(`(?m)^[^#;\n]*\b[a-z]+://[^\s/:@]+:([^\s/@]+)@\w`), true},
+	{"a key or password for a network", list("PrivateKey PresharedKey psk="), lazily(`(?m)^[ \t]*(?:PrivateKey|PresharedKey|psk) *= *"?([^\s"]{8,})`), true},
+}
+
+// checkSecrets looks at the config's own bytes only; the base's are in a registry already.
+func (c *checker) checkSecrets(f *file) {
+	own := f.Data[f.Kept:]
+	isText := f.text != "" && !strings.Contains(f.text, "\x00")
+	for _, secret := range secretPatterns {
+		if secret.guessed && !isText || !slices.ContainsFunc(secret.markers, func(marker string) bool { return bytes.Contains(own, []byte(marker)) }) {
+			continue
+		}
+		for _, match := range secret.pattern().FindAllSubmatchIndex(own, 100) {
+			if value := match[len(match)-2:]; !secret.guessed || isLiteral(string(own[value[0]:value[1]])) {
+				at, _ := f.place(1 + bytes.Count(f.Data[:f.Kept+match[0]], []byte("\n")))
+				c.problems.Report(problem.Secret, at, f.Path, "%s holds %s, %s", f.Path, secret.what, secretAdvice)
+				break
+			}
+		}
+	}
+}
+
+// isLiteral is false for a value that stands for a secret and is none.
+func isLiteral(value string) bool {
+	lower := strings.ToLower(value)
+	return len(value) >= 4 && !strings.ContainsAny(value[:1], "$/%<{`(@~") && !strings.Contains(value, "${") && !strings.Contains(value, "$(") &&
+		!strings.HasPrefix(value, "./") && !strings.Contains(value, "://") && strings.Trim(lower, "x*._-") != "" &&
+		!slices.Contains(list("true false none null unset password passwd pass secret token changeme change_me replace_me required optional disabled enabled"), lower)
+}

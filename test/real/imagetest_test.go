@@ -146,6 +146,9 @@ func TestAnImagesOwnValidators(t *testing.T) {
 	var pulls rig.Spoiler
 	pipeline := rig.PipelineOn(t, debianWithVisudo(t), testkit.Registry(t, pulls.Wrap)+"/node:latest").Light()
 	right, wrong := pipeline.Build(sampleConfigs(false)...), pipeline.Build(sampleConfigs(true)...)
+	// On OpenShift, a unit may require one that the MCO brings.
+	node := pipeline.Build(rig.FileConfig("50-node", "/usr/lib/os-release", "OPENSHIFT_VERSION=4.18\n",
+		systemUnits+"late.service", "[Unit]\nRequires=kubelet.service\n[Service]\nExecStart=/bin/true\n"))
 	baseLayer := rig.Manifest(t, right).Layers[0].Digest.String()
 
 	for name, id := range map[string]uint32{"as root": 0, "as an ordinary user": 54321} {
@@ -162,7 +165,10 @@ func TestAnImagesOwnValidators(t *testing.T) {
 			}
 			passes.Want("chronyd", "skipped", "the image has no chronyd", "/etc/chrony/chrony.conf, of 90-time")
 			r.wantScriptsRun(t, right)
-			r.wantNothingOfTheRunner(t, right)
+			r.wantNothingOfTheRunner(t, node)
+			hangs := r.test(node, "sleep 1000")
+			hangs.Args = append(hangs.Args, "--timeout", "500ms")
+			rig.Tested(t, hangs, 1).Want("0", "failed", "the time limit has passed")
 			if n := pulls.Downloads(baseLayer); n != 1 {
 				t.Errorf("the base was pulled %d times, want once", n)
 			}
@@ -176,15 +182,13 @@ func (r runner) wantScriptsRun(t *testing.T, image rig.Image) {
 		"sshd -G | grep -x 'permitrootlogin no' && id -un && stat -c %u /usr/share/owned && touch /usr/bin/left-over",
 		"\ufeff#!/bin/bash\r\nsleep 1000 &\r\n/home/ann/job && echo saved on Windows\r\n",
 		"echo no luck >&2; exit 3",
-		"#!/usr/bin/ruby\n",
-		"echo waiting; sleep 1000")
-	cmd.Args = append(cmd.Args, "--timeout", "5s", "--skip", "systemd-analyze,systemd-hwdb")
+		"#!/usr/bin/ruby\n")
+	cmd.Args = append(cmd.Args, "--skip", "systemd-analyze,systemd-hwdb")
 	report := rig.Tested(t, cmd, 1)
 	report.Want("0", "passed", map[bool]string{true: "root\n33", false: "root\n0"}[r.id == 0])
 	report.Want("1", "passed", "saved on Windows")
 	report.Want("2", "failed", "no luck", "exit status 3")
 	report.Want("3", "failed", "the image has no /usr/bin/ruby")
-	report.Want("4", "failed", "waiting", "did not end within")
 	report.Want("systemd-hwdb", "skipped")
 }
 
@@ -215,6 +219,7 @@ func (r runner) wantNothingOfTheRunner(t *testing.T, image rig.Image) {
 	cmd := r.test(image, scripts...)
 	cmd.ExtraFiles = append(make([]*os.File, 99-3), login)
 	report := rig.Tested(t, cmd, 0)
+	report.Want("systemd-analyze", "passed")
 	for i, check := range checks {
 		report.Want(fmt.Sprint(i), "passed", check[1])
 	}

@@ -187,7 +187,11 @@ func (t *bootTest) bootFirst(ctx context.Context) (Result, error) {
 	if err := t.guest.start(ctx); err != nil {
 		return Result{}, err
 	}
-	return t.awaitVerdict(ctx, t.first)
+	result, err := t.awaitVerdict(ctx, t.first)
+	if result.Outcome == Failed && t.update != "" {
+		result.Output = lines(result.Output, "an update is judged only from a healthy host: if the new image is the fix, boot it alone")
+	}
+	return result, err
 }
 
 func (t *bootTest) bootUpdate(ctx context.Context) (Result, error) {

@@ -1,6 +1,7 @@
 package imagetest
 
 import (
+	"bytes"
 	"errors"
 	"maps"
 	"os"
@@ -8,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hostlayer/hostlayer/builder/internal/imagetest/sandbox"
 	"github.com/hostlayer/hostlayer/internal/units"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -51,7 +53,7 @@ func (j job) verifyUnits(files []Setting) verdict {
 	defer os.Remove(canary) //nolint:errcheck // the root is thrown away
 	names := append(slices.Sorted(maps.Keys(byUnit)), path.Base(canary))
 	env := []string{"SYSTEMD_LOG_LEVEL=warning", "SYSTEMD_COLORS=0"}
-	output, err := j.command(env, append([]string{"systemd-analyze", "verify", "--man=no", "--generators=yes", "--"}, names...)...)
+	output, err := sandbox.Command(j.Deadline, env, append([]string{"systemd-analyze", "verify", "--man=no", "--generators=yes", "--"}, names...)...)
 	if found, ended := j.unfinished(output, err); ended {
 		return found
 	}
@@ -93,7 +95,9 @@ func unitOfDropIn(dir string) string {
 // unknowable reports whether a complaint is about something that a host may well have.
 func unknowable(unit, complaint string, files []string) bool {
 	if match := noUnit.FindStringSubmatch(complaint); match != nil {
-		return match[1] == unit || strings.Contains(match[1], someInstance)
+		// On an OpenShift node the MCO adds units of its own, such as the kubelet's.
+		release, _ := os.ReadFile("/etc/os-release")
+		return match[1] == unit || strings.Contains(match[1], someInstance) || bytes.Contains(release, []byte("OPENSHIFT_VERSION="))
 	}
 	if strings.Contains(strings.ReplaceAll(complaint, unit, ""), someInstance) {
 		return true

@@ -142,10 +142,6 @@ func settings(managed []layers.Managed) (set []Setting) {
 	return set
 }
 
-func (j job) command(env []string, args ...string) (string, error) {
-	return sandbox.Command(time.Until(j.Deadline).Round(100*time.Millisecond), env, args...)
-}
-
 // cannotRun explains an error that says nothing of what a program would have found, or returns "".
 func (j job) cannotRun(err error) string {
 	if errors.Is(err, syscall.ENOEXEC) && j.Architecture != runtime.GOARCH {
@@ -158,7 +154,7 @@ func (j job) runScript(script Script, file string) Result {
 	err := errors.Join(os.MkdirAll(path.Dir(file), 0o755), os.WriteFile(file, script.Program, 0o755))
 	var output string
 	if err == nil {
-		output, err = j.command(nil, file)
+		output, err = sandbox.Command(j.Deadline, nil, file)
 	}
 	if err == nil {
 		return Result{Name: script.Name, Outcome: Passed, Output: output}

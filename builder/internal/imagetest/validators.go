@@ -10,6 +10,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/hostlayer/hostlayer/builder/internal/imagetest/sandbox"
 )
 
 // validator is a program that checks a kind of file, and changes nothing that matters.
@@ -130,7 +132,7 @@ func interpreterOf(name string) string {
 	return ""
 }
 
-// words splits a command of the table, which has ” for an empty word, and puts file in.
+// words splits a command of the table, in which two quotes are an empty word, and puts file in.
 func words(command, file string) []string {
 	all := strings.Fields(command)
 	for i, word := range all {
@@ -148,7 +150,7 @@ func (j job) validate(v validator, files, set []Setting) Result {
 		return result
 	}
 	for _, command := range v.prepare {
-		_, _ = j.command(nil, words(command, "")...)
+		_, _ = sandbox.Command(j.Deadline, nil, words(command, "")...)
 	}
 	runs := [][]Setting{files}
 	if strings.Contains(v.command, "FILE") {
@@ -177,7 +179,7 @@ func (j job) judge(v validator, files []Setting) verdict {
 	args := words(v.command, files[0].Path)
 	// sshd insists on its whole path.
 	args[0], _ = exec.LookPath(args[0])
-	output, err := j.command(nil, args...)
+	output, err := sandbox.Command(j.Deadline, nil, args...)
 	var faults string
 	for line := range strings.Lines(output) {
 		if v.fault != nil && v.fault.MatchString(line) {

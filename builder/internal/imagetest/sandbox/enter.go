@@ -4,7 +4,6 @@ import (
 	"archive/tar"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"math"
 	"os"
@@ -205,11 +204,11 @@ const maxOutput = 256 << 10
 
 // Command runs a program of the image, from inside a Task, and then ends what
 // that has left running. It returns stdout and stderr as one text.
-func Command(limit time.Duration, env []string, args ...string) (string, error) {
+func Command(deadline time.Time, env []string, args ...string) (string, error) {
 	if os.Getpid() != 1 {
 		return "", errors.New("an image's program may run only in a sandbox")
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	ctx, cancel := context.WithDeadline(context.Background(), deadline)
 	defer cancel()
 	var output tail
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
@@ -221,7 +220,7 @@ func Command(limit time.Duration, env []string, args ...string) (string, error) 
 	_ = unix.Kill(-1, unix.SIGKILL)
 	switch {
 	case ctx.Err() != nil:
-		err = fmt.Errorf("it did not end within %v", limit)
+		err = errors.New("the time limit has passed")
 	case errors.Is(err, exec.ErrWaitDelay):
 		err = nil
 	}

@@ -146,7 +146,7 @@ func unpackRoot(ctx context.Context, img *registry.Image, lower int, name string
 	}
 	defer dir.Close() //nolint:errcheck // only read
 	if err := dir.Chown(outerIDs().uid, outerIDs().gid); err != nil {
-		return nil, refused("give the unpacked base its owner", err)
+		return nil, fmt.Errorf("give the unpacked base its owner: %w", err)
 	}
 	// With no layer, this finds a missing namespace before a download does.
 	if err := unpacker.run(ctx, dir, nil, struct{}{}, nil); err != nil {

@@ -4,9 +4,12 @@ package compat_test
 
 import (
 	"os"
+	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
+	"github.com/hostlayer/hostlayer/internal/tarball"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 	"github.com/hostlayer/hostlayer/test/internal/rig"
 )
@@ -16,6 +19,8 @@ import (
 type feature struct {
 	// config, if set, returns a MachineConfig for the image of that name. Both builders must take it.
 	config func(image string) string
+	// base, if set, returns files for that image's base.
+	base func(image string) []tarball.File
 	// setUp runs once, after the first boot, with the programs of the first image.
 	setUp func(h *host)
 	// use runs after each boot into today's programs. It is the place for commands that the release lacks.
@@ -70,6 +75,35 @@ var features = []feature{
 			}
 			if uid := h.Root.Stat("/etc/owned").Sys().(*syscall.Stat_t).Uid; uid != 1500 {
 				h.t.Errorf("/etc/owned belongs to %d under %s", uid, h.booted.name)
+			}
+		},
+	},
+	// Each image's base has other IDs. Today's init gives the paths the host's, in a
+	// layer that the released programs keep and mount, and that leaves no local edit.
+	{
+		base: func(image string) []tarball.File {
+			names := []string{"db", "web"}
+			names = slices.Insert(names, len(image)%2, "of-"+image)
+			if len(image) > 3 {
+				slices.Reverse(names)
+			}
+			db := 101 + slices.Index(names, "db")
+			return append(rig.Accounts(101, names...),
+				rig.Owned(tarball.Regular("/etc/db/secret", 0o600, []byte(image)), db, db),
+				rig.Owned(tarball.Regular("/etc/db/edited", 0o600, nil), db, db),
+				rig.Owned(tarball.Regular("/usr/bin/db", 0o2755, []byte(image)), 0, db),
+				tarball.Regular("/etc/subuid", 0o644, nil))
+		},
+		setUp: func(h *host) { h.notes["db"] = strconv.Itoa(h.Root.ID("/etc/passwd", "db")) },
+		check: func(h *host) {
+			h.Root.WantFile("/etc/db/secret", h.booted.name)
+			if db := strconv.Itoa(h.Root.ID("/etc/passwd", "db")); db != h.notes["db"] {
+				h.t.Errorf("db has the ID %s under %s, and had %s", db, h.booted.name, h.notes["db"])
+			}
+			if h.booted.programs == testkit.Programs(h.t) {
+				h.Root.WantOwner("/etc/db/secret", "db:db")
+				h.Root.WantOwner("/etc/db/edited", "db:db")
+				h.Root.WantOwner("/usr/bin/db", "root:db")
 			}
 		},
 	},

@@ -3,6 +3,7 @@
 package compat_test
 
 import (
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -34,6 +35,8 @@ type host struct {
 type factory struct {
 	t *testing.T
 	*rig.Pipeline
+	// base is what the small base gets for all images.
+	base []tarball.File
 }
 
 func newFactory(t *testing.T) factory {
@@ -43,18 +46,27 @@ func newFactory(t *testing.T) factory {
 	build := exec.Command("go", "build", "-ldflags=-s -w", "-o", dir.Path("systemd"), "./testdata/systemd")
 	build.Env = append(build.Environ(), "CGO_ENABLED=0")
 	testkit.RunCommand(t, build).Want(t, 0)
-	return factory{t, rig.NewPipeline(t, []tarball.File{tarball.Regular("/usr/lib/systemd/systemd", 0o755, []byte(dir.Read("systemd")))})}
+	return factory{t, rig.NewPipeline(t), []tarball.File{tarball.Regular("/usr/lib/systemd/systemd", 0o755, []byte(dir.Read("systemd")))}}
 }
 
 func (f factory) build(programs, name string) image {
 	f.t.Helper()
 	var configs []string
+	var more [][]tarball.File
 	for _, feature := range features {
+		if feature.base != nil {
+			more = append(more, feature.base(name))
+		}
 		if feature.config != nil {
 			configs = append(configs, feature.config(name))
 		}
 	}
-	result := testkit.Run(f.t, filepath.Join(programs, builder), f.Args(rig.Folder(f.t, configs...))...)
+	args := []string{rig.Folder(f.t, configs...)}
+	// Only the images that boot have the features' bases.
+	if f.base != nil {
+		args = append(args, "--base", rig.SmallBase(f.t, append(more, f.base)...))
+	}
+	result := testkit.Run(f.t, filepath.Join(programs, builder), f.Args(args...)...)
 	return image{rig.Built(f.t, result), name, programs}
 }
 
@@ -182,6 +194,29 @@ func TestMixedUpdateRollbackAndUpdateAgain(t *testing.T) {
 	})
 }
 
+func TestMixedOwnersComeRightAfterTheRelease(t *testing.T) {
+	release, today, f := released(t), testkit.Programs(t), newFactory(t)
+	h := install(t, f.build(release, "one"))
+	h.update(f.build(release, "three"))
+	if owner := h.Root.Owner("/etc/db/edited"); owner == "db:db" {
+		t.Fatal("the IDs of the two bases do not differ")
+	}
+	// One copy takes the wrong owner over, and the other is put right by hand.
+	h.Root.Write("/etc/db/edited", "edited")
+	testkit.Must(t, os.Chown(h.Root.Path("/etc/db/secret"), h.Root.ID("/etc/passwd", "db"), h.Root.ID("/etc/group", "db")))
+	h.update(f.build(today, "four"))
+	h.Root.WantFile("/etc/db/edited", "edited")
+
+	// The released applier mounts the layer, keeps it, and takes none of it for a local edit.
+	h.booted.programs = release
+	h.run("gc", "--rollback").Want(t, 0)
+	h.Shutdown()
+	h.run("mount", h.Root.Dir).Want(t, 0)
+	h.run("verify").Want(t, 0)
+	h.Root.WantOwner("/usr/bin/db", "root:db")
+	h.update(f.build(release, "five"))
+}
+
 func TestMixedFallback(t *testing.T) {
 	bothWays(t, func(t *testing.T, first, second string) {
 		f := newFactory(t)
@@ -189,7 +224,7 @@ func TestMixedFallback(t *testing.T) {
 		h := install(t, one)
 
 		// The small base's own systemd cannot start.
-		broken := factory{t, rig.NewPipeline(t)}.build(second, "broken")
+		broken := factory{t: t, Pipeline: rig.NewPipeline(t)}.build(second, "broken")
 		h.apply(broken).Want(t, 0)
 		const cause = "start /usr/lib/systemd/systemd"
 		if _, console := h.runInit(broken); !strings.Contains(console, cause) {
@@ -208,7 +243,7 @@ func TestMixedFallback(t *testing.T) {
 
 func TestMixedBuildersReadEachOthersImages(t *testing.T) {
 	bothWays(t, func(t *testing.T, first, second string) {
-		f := factory{t, rig.NewPipeline(t).Light()}
+		f := factory{t: t, Pipeline: rig.NewPipeline(t).Light()}
 		one, two := f.build(first, "one"), f.build(second, "two")
 		reader := filepath.Join(first, builder)
 		testkit.Run(t, reader, "inspect", "--tls-verify=false", two.Image.Image, "/etc/app").Want(t, 0, "50-files")
@@ -219,7 +254,7 @@ func TestMixedBuildersReadEachOthersImages(t *testing.T) {
 // The release need not read newer entries, but it must build the same image beside them.
 func TestMixedBuildersShareACacheRepository(t *testing.T) {
 	release, today := released(t), testkit.Programs(t)
-	f := factory{t, rig.NewPipeline(t).Light()}
+	f := factory{t: t, Pipeline: rig.NewPipeline(t).Light()}
 	fresh := func(programs string) string {
 		f.CacheDir = t.TempDir()
 		return f.build(programs, "one").Digest

@@ -3,6 +3,7 @@
 package faults_test
 
 import (
+	"fmt"
 	"os"
 	"slices"
 	"testing"
@@ -20,14 +21,22 @@ const loaderText = "a boot loader"
 type release struct{ name, ref string }
 
 func base(t *testing.T, seed byte) string {
-	return rig.SmallBase(t, []tarball.File{
+	// Each base has other IDs than the one before, and an account of its own.
+	names := []string{"db", "web", fmt.Sprint("own", seed)}
+	if seed%2 == 0 {
+		slices.Reverse(names)
+	}
+	db := 101 + slices.Index(names, "db")
+	return rig.SmallBase(t, append(rig.Accounts(101, names...),
+		rig.Owned(tarball.Regular("/etc/db/secret", 0o600, []byte("secret")), db, db),
+		rig.Owned(tarball.Regular("/usr/bin/db", 0o2755, []byte("db")), 0, db),
 		tarball.Regular("/usr/lib/modules/6.1.0/vmlinuz", 0o644, rig.Noise(seed, 40_000)),
 		tarball.Regular("/usr/lib/modules/6.1.0/initramfs.img", 0o644, rig.Noise(seed+100, 90_000)),
 		tarball.Regular("/usr/lib/systemd/boot/efi/systemd-bootx64.efi", 0o644, []byte(loaderText)),
 		tarball.Regular("/usr/lib/systemd/boot/efi/systemd-bootaa64.efi", 0o644, []byte(loaderText)),
 		tarball.Regular("/etc/issue", 0o644, []byte("issue")),
 		tarball.Regular("/var/lib/seeded", 0o644, []byte("seeded")),
-	})
+	))
 }
 
 func build(t *testing.T, base, name string, more ...string) release {
@@ -57,6 +66,8 @@ func (r release) check(t *testing.T, root rig.Tree, changed bool) {
 		root.WantFile(name, r.name)
 	}
 	root.WantFile("/var/lib/seeded", "seeded")
+	root.WantOwner("/etc/db/secret", "db:db")
+	root.WantOwner("/usr/bin/db", "root:db")
 	if changed {
 		root.WantFile("/etc/link", "added")
 		root.WantFile("/etc/motd", "edited")
@@ -93,7 +104,7 @@ var allLive = rig.DisruptionPolicy(`
 func scenarios(t *testing.T) []scenario {
 	first, second := base(t, 1), base(t, 2)
 	one, two, three, four := build(t, first, "one"), build(t, first, "two"), build(t, second, "three"), build(t, first, "four")
-	live := build(t, first, "live", allLive)
+	live := build(t, second, "live", allLive)
 	blank := blankDisks(t)
 	m := powerOn(t, blank)
 	run := func(args ...string) { m.Run(args...).Want(t, 0) }
@@ -115,7 +126,7 @@ func scenarios(t *testing.T) []scenario {
 	m.Boot()
 	// The deployment of `one` is garbage now, and that of `two` has the old base to itself.
 	littered := m.powerOff()
-	m = powerOn(t, updated)
+	m = powerOn(t, littered)
 	m.Boot()
 	run("apply", "--now", live.ref)
 	live.check(t, m.Root, true)
@@ -123,6 +134,10 @@ func scenarios(t *testing.T) []scenario {
 	m.Boot()
 	drift(t, m.Root)
 	drifted := m.powerOff()
+
+	m = powerOn(t, littered)
+	run("rollback")
+	leavingAccounts := m.powerOff()
 
 	return []scenario{
 		{"install", blank, []string{"install", one.ref}, release{}, one},
@@ -133,8 +148,8 @@ func scenarios(t *testing.T) []scenario {
 		{"call off a rollback", rollingBack, []string{"apply", two.ref}, one, two},
 		{"gc", littered, []string{"gc", "--rollback"}, three, three},
 		{"first activation", staged, nil, two, three},
-		{"activation of a rollback", rollingBack, nil, two, one},
+		{"activation of a rollback", leavingAccounts, nil, three, two},
 		{"restore", drifted, []string{"verify", "--restore"}, two, two},
-		{"live switch", updated, []string{"apply", "--now", live.ref}, two, live},
+		{"live switch", littered, []string{"apply", "--now", live.ref}, three, live},
 	}
 }

@@ -27,6 +27,8 @@ type view map[string]string
 
 const xattr = "user.note"
 
+var held = regexp.MustCompile(`,\s*"held": true`)
+
 func look(t *testing.T, tree rig.Tree, skip ...string) view {
 	t.Helper()
 	found := view{}
@@ -42,6 +44,10 @@ func look(t *testing.T, tree rig.Tree, skip ...string) view {
 		contents, _ := os.Readlink(file)
 		if info.Mode().IsRegular() {
 			contents = fmt.Sprintf("%d bytes %.6x", info.Size(), sha256.Sum256([]byte(tree.Read(name))))
+		}
+		if path.Base(name) == "ids.json" {
+			// Whether an ID is marked as held depends on the boots that came between.
+			contents = strings.Join(strings.Fields(held.ReplaceAllString(tree.Read(name), "")), "")
 		}
 		if path.Base(name) == "machine-id" {
 			contents = fmt.Sprint(info.Size(), " bytes")

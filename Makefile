@@ -19,7 +19,7 @@ USERTEST := $(TESTENV) PATH="$$PATH:/usr/sbin:/sbin" $(GO) run ./internal/testki
 
 .PHONY: test-packages
 .PHONY: build help check fmt-check test-quick test-race test-compat compat-goldens
-.PHONY: demo demo-vm test-vm test-vm-core test-vm-now test vet lint debian-base fuzz test-real test-faults test-faults-sample test-corpus bench parts install dist test-dist clean
+.PHONY: demo demo-vm test-vm test-vm-core test-vm-now test vet lint debian-base service-bases fuzz test-real test-faults test-faults-sample test-corpus bench parts install dist test-dist clean
 
 build: ## Build the programs into bin/
 	$(GOBUILD) -o bin/ ./cmd/...
@@ -76,14 +76,17 @@ DEBIAN_PACKAGES := systemd,systemd-sysv,udev,dbus,kmod,linux-image-cloud-amd64,s
 # The packages whose own units and settings must draw no false alarm.
 PACKAGES_TAR := $(CACHE)/debian-13-packages.tar
 
-debian-base: $(HOSTLAYER_DEBIAN_TAR).oci ## Make a Debian 13 base image in CACHE
+debian-base: ## Make a Debian 13 base image in CACHE
+	test/debian-base.sh $(HOSTLAYER_DEBIAN_TAR) $(DEBIAN_PACKAGES)
 
-$(HOSTLAYER_DEBIAN_TAR):
-	mkdir -p $(@D)
-	mmdebstrap --variant=minbase --format=tar --include=$(DEBIAN_PACKAGES) trixie $@.part
-	mv $@.part $@
+# The further packages of the second give the accounts of the first other IDs.
+SERVICE_PACKAGES := $(DEBIAN_PACKAGES),redis-server,chrony,nginx,sudo
 
-$(HOSTLAYER_DEBIAN_TAR).oci $(PACKAGES_TAR).oci: %.oci: %
+service-bases: ## Make the two bases with real services that test-vm moves a host between
+	test/debian-base.sh $(HOSTLAYER_DEBIAN_TAR:.tar=)-services-1.tar $(SERVICE_PACKAGES)
+	test/debian-base.sh $(HOSTLAYER_DEBIAN_TAR:.tar=)-services-2.tar $(SERVICE_PACKAGES),postgresql,cron
+
+$(PACKAGES_TAR).oci: $(PACKAGES_TAR)
 	rm -rf $@ $@.part
 	umoci init --layout $@.part
 	umoci new --image $@.part:13
@@ -111,7 +114,7 @@ test-faults: build ## Kill commands and cut their power (root)
 test-faults-sample: build ## Run CI's part of test-faults
 	$(FAULTS) -run TestKillsAndPowerCuts -args -seed $(SEED) -kills 1 -cuts 1
 
-test-vm: build debian-base ## Boot hosts in QEMU
+test-vm: build debian-base service-bases ## Boot hosts in QEMU
 	$(GOTEST) -tags $(TAGS),vm -timeout 2h -v ./test/vm
 
 test-vm-core: build debian-base ## Run CI's part of test-vm: one host's life

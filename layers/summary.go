@@ -40,6 +40,8 @@ type Boot struct {
 	Initramfs BootFile `json:"initramfs,omitzero"`
 	// KernelSettings differs between bases whose network, module or sysctl settings do.
 	KernelSettings string `json:"kernelSettings,omitempty"`
+	// KargsD holds the kernel arguments of the other files in kargs.d than KargsPath, as one line.
+	KargsD string `json:"kargsD,omitempty"`
 	// SoftReboot is true if the image's systemd can do one.
 	SoftReboot bool `json:"softReboot,omitempty"`
 }

@@ -94,6 +94,7 @@ func (h *boot) run() (err error) {
 	if err := h.handOverMounts(layerfs.Host(h.root, d), target); err != nil {
 		return err
 	}
+	h.keepHwdb(d)
 	if err := switchRoot(target); err != nil {
 		return err
 	}

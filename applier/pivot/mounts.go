@@ -11,7 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hostlayer/hostlayer/applier/internal/native/derived"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -66,7 +68,7 @@ func (h *boot) handOverMounts(view tree.FS, target string) error {
 			continue
 		}
 		// Systemd would take our mount for the one that it was asked to make.
-		if err := unix.Unmount(target+dir, 0); err != nil {
+		if err := unix.Unmount(target+dir, unix.MNT_DETACH); err != nil {
 			return fmt.Errorf("leave %s to the host's own mount: %w", dir, err)
 		}
 	}
@@ -96,6 +98,14 @@ func (h *boot) handOverMounts(view tree.FS, target string) error {
 		return err
 	}
 	return writeUnit("local-fs.target.d/hostlayer.conf", "# Written by hostlayer-init.\n[Unit]\nWants=boot.mount\n")
+}
+
+// keepHwdb spares the host a second copy of a hardware database that the activation has just made.
+func (h *boot) keepHwdb(d *sysroot.Deployment) {
+	made := path.Join(layerfs.Derived(sysroot.Offline("/sysroot"), d), strings.TrimPrefix(derived.Hwdb, "/etc"))
+	if err := writeUnit("systemd-hwdb-update.service.d/hostlayer.conf", "# Written by hostlayer-init.\n[Unit]\nConditionPathExists=!"+made+"\n"); err != nil {
+		h.log.Warnf("%v", err)
+	}
 }
 
 // mountUnit names the unit of a top-level directory.

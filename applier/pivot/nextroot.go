@@ -76,6 +76,7 @@ func (h *boot) mountNextRoot() (err error) {
 	for _, name := range append(units, runtimeUnits+"/boot.mount") {
 		_ = os.Remove(name)
 	}
+	h.keepHwdb(d)
 	return errors.Join(h.handOverMounts(layerfs.Host(h.root, d), nextRootDir), h.root.ForgetUserspace(), h.root.Expect(d))
 }
 

@@ -97,7 +97,7 @@ func (p *planner) weighImage() {
 	} else if old.Initramfs != next.Initramfs {
 		p.full = append(p.full, "the initramfs changes")
 	}
-	if p.KernelArguments {
+	if p.KernelArguments || old.KargsD != next.KargsD {
 		p.full = append(p.full, "the kernel arguments change")
 	}
 	if p.Base && old.KernelSettings != next.KernelSettings {

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"testing"
 
 	"github.com/hostlayer/hostlayer/internal/tarball"
 	"github.com/hostlayer/hostlayer/internal/testkit"
@@ -20,7 +21,7 @@ type feature struct {
 	// config, if set, returns a MachineConfig for the image of that name. Both builders must take it.
 	config func(image string) string
 	// base, if set, returns files for that image's base.
-	base func(image string) []tarball.File
+	base func(t *testing.T, image string) []tarball.File
 	// setUp runs once, after the first boot, with the programs of the first image.
 	setUp func(h *host)
 	// use runs after each boot into today's programs. It is the place for commands that the release lacks.
@@ -81,7 +82,7 @@ var features = []feature{
 	// Each image's base has other IDs. Today's init gives the paths the host's, in a
 	// layer that the released programs keep and mount, and that leaves no local edit.
 	{
-		base: func(image string) []tarball.File {
+		base: func(_ *testing.T, image string) []tarball.File {
 			names := []string{"db", "web"}
 			names = slices.Insert(names, len(image)%2, "of-"+image)
 			if len(image) > 3 {
@@ -113,6 +114,47 @@ var features = []feature{
 		check: func(h *host) {
 			if entry := nextEntry(h.t, h.Disk()); !strings.Contains(entry, hostArgument+" image="+h.booted.name+" ") {
 				h.t.Errorf("the boot entry of %s:\n%s", h.booted.name, entry)
+			}
+		},
+	},
+	// What a base has added to /var stays, with the host's changes, and its package database is the running one.
+	{
+		base: func(_ *testing.T, image string) []tarball.File {
+			return []tarball.File{
+				tarball.Regular("/var/lib/from-"+image+"/data", 0o644, []byte(image)), tarball.Regular("/var/lib/dpkg/status", 0o644, []byte(image)),
+			}
+		},
+		use: func(h *host) {
+			h.Root.WantFile("/var/lib/dpkg/status", h.booted.name)
+			if data := "/var/lib/from-" + h.booted.name + "/data"; !strings.Contains(h.notes["from the base"], data) {
+				h.Root.WantFile(data, h.booted.name)
+				h.Root.Write(data, "used")
+				h.notes["from the base"] += " " + data
+			}
+		},
+		check: func(h *host) {
+			for data := range strings.FieldsSeq(h.notes["from the base"]) {
+				h.Root.WantFile(data, "used")
+			}
+		},
+	},
+	// No applier takes today's derived files, or a hidden placeholder, for a local edit.
+	{
+		base: func(t *testing.T, _ string) []tarball.File {
+			return append(rig.DerivingTools(t, "update-ca-certificates"),
+				tarball.Regular("/etc/ssl/certs/ca-certificates.crt", 0o644, []byte("base")), tarball.Regular("/etc/resolv.conf", 0o644, nil))
+		},
+		config: func(image string) string {
+			return rig.FileConfig("50-ca", "/usr/local/share/ca-certificates/"+image+".crt", image)
+		},
+		use: func(h *host) {
+			h.Root.WantFile("/etc/ssl/certs/ca-certificates.crt", h.booted.name)
+			h.Root.WantAbsent("/etc/resolv.conf")
+		},
+		check: func(h *host) {
+			if h.booted.programs != testkit.Programs(h.t) {
+				h.Root.WantFile("/etc/ssl/certs/ca-certificates.crt", "base")
+				h.Root.WantFile("/etc/resolv.conf", "")
 			}
 		},
 	},

@@ -54,8 +54,8 @@ func (f factory) build(programs, name string) image {
 	var configs []string
 	var more [][]tarball.File
 	for _, feature := range features {
-		if feature.base != nil {
-			more = append(more, feature.base(name))
+		if feature.base != nil && f.base != nil {
+			more = append(more, feature.base(f.t, name))
 		}
 		if feature.config != nil {
 			configs = append(configs, feature.config(name))

@@ -162,8 +162,8 @@ func (m *machine) fallBack() view {
 	return m.boot()
 }
 
-// displaced matches what a first activation has set aside or given out, which a fallback does not bring back.
-var displaced = regexp.MustCompile(`^/var/lib/(three|hostlayer/(saved|ids\.json))`)
+// displaced matches what a first activation has set aside, added or given out, which a fallback does not undo.
+var displaced = regexp.MustCompile(`^/var/lib/(three|base-2|hostlayer/(saved|ids\.json|base-paths\.json$))`)
 
 // survive checks that the disks which a fault has left boot the old or the new deployment.
 func (tr *trial) survive(t *testing.T, left disks, finished bool) {
@@ -175,6 +175,10 @@ func (tr *trial) survive(t *testing.T, left disks, finished bool) {
 		// The boot that was cut off may have been the last try.
 		root := m.fallBack()
 		root.without(displaced).want(t, "the fallback", tr.oldRoot.without(displaced))
+		if root["/var/lib/base-2"] != "" {
+			m.Root.WantFile("/var/lib/base-2/a", "base")
+			m.Root.WantFile("/var/lib/base-2/deep/b", "base")
+		}
 		m.boot().want(t, "the root after a fallback", tr.late.root)
 		return
 	}

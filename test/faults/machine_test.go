@@ -65,7 +65,7 @@ const mountOptions = "loop,noauto_da_alloc,commit=3600,noinit_itable"
 func blankDisks(t *testing.T) (blank disks) {
 	t.Helper()
 	dir := testkit.Mount(t, "tmpfs", "")
-	for i, size := range []string{"6m", "3m"} {
+	for i, size := range []string{"8m", "3m"} {
 		file := filepath.Join(dir, size)
 		testkit.Run(t, testkit.NeedProgram(t, "mkfs.ext4"), "-q", "-b", "1024", "-I", "256", "-N", "800", "-m", "0",
 			"-O", "has_journal,^resize_inode", "-E", "lazy_itable_init=0", file, size).Want(t, 0)

@@ -21,6 +21,7 @@ const loaderText = "a boot loader"
 type release struct{ name, ref string }
 
 func base(t *testing.T, seed byte) string {
+	own := fmt.Sprint("/var/lib/base-", seed)
 	// Each base has other IDs than the one before, and an account of its own.
 	names := []string{"db", "web", fmt.Sprint("own", seed)}
 	if seed%2 == 0 {
@@ -36,14 +37,18 @@ func base(t *testing.T, seed byte) string {
 		tarball.Regular("/usr/lib/systemd/boot/efi/systemd-bootaa64.efi", 0o644, []byte(loaderText)),
 		tarball.Regular("/etc/issue", 0o644, []byte("issue")),
 		tarball.Regular("/var/lib/seeded", 0o644, []byte("seeded")),
-	))
+		tarball.Regular(own+"/a", 0o644, []byte("base")),
+		tarball.Regular(own+"/deep/b", 0o644, []byte("base")),
+		tarball.Regular("/var/lib/dpkg/status", 0o644, []byte(own)),
+		tarball.Regular("/etc/hostname", 0o644, nil),
+	), rig.DerivingTools(t, "update-ca-certificates"))
 }
 
 func build(t *testing.T, base, name string, more ...string) release {
 	pipeline := rig.PipelineOn(t, base, "oci:"+t.TempDir()+":"+name).Light()
 	pipeline.Build(append(more, rig.FileConfig("50-files",
 		"/etc/app.conf", name, "/etc/only-"+name, name, "/usr/share/app", name,
-		"/var/lib/app/conf", name, "/var/lib/"+name+"/only", name, "/root/.profile", name))...)
+		"/var/lib/app/conf", name, "/var/lib/"+name+"/only", name, "/root/.profile", name, "/usr/local/share/ca-certificates/ca.crt", name))...)
 	return release{name, pipeline.To}
 }
 
@@ -68,6 +73,10 @@ func (r release) check(t *testing.T, root rig.Tree, changed bool) {
 	root.WantFile("/var/lib/seeded", "seeded")
 	root.WantOwner("/etc/db/secret", "db:db")
 	root.WantOwner("/usr/bin/db", "root:db")
+	root.WantFile("/etc/ssl/certs/ca-certificates.crt", r.name)
+	root.WantAbsent("/etc/hostname")
+	// The package database names the directory that this image's base brings.
+	root.WantFile(root.Read("/var/lib/dpkg/status")+"/deep/b", "base")
 	if changed {
 		root.WantFile("/etc/link", "added")
 		root.WantFile("/etc/motd", "edited")

@@ -60,6 +60,12 @@ func newFleet(t *testing.T, wrap ...func(http.Handler) http.Handler) *fleet {
 
 // pipeline builds on Debian with the agent, and with each of more as a further layer.
 func (f *fleet) pipeline(more ...[]tarball.File) *rig.Pipeline {
+	f.t.Helper()
+	return f.pipelineOn(testkit.DebianTar(f.t), idleUnits, more...)
+}
+
+// pipelineOn is pipeline for any base that the Makefile made, with the units that it masks.
+func (f *fleet) pipelineOn(tar string, masked []string, more ...[]tarball.File) *rig.Pipeline {
 	t := f.t
 	t.Helper()
 	own := []tarball.File{
@@ -70,14 +76,14 @@ func (f *fleet) pipeline(more ...[]tarball.File) *rig.Pipeline {
 			[]byte("[Service]\nExecStart=\nExecStart=udevadm trigger --action=add -s block -s virtio\n")),
 		tarball.Regular("/etc/containers/registries.conf", 0o644, []byte("[[registry]]\nlocation = \""+fromGuest(f.registry)+"\"\ninsecure = true\n")),
 	}
-	for _, unit := range idleUnits {
+	for _, unit := range masked {
 		own = append(own, tarball.Symlink("/etc/systemd/system/"+unit, "/dev/null"))
 	}
 	for _, name := range idleGenerators {
 		own = append(own, tarball.Symlink("/etc/systemd/system-generators/systemd-"+name+"-generator", "/dev/null"))
 	}
 	dir := t.TempDir()
-	testkit.Run(t, "cp", "-r", testkit.DebianTar(t)+".oci", dir+"/base").Want(t, 0)
+	testkit.Run(t, "cp", "-r", tar+".oci", dir+"/base").Want(t, 0)
 	for _, files := range append([][]tarball.File{own}, more...) {
 		layer, err := os.Create(dir + "/layer.tar")
 		testkit.Must(t, err)

@@ -115,6 +115,7 @@ func (h *Host) SyncStateFiles() error {
 	if err != nil {
 		return err
 	}
+	defer activate.ShowDatabases(h.Root, booted, h.Root.Top, h.Log)
 	return activate.SyncStateFiles(h.Root, booted, h.Root.Top, h.Log)
 }
 

@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -126,8 +127,8 @@ func sameFilesystem(a, b string) bool {
 
 const (
 	block = host.Block
-	// ownDirs counts a deployment's own directory, and four for mounting it.
-	ownDirs = 5
+	// ownDirs counts a deployment's own directory, and five for mounting it.
+	ownDirs = 6
 	// documentBytes is the share of a layer in deployment.json, and of what else is there.
 	documentBytes = 256
 	// A new host has hostlayer's directories, mount points, state roots, hidden
@@ -150,7 +151,7 @@ func (h *Host) rootNeeds(s *state, src *backend.Candidate, installing bool) (lay
 	if err != nil {
 		return later, err
 	}
-	later = later.Plus(s.stateNeeds(src))
+	later = later.Plus(s.stateNeeds(src)).Plus(s.followNeeds(src))
 	if s.booted != nil && len(src.Layers) > 0 {
 		later = later.Plus(etcmerge.LikelyNeeds(s.root, s.booted.Deployment, s.booted.has(src.Layers[0])))
 	}
@@ -186,6 +187,18 @@ func (s *state) deploymentNeeds(src *backend.Candidate, image *layerfs.Stack, la
 	// Each layer has a link, which is too long for its inode. The spare is empty.
 	count := int64(layerCount)
 	return need.Plus(blocks(ownDirs + count)).Plus(layers.Usage{Bytes: tarball.Blocks((count + 4) * documentBytes), Inodes: 2}), nil
+}
+
+// followNeeds estimates derived files, and what is new in the base's state directories.
+func (s *state) followNeeds(src *backend.Candidate) layers.Usage {
+	seed := cmp.Or(src.Needs, &layers.Needs{}).Seed
+	if s.booted == nil {
+		return activate.FollowEstimate(s.root, nil, seed, true)
+	}
+	// Configs change too often for their layers to count, and have no part in the state directories.
+	contents, _ := layers.ReadContents(layerfs.Image(s.root, s.booted.Deployment).ReadFile)
+	base := src.Layers[:min(len(src.Layers), max(1, cmp.Or(contents, &layers.Contents{}).Summary.Stack.Base))]
+	return activate.FollowEstimate(s.root, s.booted.Deployment, seed, slices.ContainsFunc(base, func(l backend.Layer) bool { return !s.booted.has(l) }))
 }
 
 func (d *slot) has(layer backend.Layer) bool {
@@ -237,7 +250,11 @@ func (st *staging) checkActivation(context.Context) error {
 	if err != nil {
 		return err
 	}
-	if copies.Inodes == 0 && st.src.Needs != nil && st.src.Needs.StateFiles.Inodes == 0 {
+	following, err := activate.FollowNeeds(st.Root, cmp.Or(st.s.booted, &slot{}).Deployment, st.d, st.contents)
+	if err != nil {
+		return fmt.Errorf("measure what the base adds: %w", err)
+	}
+	if copies = copies.Plus(following); copies.Inodes == 0 && st.src.Needs != nil && st.src.Needs.StateFiles.Inodes == 0 {
 		return nil
 	}
 	survey, err := st.s.surveyState(st.d)

@@ -15,6 +15,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
+	"github.com/hostlayer/hostlayer/internal/kargs/kargsd"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
@@ -130,7 +131,13 @@ func (st *staging) inspect(ctx context.Context) error {
 		return data, err
 	})
 	if problem == nil {
-		st.contents, st.d.KernelArguments = contents, contents.Summary.KernelArguments
+		st.contents = contents
+		st.d.KernelArguments, problem = kargsd.Read(image, st.src.Config.Architecture, contents.Summary.KernelArguments)
+		if errdefs.KindOf(problem) != errdefs.BadInput {
+			errRead = cmp.Or(errRead, problem)
+		}
+	}
+	if problem == nil {
 		_, problem = bootloader.CommandLine(st.s.settings, st.d)
 	}
 	unbootable, errBoot := checkBootable(image)

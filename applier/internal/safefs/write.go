@@ -33,8 +33,27 @@ func (d Dir) Put(name string, node tree.Node, contents io.Reader) error {
 				return err
 			}
 		}
-		return replace(dir, base, func() error { return create(dir, node, contents) })
+		return replace(dir, base, func() error {
+			if err := create(dir, node, contents); err != nil || node.Type != layers.TypeFile {
+				return err
+			}
+			return outdate(dir, base)
+		})
 	})
+}
+
+// outdate dates the temporary file a second after the one at base, if that was
+// written a moment ago. A cache that compares whole seconds would miss the change.
+func outdate(dir int, base string) error {
+	var old, next unix.Stat_t
+	if unix.Fstatat(dir, base, &old, unix.AT_SYMLINK_NOFOLLOW) != nil || unix.Fstatat(dir, temp, &next, unix.AT_SYMLINK_NOFOLLOW) != nil {
+		return nil
+	}
+	if ahead := old.Mtim.Sec - next.Mtim.Sec; ahead < 0 || ahead > 60 {
+		return nil
+	}
+	next.Mtim.Sec = old.Mtim.Sec + 1
+	return unix.UtimesNanoAt(dir, temp, []unix.Timespec{next.Atim, next.Mtim}, unix.AT_SYMLINK_NOFOLLOW)
 }
 
 // Copy is Put with the contents of a file in another tree.

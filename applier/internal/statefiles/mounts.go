@@ -19,6 +19,16 @@ type mount struct {
 	birth string
 }
 
+// Mounts returns a function that tells which mount holds a directory, and its birth.
+// Both are empty for the host's own state directories.
+func (j *Job) Mounts() func(dir string) (point, birth string, err error) {
+	known := map[string]mount{}
+	return func(dir string) (string, string, error) {
+		on, err := j.mountOf(dir, known)
+		return on.point, on.birth, err
+	}
+}
+
 // mountOf finds the mount that holds name, or that would once name is made.
 func (j *Job) mountOf(name string, known map[string]mount) (mount, error) {
 	// The ledger is on /var, so it always speaks of the /var that is there.

@@ -119,16 +119,19 @@ func (j *Job) save(name string) error {
 	return err
 }
 
-// excuse turns into a warning what a user of the host can cause, since that may not stop a boot.
-func (j *Job) excuse(name, verb string, err error) error {
-	for _, obstacle := range []error{
+// IsObstacle reports whether a user of the host can cause err, which then may not stop a boot.
+func IsObstacle(err error) bool {
+	return slices.ContainsFunc([]error{
 		safefs.ErrBlocked, errReserved, fs.ErrExist, unix.ENOENT,
 		unix.ENOTDIR, unix.EISDIR, unix.ELOOP, unix.EBUSY, unix.EPERM, unix.EROFS, unix.EDQUOT,
-	} {
-		if errors.Is(err, obstacle) {
-			j.Log.Warnf("the state file %s was not %s: %v; clear the way, and the next boot tries again", name, verb, err)
-			return nil
-		}
+	}, func(obstacle error) bool { return errors.Is(err, obstacle) })
+}
+
+// excuse turns an obstacle into a warning.
+func (j *Job) excuse(name, verb string, err error) error {
+	if IsObstacle(err) {
+		j.Log.Warnf("the state file %s was not %s: %v; clear the way, and the next boot tries again", name, verb, err)
+		return nil
 	}
 	return fmt.Errorf("the state file %s was not %s: %w", name, verb, err)
 }

@@ -33,6 +33,8 @@ type Job struct {
 	// Early, if set, holds the state directories that are bound into Dest, and
 	// that may have been synced before that.
 	Early string
+	// InBase, if set, names the directories that the base gives a host. They are never removed.
+	InBase func(dir string) bool
 	// Disowned, if set, names paths that have passed to another owner. They are forgotten, never removed.
 	Disowned func(path string) bool
 	Log      *notice.Log
@@ -114,7 +116,7 @@ func (j *Job) plan(book ledger, wanted []layers.Managed) (steps []step, failures
 			r.Versions = append(r.Versions, v)
 		}
 		if m.Type == layers.TypeDir && node.Type != layers.TypeDir {
-			r.Made = path.Dir(m.Path) != "/"
+			r.Made = path.Dir(m.Path) != "/" && (j.InBase == nil || !j.InBase(m.Path))
 		}
 		steps = append(steps, step{m.Entry, r, done})
 	}

@@ -101,6 +101,7 @@ func (d *draft) room(src Source) int {
 func (d *draft) renderOptions(src Source) render.Options {
 	opts := render.Options{Applier: !src.NoApplier, MaxLayers: max(d.room(src), 1)}
 	if d.base.Image != nil {
+		opts.Architecture = d.base.Image.Config.Architecture
 		opts.Ostree = render.MarksOstree(d.base.Image.Config.Config.Labels)
 	}
 	if d.index != nil {

@@ -1,14 +1,11 @@
 package render
 
 import (
-	"errors"
-	"fmt"
 	"path"
-
-	"github.com/BurntSushi/toml"
 
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/internal/accounts"
+	"github.com/hostlayer/hostlayer/internal/kargs/kargsd"
 	"github.com/hostlayer/hostlayer/internal/kernel"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -24,7 +21,7 @@ func (r *renderer) checkBootcLints(e *entry) {
 			r.problems.Errorf(e.at, "%s would be a second kernel beside %s, which ostree refuses: change the kernel in the base", e.Path, base.Version)
 		}
 	case path.Dir(e.Path) == path.Dir(layers.KargsPath) && path.Ext(e.Path) == ".toml":
-		if err := checkKargsFile(e.data); err != nil {
+		if _, err := kargsd.Parse(e.data); err != nil {
 			r.problems.Errorf(e.at, "bootc would refuse the image for %s (%v): use kernelArguments", e.Path, err)
 		}
 	case e.Path == "/usr/lib/ostree/prepare-root.conf":
@@ -32,21 +29,4 @@ func (r *renderer) checkBootcLints(e *entry) {
 	case e.Path == accounts.PasswdPath || e.Path == accounts.GroupPath:
 		r.problems.Report(problem.Ostree, e.at, e.Path, "bootc wants a sysusers.d line for each account in %s, which hosts edit: use passwd, or a file in /etc/sysusers.d", e.Path)
 	}
-}
-
-func checkKargsFile(data []byte) error {
-	var file struct {
-		Kargs         []string `toml:"kargs"`
-		Architectures []string `toml:"match-architectures"`
-	}
-	read, err := toml.Decode(string(data), &file)
-	switch unknown := read.Undecoded(); {
-	case err != nil:
-		return err
-	case len(unknown) > 0:
-		return fmt.Errorf("the key %s is unknown", unknown[0])
-	case !read.IsDefined("kargs"):
-		return errors.New("it has no key kargs")
-	}
-	return nil
 }

@@ -20,6 +20,8 @@ type Options struct {
 	// Ostree says that the base's labels mark it for bootc or rpm-ostree. A base
 	// in the ostree layout counts as such in any case.
 	Ostree bool
+	// Architecture is the base's, by its OCI name.
+	Architecture string
 	// MaxLayers is how many config layers there is room for. Zero is no limit.
 	MaxLayers int
 	// Base is what the index knows of the base's layers, kernel and initramfs.

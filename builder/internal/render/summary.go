@@ -5,8 +5,12 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/internal/accounts"
 	"github.com/hostlayer/hostlayer/internal/disruption"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
+	"github.com/hostlayer/hostlayer/internal/kargs"
+	"github.com/hostlayer/hostlayer/internal/kargs/kargsd"
 	"github.com/hostlayer/hostlayer/internal/kernel"
 	"github.com/hostlayer/hostlayer/internal/units"
 	"github.com/hostlayer/hostlayer/layers"
@@ -19,6 +23,7 @@ func (r *renderer) completeSummary(opts Options, l *logins) {
 		r.summary.Stack.Applier = 1
 	}
 	r.summary.Boot = r.describeBoot(opts.Base)
+	r.summary.Boot.KargsD = r.describeKargsD(opts)
 	r.summary.Policy = r.spec.Policy
 	r.checkPolicyServices()
 	l.describeValues(r.summary.Users, r.summary.Groups)
@@ -50,6 +55,15 @@ func (r *renderer) describeBoot(base layers.Needs) (boot layers.Boot) {
 		boot.Initramfs = file(found.Initramfs, ofBase.Initramfs, base.Initramfs)
 	}
 	return boot
+}
+
+// describeKargsD stops an image that no native host would stage.
+func (r *renderer) describeKargsD(opts Options) string {
+	args, err := kargsd.Read(r.view, opts.Architecture, nil)
+	if err != nil && (errdefs.KindOf(err) != errdefs.BadInput || opts.Applier && r.hasBase && !r.ostree) {
+		r.problems.Errorf(problem.Place{}, "%v", err)
+	}
+	return kargs.Join(args)
 }
 
 // checkPolicyServices finds a misspelled service before a host does. It is only

@@ -33,7 +33,7 @@ func Trial(root *sysroot.Root, d *sysroot.Deployment) error {
 		}
 		return unseen(func() error {
 			m := &mounts{root: root, d: d, target: Stage(root, d)}
-			return errors.Join(m.mountAll(upper, work), m.unmountAll())
+			return errors.Join(m.mountAll(upper, work, ""), m.unmountAll())
 		})
 	})
 	return errors.Join(err, os.RemoveAll(scratch))
@@ -76,9 +76,18 @@ func (m *mounts) activate(log *notice.Log, hasReserve bool) error {
 	booted, _ := m.root.Booted()
 	current := booted != nil && booted.Number == m.d.Number
 
-	err = inDirectory(m.root.DeploymentPath(m.d.Number), func() error {
-		return m.mountAll(filepath.Base(layerfs.Upper(m.root, m.d)), workDir)
-	})
+	err = derive(m.root, m.d)
+	if !current {
+		err = errors.Join(err, touchUsr(m.root, m.d))
+	}
+	// A tool that fails on a local file would fail in every later image too, and so may not stop a boot.
+	if errdefs.KindOf(err) == errdefs.NoSpace && (hasReserve || !proven && !current) {
+		return fmt.Errorf("make the derived files of deployment %d: %w", m.d.Number, err)
+	} else if err != nil {
+		log.Warnf("deployment %d starts with derived files as its image has them, and the next boot tries again: %v", m.d.Number, err)
+	}
+
+	err = inDirectory(m.root.DeploymentPath(m.d.Number), m.mountHost)
 	if errors.Is(err, errReadOnlyEtc) && (proven || current) && !hasReserve {
 		log.Warnf("%v; free some space and boot again", err)
 	} else if err != nil {
@@ -90,6 +99,7 @@ func (m *mounts) activate(log *notice.Log, hasReserve bool) error {
 		}
 		log.Warnf("the state files of deployment %d are not all in place: %v; `hostlayer-applier verify` lists them", m.d.Number, err)
 	}
+	ShowDatabases(m.root, m.d, m.target, log)
 	return setBooted(m.root, m.d)
 }
 
@@ -132,15 +142,24 @@ func StateFiles(root *sysroot.Root, d *sysroot.Deployment, dir string, log *noti
 	return &statefiles.Job{
 		Image: image, Contents: contents, Deployment: fmt.Sprintf("%d %s", d.Number, d.Digest),
 		Host: layerfs.Host(root, d), Dest: safefs.Dir(dir), Early: root.StatePath("/"), Log: log,
+		InBase: func(dir string) bool {
+			node, _ := image.Lstat(dir)
+			return node.Type == layers.TypeDir
+		},
 	}, err
 }
 
-// SyncStateFiles runs that job. With the root at which d is mounted for dir, it
-// serves the filesystems that were mounted on the state directories since the activation.
+// SyncStateFiles runs that job, and adds what is new in d's base. With the root at which d is
+// mounted for dir, it serves the filesystems that were mounted on the state directories since the activation.
 func SyncStateFiles(root *sysroot.Root, d *sysroot.Deployment, dir string, log *notice.Log) error {
 	job, err := StateFiles(root, d, dir, log)
 	if err != nil {
 		return err
 	}
-	return job.Sync()
+	errSync := job.Sync()
+	base, err := baseState(root, d, job)
+	if err == nil {
+		err = base.Follow()
+	}
+	return errors.Join(errSync, err)
 }

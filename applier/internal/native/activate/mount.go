@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
@@ -29,9 +31,15 @@ type mounts struct {
 	done   []string
 }
 
+// mountHost mounts the deployment with the host's /etc.
+func (m *mounts) mountHost() error {
+	return m.mountAll(filepath.Base(layerfs.Upper(m.root, m.d)), workDir, layerfs.Derived(m.root, m.d))
+}
+
 // mountAll must run in the deployment's directory, to which upper and work are
-// relative. It returns errReadOnlyEtc only when all else is mounted.
-func (m *mounts) mountAll(upper, work string) error {
+// relative. middle, if it exists, lies between upper and the image's /etc. It
+// returns errReadOnlyEtc only when all else is mounted.
+func (m *mounts) mountAll(upper, work, middle string) error {
 	image := layerfs.Image(m.root, m.d)
 	etcSources, errEtc := image.Sources("/etc")
 	state, err := layerfs.StateDirs(image)
@@ -39,6 +47,11 @@ func (m *mounts) mountAll(upper, work string) error {
 		return err
 	}
 	rootLowers, etcLowers := m.lowers(etcSources)
+	if there, err := host.Exists(middle); err != nil {
+		return err
+	} else if there {
+		etcLowers = strings.TrimPrefix(middle, m.root.DeploymentPath(m.d.Number)+"/") + ":" + etcLowers
+	}
 	// Without these three, files in the upper directory would not be whole,
 	// and the overlay package could not read it.
 	options := "redirect_dir=nofollow,metacopy=off,index=off,"

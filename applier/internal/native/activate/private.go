@@ -1,6 +1,7 @@
 package activate
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -33,10 +34,13 @@ func MountPrivately(root *sysroot.Root, running, d *sysroot.Deployment, log *not
 		if healthy, err := root.Healthy(d.Number); err != nil {
 			return nil, err
 		} else if healthy || !stale() {
+			if err := cmp.Or(derive(root, d), touchUsr(root, d)); err != nil {
+				return nil, fmt.Errorf("prepare deployment %d: %w", d.Number, err)
+			}
 			return stale, inDirectory(root.DeploymentPath(d.Number), func() error {
 				return unseen(func() error {
 					m := &mounts{root: root, d: d, target: Stage(root, d)}
-					if err := m.mountAll(filepath.Base(layerfs.Upper(root, d)), workDir); err != nil {
+					if err := m.mountHost(); err != nil {
 						return err
 					}
 					return use()

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 
+	"github.com/hostlayer/hostlayer/applier/internal/native/basestate"
 	"github.com/hostlayer/hostlayer/applier/internal/native/clone"
 	"github.com/hostlayer/hostlayer/applier/internal/native/etcmerge"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
@@ -21,13 +21,6 @@ type SeedOptions struct {
 	// Generic is for a disk that many machines start from. Each of them makes
 	// its own machine ID at its first boot.
 	Generic bool
-}
-
-// unshared lists state that would be the same on every host if it came from an image.
-var unshared = []string{
-	"/var/lib/dbus/machine-id",
-	"/var/lib/systemd/random-seed",
-	"/var/lib/systemd/credential.secret",
 }
 
 // Seed makes the physical root of a new host from its first deployment. After
@@ -60,7 +53,7 @@ func copyState(root *sysroot.Root, image *layerfs.Stack, state []string) error {
 	var copier clone.Copier
 	copyOne := func(name string, node tree.Node) error {
 		from, err := image.Locate(name)
-		if err != nil || node.Target == "" && slices.Contains(unshared, name) {
+		if err != nil || basestate.Unshared(name, node) {
 			return tree.IgnoreMissing(err)
 		}
 		return copier.Copy(from, root.StatePath(name))

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/applier/internal/native/clone"
+	"github.com/hostlayer/hostlayer/applier/internal/native/derived"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/applier/internal/safefs"
@@ -21,7 +22,7 @@ import (
 )
 
 // caches describe the image that they were made on. Systemd makes them again.
-var caches = []string{"/etc/.updated", "/etc/.pwd.lock", "/etc/ld.so.cache", "/etc/udev/hwdb.bin"}
+var caches = []string{"/etc/.updated", "/etc/.pwd.lock"}
 
 // LeftBehind returns the sorted paths of the local changes in d's /etc, deletions
 // included, that the /etc of older does not have. Caches and the machine ID are left out.
@@ -79,6 +80,9 @@ func (c *comparison) visit(name string) error {
 		return nil
 	}
 	node, err := tree.Lookup(c.host, name)
+	if (derived.Is(c.host, name) || !node.Exists() && derived.Is(c.image, name)) && !c.image.managed[name] {
+		return err
+	}
 	if err != nil {
 		return err
 	}

@@ -14,10 +14,10 @@ func Image(root *sysroot.Root, d *sysroot.Deployment) *Stack {
 	return View(root.LayerDirs(d)...)
 }
 
-// Host returns what a host that runs d sees: the image, d's writable /etc and
-// the state directories.
+// Host returns what a host that runs d sees: the image, d's derived files and
+// writable /etc, and the state directories.
 func Host(root *sysroot.Root, d *sysroot.Deployment) *Stack {
-	image, host := Image(root, d), Image(root, d).Cover("/etc", Upper(root, d))
+	image, host := Image(root, d), Image(root, d).Cover("/etc", Derived(root, d), Upper(root, d))
 	for _, dir := range layers.StateRoots() {
 		host.grafts[dir] = func([]string) ([]string, error) {
 			if state, err := StateDirs(image); !slices.Contains(state, dir) {
@@ -35,6 +35,11 @@ func Upper(root *sysroot.Root, d *sysroot.Deployment) string {
 	return root.DeploymentPath(d.Number, "etc")
 }
 
+// Derived returns the directory that holds d's derived files, which lies just below Upper. Not every deployment has one.
+func Derived(root *sysroot.Root, d *sysroot.Deployment) string {
+	return root.DeploymentPath(d.Number, "derived", "etc")
+}
+
 // StateDirs returns the state roots that a host mounts: those that are
 // directories in the image, or missing from it. A link stays a link.
 func StateDirs(image tree.FS) (dirs []string, err error) {
@@ -50,14 +55,18 @@ func StateDirs(image tree.FS) (dirs []string, err error) {
 	return dirs, nil
 }
 
-// Cover lays upper, if it exists, over a top-level directory and returns s.
+// Cover lays those of uppers that exist, the lowest first, over a top-level directory and returns s.
 // Nothing below dir may have been read yet.
-func (s *Stack) Cover(dir, upper string) *Stack {
+func (s *Stack) Cover(dir string, uppers ...string) *Stack {
 	s.grafts[dir] = func(sources []string) ([]string, error) {
-		if _, err := os.Lstat(upper); err != nil {
-			return sources, tree.IgnoreMissing(err)
+		for _, upper := range uppers {
+			if _, err := os.Lstat(upper); err == nil {
+				sources = append([]string{upper}, sources...)
+			} else if tree.IgnoreMissing(err) != nil {
+				return nil, err
+			}
 		}
-		return append([]string{upper}, sources...), nil
+		return sources, nil
 	}
 	return s
 }

@@ -49,6 +49,8 @@ func (m *Move) Compare() (*backend.Difference, error) {
 		sides[i] = disruption.Image{Contents: contents, Layers: d.DiffIDs}
 	}
 	difference := &backend.Difference{Changes: disruption.Compare(sides[0], sides[1]), Unmounted: m.Top == ""}
+	// An older applier may have left the base's arguments out of the running entry.
+	difference.Changes.KernelArguments = difference.Changes.KernelArguments || !slices.Equal(m.From.KernelArguments, m.To.KernelArguments)
 	inUse, err := m.Root.InUse()
 	// Two overlays must not share an upper directory.
 	if slices.Contains(inUse, m.To.Number) {

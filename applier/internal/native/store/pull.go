@@ -59,6 +59,11 @@ func (s *Store) Pull(ctx context.Context, wanted []backend.Layer) error {
 		return err
 	}
 
+	var err error
+	if s.stamp, err = s.root.NextStamp(); err != nil {
+		return err
+	}
+
 	// Only one layer is unpacked at a time, and a large one that waited for its
 	// turn would leave its connection idle, so those go one by one.
 	s.committer = newCommitter(s, len(missing))
@@ -161,7 +166,7 @@ func (s *Store) put(diffID digest.Digest, stream *stream, seen parents) error {
 	if err != nil {
 		return fmt.Errorf("unpack into %s: %w", s.path(), typed(err))
 	}
-	return s.keepImplied(diffID, seen)
+	return cmp.Or(stampFiles(s.root.Path(Locate(diffID).Dir), s.stamp), s.keepImplied(diffID, seen))
 }
 
 func (s *Store) unpack(diffID digest.Digest, tar io.Reader) error {

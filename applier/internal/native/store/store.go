@@ -17,6 +17,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/containers/storage"
 	"github.com/containers/storage/pkg/reexec"
@@ -61,8 +62,9 @@ type Store struct {
 	unpacking sync.Mutex
 	storage   storage.Store
 	unpacked  int
-	// committer is that of the current pull.
+	// committer and stamp are those of the current pull.
 	committer *committer
+	stamp     time.Time
 }
 
 // New returns the store of root, which need not exist yet.

@@ -19,7 +19,7 @@ USERTEST := $(TESTENV) PATH="$$PATH:/usr/sbin:/sbin" $(GO) run ./internal/testki
 
 .PHONY: test-packages
 .PHONY: build help check fmt-check test-quick test-race test-compat compat-goldens
-.PHONY: demo demo-vm test-vm test-vm-core test-vm-now test vet lint debian-base service-bases fuzz test-real test-faults test-faults-sample test-corpus bench parts install dist test-dist clean
+.PHONY: demo demo-vm test-vm test-vm-core test-vm-now test vet lint debian-base service-bases fuzz test-real test-faults test-faults-sample test-corpus test-butane bench parts install dist test-dist clean
 
 build: ## Build the programs into bin/
 	$(GOBUILD) -o bin/ ./cmd/...
@@ -28,7 +28,7 @@ help: ## List the targets
 	@awk -F ':.* ## ' '/^[a-z-]+:.* ## / { printf "  %-19s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 demo: build ## Build an image, install it in a scratch folder, update and roll back
-	$(GO) run -tags $(TAGS) ./test/demo bin examples/configs
+	$(GO) run -tags $(TAGS) ./test/demo bin examples
 
 test: build ## Run the package and end-to-end tests
 	$(USERTEST) -count=1 -tags $(TAGS) ./...
@@ -135,6 +135,11 @@ CORPUS_CHECK := ../shared/tools/check-corpus
 
 test-corpus: build ## Check real MachineConfigs against an independent reading
 	@if [ -e $(CORPUS_CHECK) ]; then $(CORPUS_CHECK) bin/hostlayer; else echo "skipped: $(CORPUS_CHECK) is absent"; fi
+
+BUTANE_CHECK := ../shared/tools/check-butane
+
+test-butane: build ## Check real Butane files against what Butane makes of them
+	@if [ -e $(BUTANE_CHECK) ]; then $(BUTANE_CHECK) bin/hostlayer; else echo "skipped: $(BUTANE_CHECK) is absent"; fi
 
 # ROWS picks some of the rows that docs/performance.md lists, as in ROWS='warm|stage'.
 ROWS ?= .*

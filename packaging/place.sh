@@ -16,4 +16,4 @@ ln -sf "../lib/hostlayer/linux-$arch/hostlayer-applier" "$prefix/bin/hostlayer-a
 	install -D -m 644 "$parts/$file" "$prefix/$file"
 done
 install -D -m 644 -t "$prefix/share/doc/hostlayer" LICENSE README.md
-install -D -m 644 -t "$prefix/share/doc/hostlayer/docs" docs/*.md
+install -D -m 644 -t "$prefix/share/doc/hostlayer/docs" docs/*.md docs/*.json

@@ -1,24 +1,25 @@
-# Copy to .github/workflows/node-image.yml. docs/pipelines.md describes the variables and secrets.
+# As .github/workflows/node-image.yml, this reviews and publishes the pools of hostlayer.yaml.
+# hostlayer's docs/pipelines.md describes the runner image and the secrets.
 name: node-image
 
 on:
   pull_request:
-    paths: [configs/**, .github/workflows/node-image.yml]
+    paths: [configs/**, hostlayer.yaml, .github/workflows/node-image.yml]
   push:
     branches: [main]
-    paths: [configs/**, .github/workflows/node-image.yml]
+    paths: [configs/**, hostlayer.yaml, .github/workflows/node-image.yml]
 
 env:
-  BASE: registry.example.com/os/base:13
-  IMAGE: registry.example.com/os/worker:latest
-  CACHE_REPO: registry.example.com/os/cache
+  # The pools whose images are tested.
+  POOLS: worker
   REGISTRY_AUTH_FILE: /tmp/auth.json
 
 jobs:
   review:
     if: github.event_name == 'pull_request'
     runs-on: ubuntu-latest
-    container: registry.example.com/tools/hostlayer:latest
+    # hostlayer test needs more than a container gets by default.
+    container: {image: registry.example.com/tools/hostlayer:latest, options: --privileged}
     permissions: {contents: read, pull-requests: write}
     steps:
       - uses: actions/checkout@v4
@@ -27,8 +28,8 @@ jobs:
           REGISTRY_AUTH: ${{ secrets.REGISTRY_AUTH_READ }}
         run: |
           (umask 077 && printf %s "$REGISTRY_AUTH" >"$REGISTRY_AUTH_FILE")
-          hostlayer lint --format github --base "$BASE" --cache-repo "$CACHE_REPO" configs/
-          hostlayer diff --format markdown --base "$BASE" --cache-repo "$CACHE_REPO" "$IMAGE" configs/ >diff.md
+          hostlayer lint --format github
+          hostlayer diff --format markdown >diff.md
       - name: Comment
         uses: actions/github-script@v7
         with:
@@ -39,11 +40,18 @@ jobs:
             const former = comments.find(c => c.user.login === 'github-actions[bot]' && c.body.startsWith('<!-- hostlayer diff -->'))
             if (former) await github.rest.issues.updateComment({...context.repo, comment_id: former.id, body})
             else await github.rest.issues.createComment({...pull, body})
+      - name: Test
+        run: |
+          for pool in $POOLS; do
+            hostlayer build --quiet --pool "$pool" --to "oci:candidates:$pool"
+            hostlayer test "oci:candidates:$pool"
+          done
 
   publish:
     if: github.event_name == 'push'
     runs-on: ubuntu-latest
-    container: registry.example.com/tools/hostlayer:latest
+    # hostlayer test needs more than a container gets by default.
+    container: {image: registry.example.com/tools/hostlayer:latest, options: --privileged}
     permissions: {contents: read}
     # It holds the secrets that push and sign. Limit it to the branch main.
     environment: publish
@@ -51,13 +59,17 @@ jobs:
     concurrency: node-image
     steps:
       - uses: actions/checkout@v4
-      - name: Build, sign and push
+      - name: Boot, sign and push
         env:
           REGISTRY_AUTH: ${{ secrets.REGISTRY_AUTH_WRITE }}
           SIGNING_KEY: ${{ secrets.SIGNING_KEY }}
           COSIGN_PASSWORD: ${{ secrets.COSIGN_PASSWORD }}
         run: |
           (umask 077 && printf %s "$REGISTRY_AUTH" >"$REGISTRY_AUTH_FILE")
-          hostlayer build --base "$BASE" --to "$IMAGE" --cache-repo "$CACHE_REPO" --sign-key env://SIGNING_KEY \
-            --base-name "$BASE" --source "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" --revision "$GITHUB_SHA" configs/ >image.txt
+          set -- --source "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" --revision "$GITHUB_SHA"
+          for pool in $POOLS; do
+            hostlayer build "$@" --quiet --pool "$pool" --to "oci:candidates:$pool"
+            hostlayer test --boot "oci:candidates:$pool"
+          done
+          hostlayer build "$@" --sign-key env://SIGNING_KEY >image.txt
           cat image.txt >>"$GITHUB_STEP_SUMMARY"

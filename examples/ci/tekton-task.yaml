@@ -1,52 +1,59 @@
-# Run after a task that clones into the workspace. docs/pipelines.md describes the secrets.
+# Run after a task that clones a repository with a hostlayer.yaml into the workspace.
+# hostlayer's docs/pipelines.md describes the runner image and the secrets.
 apiVersion: tekton.dev/v1
 kind: Task
 metadata:
   name: hostlayer-publish
 spec:
-  description: Lints MachineConfigs, then builds, signs and pushes their image.
+  description: Lints and tests the image of one pool, and for a release boots, signs and pushes it.
   params:
-    - {name: base, type: string}
-    - {name: image, type: string}
-    - {name: cache-repo, type: string}
+    - {name: pool, type: string, default: worker}
+    - {name: release, type: string, default: "true", description: Give "false" for a pull request.}
+    - {name: secret, type: string, default: hostlayer, description: For a pull request name one that can only pull.}
     - {name: source, type: string}
     - {name: revision, type: string}
   workspaces:
     - name: checkout
   results:
-    - {name: image, description: The image by digest.}
+    - {name: image, description: The published image by digest.}
   stepTemplate:
     image: registry.example.com/tools/hostlayer:latest
     workingDir: $(workspaces.checkout.path)
     # Parameters reach the scripts as variables, so that the shell never reads one as code.
     env:
-      - {name: BASE, value: $(params.base)}
-      - {name: IMAGE, value: $(params.image)}
-      - {name: CACHE_REPO, value: $(params.cache-repo)}
+      - {name: POOL, value: $(params.pool)}
+      - {name: RELEASE, value: $(params.release)}
       - {name: SOURCE, value: $(params.source)}
       - {name: REVISION, value: $(params.revision)}
       - {name: RESULT, value: $(results.image.path)}
       - name: REGISTRY_AUTH
-        valueFrom: {secretKeyRef: {name: hostlayer, key: REGISTRY_AUTH_WRITE}}
+        valueFrom: {secretKeyRef: {name: $(params.secret), key: REGISTRY_AUTH}}
   steps:
-    - name: lint
+    - name: test
+      securityContext: {privileged: true}
       script: |
         #!/bin/sh
         set -eu
         export REGISTRY_AUTH_FILE="$(mktemp)"
         printf %s "$REGISTRY_AUTH" >"$REGISTRY_AUTH_FILE"
-        hostlayer lint --base "$BASE" --cache-repo "$CACHE_REPO" configs/
+        hostlayer lint --pool "$POOL"
+        hostlayer build --quiet --pool "$POOL" --source "$SOURCE" --revision "$REVISION" --to "oci:candidates:$POOL"
+        if [ "$RELEASE" = true ]; then
+          hostlayer test --boot "oci:candidates:$POOL"
+        else
+          hostlayer test "oci:candidates:$POOL"
+        fi
     - name: publish
       env:
         - name: SIGNING_KEY
-          valueFrom: {secretKeyRef: {name: hostlayer, key: SIGNING_KEY}}
+          valueFrom: {secretKeyRef: {name: $(params.secret), key: SIGNING_KEY, optional: true}}
         - name: COSIGN_PASSWORD
-          valueFrom: {secretKeyRef: {name: hostlayer, key: COSIGN_PASSWORD}}
+          valueFrom: {secretKeyRef: {name: $(params.secret), key: COSIGN_PASSWORD, optional: true}}
       script: |
         #!/bin/sh
         set -eu
+        [ "$RELEASE" = true ] || exit 0
         export REGISTRY_AUTH_FILE="$(mktemp)"
         printf %s "$REGISTRY_AUTH" >"$REGISTRY_AUTH_FILE"
-        image=$(hostlayer build --base "$BASE" --to "$IMAGE" --cache-repo "$CACHE_REPO" --sign-key env://SIGNING_KEY \
-          --base-name "$BASE" --source "$SOURCE" --revision "$REVISION" configs/)
+        image=$(hostlayer build --pool "$POOL" --source "$SOURCE" --revision "$REVISION" --sign-key env://SIGNING_KEY)
         printf %s "$image" >"$RESULT"

@@ -1,3 +1,4 @@
+# Plain MachineConfigs and Butane files can share a folder.
 apiVersion: machineconfiguration.openshift.io/v1
 kind: MachineConfig
 metadata:

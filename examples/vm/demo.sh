@@ -59,9 +59,9 @@ image=127.0.0.1:$port/demo:latest
 
 step "Build an image from the example configs, and one for the network and an SSH key"
 ssh-keygen -q -t ed25519 -N '' -C demo -f key
-cp -r "$examples/configs" configs
-sed "s|SSH_KEY|$(cat key.pub)|" "$examples/vm/10-access.yaml" >configs/10-access.yaml
-show hostlayer build --tls-verify=false --base "$base" --to "$image" configs
+cp -r "$examples/configs" "$examples/hostlayer.yaml" .
+cp "$examples/vm/10-access.bu" key.pub configs
+show hostlayer build --tls-verify=false --base "$base" --to "$image"
 
 step "Install it in a disk image, which takes root"
 arguments=$("$machine" kargs)
@@ -91,8 +91,8 @@ await_boot none
 in_vm "grep 'release one' /etc/motd && hostlayer-applier status"
 
 step "Change a config, build again, and stage the update on the host"
-show sed -i 's/%20one/%20two/' configs/50-motd.yaml
-show hostlayer build --tls-verify=false --base "$base" --to "$image" configs
+show sed -i 's/one/two/' configs/motd/etc/motd
+show hostlayer build --tls-verify=false --base "$base" --to "$image"
 # The guest finds this machine's loopback at 10.0.2.2.
 in_vm "hostlayer-applier apply --tls-verify=false 10.0.2.2:$port/demo:latest"
 

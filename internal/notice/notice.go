@@ -13,6 +13,8 @@ import (
 type Log struct {
 	// Advise, if set, rewords each error among the arguments of a line.
 	Advise func(error) error
+	// Quiet leaves out all but warnings.
+	Quiet bool
 
 	mu  sync.Mutex
 	out io.Writer
@@ -25,6 +27,12 @@ func New(out io.Writer) *Log { return &Log{out: out} }
 
 // Infof reports a step or a fact.
 func (l *Log) Infof(format string, args ...any) {
+	if l != nil && !l.Quiet {
+		l.printf(format, args...)
+	}
+}
+
+func (l *Log) printf(format string, args ...any) {
 	if l == nil {
 		return
 	}
@@ -45,7 +53,7 @@ func Reword(advise func(error) error, args []any) []any {
 }
 
 // Warnf reports something that the user may want to change.
-func (l *Log) Warnf(format string, args ...any) { l.Infof("warning: "+format, args...) }
+func (l *Log) Warnf(format string, args ...any) { l.printf("warning: "+format, args...) }
 
 // Divert sends the lines to what is drawing on the terminal, and with nil to the Output again.
 func (l *Log) Divert(to io.Writer) {
@@ -54,9 +62,9 @@ func (l *Log) Divert(to io.Writer) {
 	l.diverted = to
 }
 
-// Output returns where the lines go, for what draws on a terminal. It is nil for a nil Log.
+// Output returns where the lines go, for what draws on a terminal. It is nil for a nil or quiet Log.
 func (l *Log) Output() io.Writer {
-	if l == nil {
+	if l == nil || l.Quiet {
 		return nil
 	}
 	return l.out

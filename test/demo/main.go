@@ -17,7 +17,7 @@ func main() {
 	case len(args) == 2:
 		err = start(args[0], args[1])
 	default:
-		err = fmt.Errorf("usage: %s PROGRAMS CONFIGS", os.Args[0])
+		err = fmt.Errorf("usage: %s PROGRAMS EXAMPLES", os.Args[0])
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "demo:", err)

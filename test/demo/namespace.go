@@ -22,7 +22,7 @@ const (
 )
 
 // start does the build as the caller, and the host's part in a namespace.
-func start(programs, configs string) (err error) {
+func start(programs, examples string) (err error) {
 	if programs, err = filepath.Abs(programs); err != nil {
 		return err
 	}
@@ -31,7 +31,7 @@ func start(programs, configs string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, remove(scratch)) }()
-	if err := os.CopyFS(filepath.Join(scratch, "configs"), os.DirFS(configs)); err != nil {
+	if err := os.CopyFS(scratch, os.DirFS(examples)); err != nil {
 		return err
 	}
 	// The example's unit runs cat.

@@ -13,9 +13,9 @@ type story struct {
 }
 
 func (s *story) firstBuild() {
-	s.step("Build an image from the example configs",
-		"ls configs",
-		"hostlayer build --base oci:base --to oci:images:one configs")
+	s.step("Build an image from the example project",
+		"cat hostlayer.yaml && find configs -type f | sort",
+		"hostlayer build")
 }
 
 func (s *story) host() {
@@ -26,8 +26,8 @@ func (s *story) host() {
 		"readlink root/etc/systemd/system/multi-user.target.wants/greeter.service",
 		"cat root/var/lib/greeter/greeting")
 	s.step("Change a config and build again: one layer is new",
-		"sed -i 's/%20one/%20two/' configs/50-motd.yaml",
-		"hostlayer build --base oci:base --to oci:images:two configs")
+		"sed -i 's/one/two/' configs/motd/etc/motd",
+		"hostlayer build --to oci:images:two")
 	s.step("Stage the update. The running root does not change",
 		"hostlayer-applier --sysroot host apply oci:images:two",
 		"hostlayer-applier --sysroot host status",

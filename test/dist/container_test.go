@@ -39,7 +39,7 @@ func TestTheRunnerImageBuildsAsAnOrdinaryUser(t *testing.T) {
 	registry := testkit.Registry(t)
 	rig.Copy(t, rig.SmallBase(t), "docker://"+registry+"/base:1")
 	image := buildah("run", "--isolation=chroot", "--user=nobody", container, "--",
-		"hostlayer", "build", "--tls-verify=false", "--base", registry+"/base:1", "--to", registry+"/node:1", "/configs")
+		"hostlayer", "build", "--tls-verify=false", "--base", registry+"/base:1", "--to", registry+"/node:1", "--butane", "/configs")
 	if !strings.HasPrefix(image, registry+"/node@sha256:") {
 		t.Errorf("the build printed %q", image)
 	}

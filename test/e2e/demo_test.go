@@ -24,7 +24,7 @@ func TestDemo(t *testing.T) {
 	t.Cleanup(func() { testkit.Must(t, os.RemoveAll(dir)) })
 	testkit.Must(t, os.Chmod(dir, 0o755))
 	testkit.Must(t, os.CopyFS(filepath.Join(dir, "bin"), os.DirFS(testkit.Programs(t))))
-	testkit.Must(t, os.CopyFS(filepath.Join(dir, "configs"), os.DirFS(testkit.Checkout(t, "examples/configs"))))
+	testkit.Must(t, os.CopyFS(filepath.Join(dir, "examples"), os.DirFS(testkit.Checkout(t, "examples"))))
 	testkit.Run(t, "go", "build", "-trimpath", "-buildvcs=false", "-o", dir, testkit.Checkout(t, "test/demo")).Want(t, 0)
 
 	run := func(t *testing.T, uid uint32, words ...string) testkit.Result {
@@ -35,16 +35,16 @@ func TestDemo(t *testing.T) {
 	}
 	const nobody = 65534
 	t.Run("as root", func(t *testing.T) {
-		run(t, 0, "./demo", "bin", "configs").Want(t, 0, "release two", demoFinished)
+		run(t, 0, "./demo", "bin", "examples").Want(t, 0, "release two", demoFinished)
 	})
 	t.Run("as an ordinary user", func(t *testing.T) {
 		if run(t, nobody, testkit.NeedProgram(t, "unshare"), "-rm", "true").Code != 0 {
 			testkit.Lack(t, "unprivileged user namespaces")
 		}
-		run(t, nobody, "./demo", "bin", "configs").Want(t, 0, "release two", demoFinished)
+		run(t, nobody, "./demo", "bin", "examples").Want(t, 0, "release two", demoFinished)
 	})
 	t.Run("where mounts are forbidden", func(t *testing.T) {
-		run(t, 0, testkit.NeedProgram(t, "setpriv"), "--bounding-set=-sys_admin", "./demo", "bin", "configs").
+		run(t, 0, testkit.NeedProgram(t, "setpriv"), "--bounding-set=-sys_admin", "./demo", "bin", "examples").
 			Want(t, 0, "sha256:", demoCutShort)
 	})
 }

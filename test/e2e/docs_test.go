@@ -54,7 +54,7 @@ func TestEveryCommandAndFlagIsInTheReference(t *testing.T) {
 	t.Parallel()
 	docs := rig.TreeAt(t, testkit.Checkout(t, "docs"))
 	for program, reference := range map[string]string{
-		rig.Builder(t): docs.Read("building.md") + docs.Read("review.md") + docs.Read("testing.md"),
+		rig.Builder(t): docs.Read("building.md") + docs.Read("project.md") + docs.Read("review.md") + docs.Read("testing.md"),
 		rig.Applier(t): docs.Read("applier.md"),
 	} {
 		words := append(captures("`((?:--)?[a-z][a-z-]*)", reference), "--help", "help", "completion")

@@ -104,19 +104,24 @@ func TestTheExamplePipelines(t *testing.T) {
 			r := newRunner(t)
 			key, _ := keyPair(t)
 			r.env = append(r.env,
-				"BASE="+r.registry+"/os/base:13", "IMAGE="+r.registry+"/os/worker:latest", "CACHE_REPO="+r.registry+"/os/cache",
+				"POOLS=worker", "POOL=worker", "RELEASE=true",
 				"REGISTRY_AUTH_FILE="+r.dir.Path("auth.json"), "REGISTRY_AUTH={}", "REGISTRY_AUTH_READ={}", "REGISTRY_AUTH_WRITE={}",
 				"SIGNING_KEY="+rig.TreeAt(t, "/").Read(key),
 				"GITHUB_SERVER_URL=https://git.example.com", "GITHUB_REPOSITORY=os", "GITHUB_SHA=abc", "GITHUB_STEP_SUMMARY=summary",
 				"CI_PROJECT_URL=https://git.example.com/os", "CI_COMMIT_SHA=abc", "CI_COMMIT_TIMESTAMP=2026-01-02T03:04:05+00:00",
 				"SOURCE=https://git.example.com/os", "REVISION=abc", "RESULT=image.txt")
+			examples := rig.TreeAt(t, testkit.Checkout(t, "examples/ci"))
+			r.dir.Write("hostlayer.yaml", strings.ReplaceAll(examples.Read("hostlayer.yaml"), "registry.example.com", r.registry))
+			r.dir.Write("configs/60-plain.bu", "variant: fcos\nversion: 1.6.0\nstorage: {trees: [{local: plain}]}\n")
+			r.dir.Write("configs/plain/etc/plain", "from a tree\n")
 			var definition yaml.Node
-			testkit.Must(t, yaml.Unmarshal([]byte(rig.TreeAt(t, testkit.Checkout(t, "examples/ci")).Read(file)), &definition))
+			testkit.Must(t, yaml.Unmarshal([]byte(examples.Read(file)), &definition))
 			for _, script := range scripts(&definition) {
-				r.shell(script)
+				// The small base cannot boot.
+				r.shell(strings.ReplaceAll(script, "hostlayer test --boot", "hostlayer test"))
 			}
 
-			if reviews && !strings.Contains(r.dir.Read("diff.md"), "-old\n+new\n") {
+			if reviews && (!strings.Contains(r.dir.Read("diff.md"), "-old\n+new\n") || !strings.Contains(r.dir.Read("diff.md"), "/etc/plain")) {
 				t.Errorf("the review lacks the change:\n%s", r.dir.Read("diff.md"))
 			}
 			image := rig.Image{Image: strings.TrimSpace(r.dir.Read("image.txt"))}

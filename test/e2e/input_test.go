@@ -151,7 +151,7 @@ func TestLintListsEveryProblemInEachFormat(t *testing.T) {
 			t.Errorf("no line starts with %q:\n%s", start, annotations)
 		}
 	}
-	lint(testkit.Checkout(t, "examples/configs")).Want(t, 0)
+	lint("--strict", "--butane", testkit.Checkout(t, "examples/configs")).Want(t, 0)
 }
 
 func TestRenderPrintsTheMergedConfig(t *testing.T) {

@@ -24,8 +24,14 @@ type Options struct {
 	Cache cache.Dir
 	// Remote, if set, is asked for what the disk cache lacks.
 	Remote cache.Store
+	// Memory, if set, is asked first.
+	Memory *Memory
 	Log    *notice.Log
 }
+
+// Memory keeps the layers of the indexes that were opened with it, one after another.
+// Its zero value is empty.
+type Memory struct{ slots sync.Map }
 
 // Index is the tree of a base's stacked layers. It implements tree.Memory, and is safe
 // for concurrent use.
@@ -139,6 +145,13 @@ func (ix *Index) loadAll(ctx context.Context) error {
 }
 
 func (ix *Index) load(ctx context.Context, s *slot) error {
+	if memory := ix.opts.Memory; memory != nil {
+		known, _ := memory.slots.Swap(s.name(), s)
+		if last, ok := known.(*slot); ok && last.blob.diffID == s.blob.diffID && last.index != nil && ix.adopt(s, last.encode(), "remembered") {
+			s.origin, s.unsaved = last.origin, last.unsaved
+			return nil
+		}
+	}
 	if data, err := ix.opts.Cache.GetIndex(ctx, s.name(), maxEncodedSize); err == nil && ix.adopt(s, data, "cached") {
 		return nil
 	}

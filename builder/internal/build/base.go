@@ -84,7 +84,7 @@ func (d *draft) indexBase(ctx context.Context, src Source, problems *problem.Lis
 	if count := len(d.base.Image.Manifest.Layers); d.room(src) < 1 {
 		return errdefs.Errorf(errdefs.BadInput, "the base has %d layers, and an image may have %d in all: squash some of the base's", count, maxLayers)
 	}
-	caches := base.Options{Cache: src.Cache, Log: src.Registry.Log}
+	caches := base.Options{Cache: src.Cache, Memory: &src.Shared.indexes, Log: src.Registry.Log}
 	if d.repo != nil {
 		caches.Remote = d.repo
 	}

@@ -32,6 +32,8 @@ type draft struct {
 	platform v1.Platform
 	// repo is nil with no cache repository.
 	repo *cache.Repo
+	// downloads has the remote sources of input.
+	downloads *cache.Downloads
 	// osImageURL is the osImageURL that chose the base, or empty.
 	osImageURL string
 	// opened, base and index are unset where there is no base.
@@ -56,7 +58,7 @@ func prepare(ctx context.Context, src Source, needBase bool, problems *problem.L
 	likely, _ := registry.Parse(src.Base)
 	early := registry.OpenEarly(ctx, likely, src.Registry)
 	defer early.Close()
-	d := &draft{input: src.Load(ctx, problems), repo: repo}
+	d := &draft{input: src.Load(ctx, problems), repo: repo, downloads: &src.Shared.downloads}
 	if src.ForMCO {
 		d.urlConfig = mco.Split(d.input, problems)
 	}
@@ -127,6 +129,7 @@ func (d *draft) render(src Source, problems *problem.List) (err error) {
 // prepareAll returns a draft for each platform that is wanted of the base, in the
 // order of its index, and the function that closes them.
 func prepareAll(ctx context.Context, src Source, needBase bool, problems *problem.List) (drafts []*draft, closeAll func(), err error) {
+	src = src.withShared()
 	src.Registry.AnyPlatform = true
 	first, err := prepare(ctx, src, needBase, problems)
 	if err != nil {
@@ -163,7 +166,7 @@ func (d *draft) withSiblings(ctx context.Context, src Source, problems *problem.
 
 // sibling renders the same input on another platform. A problem that is new there says so.
 func (d *draft) sibling(ctx context.Context, src Source, instance registry.Instance, problems *problem.List) (_ *draft, err error) {
-	other := &draft{input: d.input, urlConfig: d.urlConfig, repo: d.repo, osImageURL: d.osImageURL}
+	other := &draft{input: d.input, urlConfig: d.urlConfig, repo: d.repo, downloads: d.downloads, osImageURL: d.osImageURL}
 	if other.opened, err = d.opened.Sibling(ctx, instance); err != nil {
 		return nil, err
 	}

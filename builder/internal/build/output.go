@@ -39,7 +39,7 @@ type outputFile struct {
 
 // packAll makes the image in memory.
 func packAll(ctx context.Context, drafts []*draft, programs []hostfiles.Programs, opts Options) (_ *output, err error) {
-	out := &output{}
+	out := &output{caches: []cached{drafts[0].downloads}}
 	for i, d := range drafts {
 		one, err := d.pack(ctx, opts, programs[i])
 		if err != nil {

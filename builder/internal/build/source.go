@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/hostlayer/hostlayer/builder/internal/base"
 	"github.com/hostlayer/hostlayer/builder/internal/cache"
 	"github.com/hostlayer/hostlayer/builder/internal/config"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
@@ -40,11 +41,29 @@ type Source struct {
 	Strict bool
 	// Ignore names the warnings and notices to leave out.
 	Ignore problem.Ignores
+	// Shared may be nil.
+	Shared *Shared
+}
+
+// Shared holds what several runs of one process, one after another, need to fetch only once.
+type Shared struct {
+	indexes   base.Memory
+	downloads cache.Downloads
+}
+
+// withShared gives a run that shares nothing a Shared of its own.
+func (s Source) withShared() Source {
+	if s.Shared == nil {
+		s.Shared = &Shared{}
+	}
+	return s
 }
 
 // Load reads and merges the configs.
 func (s Source) Load(ctx context.Context, problems *problem.List) *config.Input {
-	return config.Merge(ctx, source.Read(s.Input, problems), s.Config, problems)
+	downloads := &s.withShared().Shared.downloads
+	downloads.Dir, s.Config.Downloads = s.Cache, downloads
+	return config.Merge(ctx, source.Read(ctx, s.Input, problems), s.Config, problems)
 }
 
 // Verdict returns ErrProblems if problems holds one that stops a run.

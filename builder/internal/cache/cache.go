@@ -20,6 +20,7 @@ const (
 	Index    Kind = "index"
 	Applier  Kind = "applier"
 	Packages Kind = "packages"
+	Download Kind = "downloads"
 )
 
 // Store is a Dir or a Repo. It is safe for concurrent use. An entry's name has the

@@ -25,7 +25,7 @@ const defaultLimit = 512 << 20
 // abandonedAfter is the age at which a temporary file is no running job's.
 const abandonedAfter = time.Hour
 
-var kinds = []Kind{Index, Applier, Packages}
+var kinds = []Kind{Index, Applier, Packages, Download}
 
 // ownFile matches entries of any version, and their temporary files. Nothing
 // else is ever removed.

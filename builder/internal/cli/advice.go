@@ -5,11 +5,16 @@ import (
 
 	"github.com/hostlayer/hostlayer/builder/internal/build"
 	"github.com/hostlayer/hostlayer/builder/internal/cache"
+	"github.com/hostlayer/hostlayer/builder/internal/config"
+	"github.com/hostlayer/hostlayer/builder/internal/config/fetch"
 	"github.com/hostlayer/hostlayer/builder/internal/mco"
 	"github.com/hostlayer/hostlayer/builder/internal/packages"
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
 	"github.com/hostlayer/hostlayer/builder/internal/render"
 	"github.com/hostlayer/hostlayer/builder/internal/sign"
+	"github.com/hostlayer/hostlayer/builder/internal/source"
+	"github.com/hostlayer/hostlayer/builder/internal/source/butane"
+	"github.com/hostlayer/hostlayer/builder/internal/source/kustomize"
 	"github.com/hostlayer/hostlayer/internal/command"
 )
 
@@ -38,6 +43,17 @@ var advice = command.Advice{
 	command.On(cache.ErrRepoName, "--cache-repo is %s"),
 	command.On(cache.ErrRepo, "--cache-repo: %s"),
 	command.On(cache.ErrDamagedPackages, "%s: build with --refresh-packages"),
+
+	command.On(config.ErrPoolName, "%.0s--pool"),
+	command.On(config.ErrDisks, "%s; pass --provisioning-out FILE to get this section as an Ignition config for the installer, or remove it"),
+	command.On(fetch.ErrOffline, "%s, which --offline forbids; embed it as a data URL, or drop --offline"),
+	command.On(source.ErrButane, "%.0spass --butane, or name it as a .bu file"),
+	command.On(source.ErrNotBuilt, "%.0sbuild the overlay with -k"),
+	command.On(source.ErrPattern, "%.0s--exclude"),
+	command.On(butane.ErrFilesDir, "%s with --files-dir"),
+	command.On(kustomize.ErrRemote, "%s, or pass --kustomize-remote, and no --offline"),
+	command.On(kustomize.ErrPlugins, "%s, or pass --kustomize-plugins"),
+	command.On(kustomize.ErrOutside, "%s, or pass --kustomize-outside"),
 
 	command.OnType(func(e *mco.InheritedError, text string) string {
 		return fmt.Sprintf("%s: build one with --pool %s too, and keep its --machineconfig-out among the input", text, e.Pool)

@@ -28,7 +28,7 @@ func buildCommand() *cobra.Command {
 		labels     []string
 	)
 	cmd := &cobra.Command{
-		Use:   "build --base REF --to REF PATH...",
+		Use:   "build [--base REF --to REF PATH...]",
 		Short: "Build an image from MachineConfigs and write it",
 		Long: `Build appends the applier, one layer for each MachineConfig and a last, small layer
 to the base, writes the image, and prints its reference by digest. A base of
@@ -57,7 +57,7 @@ or in a user namespace. Their digest is stable for as long as that layer is cach
 			}
 			problems := problem.List{Advise: advice.Apply}
 			result, err := build.Run(cmd.Context(), opts, &problems)
-			if err := report(cmd.ErrOrStderr(), &problems, err); err != nil {
+			if err := report(cmd, &problems, err); err != nil {
 				return err
 			}
 			if opts.DryRun {

@@ -229,6 +229,8 @@ func TestTextFromAConfigStaysText(t *testing.T) {
 func TestEveryCommandHasAnExample(t *testing.T) {
 	for _, cmd := range Root().Commands() {
 		run(t, "", cmd.Name(), "--help").Want(t, 0, "Examples:\n  hostlayer "+cmd.Name())
-		run(t, "", cmd.Name()).Want(t, 2, "--help")
+		if cmd.Name() != "init" {
+			run(t, "", cmd.Name()).Want(t, 2, "--help")
+		}
 	}
 }

@@ -30,7 +30,7 @@ type diffRun struct {
 func diffCommand() *cobra.Command {
 	var run diffRun
 	cmd := &cobra.Command{
-		Use:   "diff REF (REF | PATH...)",
+		Use:   "diff [REF [REF | PATH...]]",
 		Short: "Show what a host would see change, and what that takes",
 		Long: `Diff compares an image with another, or with what a build of the configs would
 give: files, units, users, kernel arguments, base, download size, and the action
@@ -75,7 +75,7 @@ func (r *diffRun) run(cmd *cobra.Command, args []string) error {
 	completeSource(cmd, &r.src, args[1:])
 	r.src.Cache.Limit = r.cacheLimit.Bytes
 	twoImages := len(args) == 2 && namesImage(args[1])
-	for _, flag := range []string{"base", "pool", "applier", "no-applier", "ignore-os-image-url", "provisioning", "machineconfig", "packages"} {
+	for _, flag := range []string{"base", "pool", "applier", "no-applier", "ignore-os-image-url", "provisioning", "machineconfig", "packages", "kustomize", "butane", "files-dir", "exclude"} {
 		if twoImages && cmd.Flags().Changed(flag) {
 			return errdefs.Errorf(errdefs.BadInput, "--%s is for configs, and %q is read as an image: drop the flag, or correct the path", flag, args[1])
 		}
@@ -137,7 +137,7 @@ func (r *diffRun) withConfigs(cmd *cobra.Command, from []*review.Image) (*review
 	}
 	problems := problem.List{Advise: advice.Apply}
 	preview, err := build.NewPreview(cmd.Context(), r.src, &problems)
-	if err := report(cmd.ErrOrStderr(), &problems, err); err != nil {
+	if err := report(cmd, &problems, err); err != nil {
 		return nil, err
 	}
 	to, err := r.reader.Preview(preview)

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hostlayer/hostlayer/builder/internal/build"
+	"github.com/hostlayer/hostlayer/builder/internal/source/project"
 	"github.com/hostlayer/hostlayer/internal/command"
 )
 
@@ -16,6 +17,16 @@ func addInputFlags(cmd *cobra.Command, src *build.Source) {
 	flags.StringVar(&src.Config.Pool, "pool", "", "take the configs of the pool `NAME`")
 	flags.BoolVar(&src.Strict, "strict", false, "treat warnings as errors")
 	flags.BoolVar(&src.Config.Offline, "offline", false, "refuse whatever needs the network")
+	flags.StringVar(&src.Cache.Path, "cache-dir", "", "keep the cache in `DIR` (default $XDG_CACHE_HOME/hostlayer)")
+	flags.BoolVar(&src.Input.Butane, "butane", false, "read the Butane files in folders too, in place of their output")
+	flags.StringVar(&src.Input.FilesDir, "files-dir", "", "take Butane's local files from `DIR` (default each Butane file's folder)")
+	flags.StringArrayVarP(&src.Input.Overlays, "kustomize", "k", nil, "read what kustomize builds of the overlay in `DIR`; may be repeated")
+	flags.BoolVar(&src.Input.Allow.Remote, "kustomize-remote", false, "let overlays download files and clone remote bases")
+	flags.BoolVar(&src.Input.Allow.Plugins, "kustomize-plugins", false, "let overlays run plugins and helm")
+	flags.BoolVar(&src.Input.Allow.Outside, "kustomize-outside", false, "let a kustomization read files outside its folder")
+	flags.StringArrayVar(&src.Input.Exclude, "exclude", nil, "leave out the files and folders whose path ends in `GLOB`; may be repeated")
+	flags.String("project", "", "take the work from `FILE` (default ./"+project.FileName+", if there is no PATH and no -k)")
+	flags.BoolP("quiet", "q", false, "print only warnings, errors and the result")
 }
 
 // addBaseFlags adds the flags of every command that renders configs on a base.
@@ -24,7 +35,6 @@ func addBaseFlags(cmd *cobra.Command, src *build.Source) {
 	flags.StringVar(&src.Base, "base", "", "the base image's `REF`; a config's osImageURL overrides it")
 	flags.BoolVar(&src.IgnoreOSImageURL, "ignore-os-image-url", false, "use --base even if a config sets osImageURL")
 	flags.StringVar(&src.Registry.Platform, "platform", "", "take only `OS/ARCH` of a multi-architecture base; a list with commas takes several (default all)")
-	flags.StringVar(&src.Cache.Path, "cache-dir", "", "keep the cache in `DIR` (default $XDG_CACHE_HOME/hostlayer)")
 	flags.StringVar(&src.CacheRepo, "cache-repo", "", "share the cache through the registry repository `NAME`, which must be as trusted and as private as the base")
 	flags.StringVar(&src.Packages.File, "packages", "", "read the packages of extensions and kernel types, and mounts for installing them, from `FILE`")
 	flags.BoolVar(&src.NoApplier, "no-applier", false, "leave the host programs out of the image")
@@ -49,8 +59,19 @@ func addRehearsalFlags(cmd *cobra.Command, src *build.Source) {
 func completeSource(cmd *cobra.Command, src *build.Source, paths []string) {
 	src.Input.Paths, src.Input.Stdin = paths, cmd.InOrStdin()
 	src.Registry.Offline, src.Registry.Log = src.Config.Offline, advice.Log(cmd.ErrOrStderr())
+	src.Registry.Log.Quiet = isSet(cmd, "quiet")
+	src.Input.Allow.Remote = src.Input.Allow.Remote && !src.Config.Offline
+	if run := projectOf(cmd); run != nil {
+		src.Input.Butane, src.Config.Declared, src.Shared = true, true, &run.shared
+	}
 	// An account with no home builds without a cache.
 	if dir, err := os.UserCacheDir(); err == nil && src.Cache.Path == "" {
 		src.Cache.Path = filepath.Join(dir, "hostlayer")
 	}
+}
+
+// isSet reports whether the command has that boolean flag, and it is true.
+func isSet(cmd *cobra.Command, flag string) bool {
+	on, err := cmd.Flags().GetBool(flag)
+	return on && err == nil
 }

@@ -4,9 +4,9 @@ import (
 	"context"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
+	"github.com/hostlayer/hostlayer/builder/internal/source"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 )
@@ -18,7 +18,7 @@ func namesImage(arg string) bool {
 		return false
 	}
 	host, name, _ := strings.Cut(arg, "/")
-	isConfig := slices.Contains([]string{".yaml", ".yml", ".json", ".ign"}, filepath.Ext(arg))
+	isConfig := source.IsConfig(arg)
 	return strings.ContainsAny(arg, ":@") || name != "" && !isConfig && (strings.Contains(host, ".") || host == "localhost")
 }
 

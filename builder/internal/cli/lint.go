@@ -2,7 +2,6 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -25,7 +24,7 @@ func lintCommand() *cobra.Command {
 		asJSON bool
 	)
 	cmd := &cobra.Command{
-		Use:   "lint [--base REF] PATH...",
+		Use:   "lint [--base REF] [PATH...]",
 		Short: "List every problem of the configs",
 		Long: `Lint does a build's checks, lists every problem with its file and line, and writes
 nothing. Without --base it leaves out the checks that need the base.`,
@@ -47,18 +46,10 @@ nothing. Without --base it leaves out the checks that need the base.`,
 				problems.Errorf(problem.Place{}, "%v", err)
 				err = errdefs.With(errdefs.KindOf(err), command.ErrReported)
 			}
-			switch format {
-			case "json":
-				result := lintResult{append([]problem.Problem{}, problems.All()...), problems.Count(problem.Error), problems.Count(problem.Warning)}
-				if err := command.PrintJSON(cmd.OutOrStdout(), result); err != nil {
-					return err
-				}
-			case "github":
-				for _, p := range problems.All() {
-					fmt.Fprintln(cmd.OutOrStdout(), annotation(p, src.Strict))
-				}
+			if err := printForPrograms(cmd.OutOrStdout(), format, &problems, src.Strict); err != nil {
+				return err
 			}
-			return report(cmd.ErrOrStderr(), &problems, err)
+			return report(cmd, &problems, err)
 		},
 	}
 	addInputFlags(cmd, &src)

@@ -15,7 +15,7 @@ func renderCommand() *cobra.Command {
 		asJSON bool
 	)
 	cmd := &cobra.Command{
-		Use:     "render PATH...",
+		Use:     "render [PATH...]",
 		Short:   "Print the merged MachineConfig",
 		Long:    "Render selects and merges the configs as a build does, and prints the result as one MachineConfig.",
 		Example: "  hostlayer render --pool worker configs/\n  oc get machineconfigs -o yaml | hostlayer render --pool worker --json -",
@@ -24,7 +24,7 @@ func renderCommand() *cobra.Command {
 			completeSource(cmd, &src, paths)
 			problems := problem.List{Advise: advice.Apply}
 			input := src.Load(cmd.Context(), &problems)
-			if err := report(cmd.ErrOrStderr(), &problems, build.Verdict(&problems, src.Strict)); err != nil {
+			if err := report(cmd, &problems, build.Verdict(&problems, src.Strict)); err != nil {
 				return err
 			}
 			text, err := input.Rendered(asJSON)

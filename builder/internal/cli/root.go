@@ -14,22 +14,25 @@ func Root() *cobra.Command {
 		Short: "Build OS images from MachineConfigs",
 		Long: `hostlayer renders each MachineConfig into an OCI layer on a base OS image.
 
-PATH is a file, a folder or - for stdin. REF is a registry image, or starts with
-docker://, oci:, oci-archive:, dir: or containers-storage:.
+PATH is a file, a folder or - for stdin: MachineConfigs, Ignition or Butane. With
+no PATH and no -k, ./hostlayer.yaml names the work. REF is a registry image, or
+starts with docker://, oci:, oci-archive:, dir: or containers-storage:.
 
 Exit codes: 0 done, 1 failure, 2 bad input or usage, 3 changes (diff --exit-code),
 4 not enough space, 5 refused by signature policy.`,
-		Example: `  hostlayer lint configs/
+		Example: `  hostlayer init --base registry.example.com/os/base:13 && hostlayer build
+  hostlayer lint configs/
   hostlayer build --base registry.example.com/os/base:13 --to registry.example.com/os/worker:latest configs/`,
 	}
-	root.AddCommand(buildCommand(), lintCommand(), renderCommand(), diffCommand(), inspectCommand(), promoteCommand(), testCommand())
+	root.AddCommand(initCommand(), withProject(buildCommand), withProject(lintCommand), withProject(renderCommand), withProject(diffCommand))
+	root.AddCommand(inspectCommand(), promoteCommand(), testCommand())
 	advice.Install(root)
 	return root
 }
 
 func needPaths(_ *cobra.Command, args []string) error {
 	if len(args) == 0 {
-		return errdefs.Errorf(errdefs.BadInput, "name at least one PATH: a file, a folder, or - for stdin")
+		return errdefs.Errorf(errdefs.BadInput, "name at least one PATH: a file, a folder, or - for stdin; or start a project with `hostlayer init`")
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/builder/internal/config/fetch"
 	"github.com/hostlayer/hostlayer/builder/internal/config/merge"
+	"github.com/hostlayer/hostlayer/builder/internal/parallel"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/source"
 	"github.com/hostlayer/hostlayer/builder/internal/source/document"
@@ -32,6 +33,10 @@ const (
 type Options struct {
 	// Pool is empty to take every config, which then must not differ in role.
 	Pool string
+	// Declared says that Pool is known to be one, even if no config has its role.
+	Declared bool
+	// Downloads, if set, keeps the remote sources that have a hash.
+	Downloads fetch.Cache
 	// Offline refuses remote sources. Provisioning allows disks, filesystems, RAID and LUKS.
 	Offline, Provisioning bool
 }
@@ -71,7 +76,7 @@ type Config struct {
 // so each serves one call.
 func Merge(ctx context.Context, from *source.Input, opts Options, problems *problem.List) *Input {
 	errorsBefore := problems.Count(problem.Error)
-	found := objects{pins: map[string]*document.Node{}, unnamed: map[string]int{}}
+	found := objects{pins: map[string]*document.Node{}, unnamed: map[string]int{}, declared: opts.Declared}
 	for _, doc := range from.Documents {
 		found.add(doc)
 	}
@@ -87,8 +92,9 @@ func Merge(ctx context.Context, from *source.Input, opts Options, problems *prob
 	selected, pool, ok := found.selectPool(opts.Pool, problems)
 	in.Pool = pool
 	in.notePools(&found)
-	fetcher := &fetch.Fetcher{Offline: opts.Offline}
-	source.InParallel(selected, func(c *machineConfig) { c.readSpec(ctx, fetcher, opts.Provisioning) })
+	fetcher := &fetch.Fetcher{Offline: opts.Offline, Cache: opts.Downloads}
+	parallel.Each(from.Outputs, func(_ int, output source.Output) { checkOutput(ctx, output, problems) })
+	parallel.Each(selected, func(_ int, c *machineConfig) { c.readSpec(ctx, fetcher, opts.Provisioning) })
 	if !ok {
 		// Each config was checked alone; a merge across pools would only add false problems.
 		return in
@@ -114,11 +120,19 @@ type objects struct {
 	machineConfigurations []document.Cursor
 	// pins has the configs that hostlayer wrote, by role.
 	pins map[string]*document.Node
+	// declared is Options.Declared.
+	declared bool
 	// unnamed counts the configs of each file that take its name.
 	unnamed map[string]int
 }
 
 var embeddedConfig = regexp.MustCompile(`(?m)^[ \t-]*kind: *["']?MachineConfig["']?\s*$|"kind": *"MachineConfig"`)
+
+// nodeKinds are those from which a cluster's operators make MachineConfigs, or otherwise change a node's files.
+var nodeKinds = []string{
+	"KubeletConfig", "ContainerRuntimeConfig", "ImageContentSourcePolicy", "ImageDigestMirrorSet", "ImageTagMirrorSet", "ClusterImagePolicy",
+	"PerformanceProfile", "Tuned", "NodeNetworkConfigurationPolicy", "SriovNetworkNodePolicy", "SriovNetworkPoolConfig", "KataConfig", "MachineOSConfig",
+}
 
 func (o *objects) add(doc source.Document) {
 	switch at := doc.Cursor; {
@@ -131,10 +145,11 @@ func (o *objects) add(doc source.Document) {
 	case doc.Kind == "MachineConfiguration":
 		o.machineConfigurations = append(o.machineConfigurations, at)
 	case refuseLost(at, doc.Kind):
-	case doc.Kind == source.Kustomization:
-		at.Notef("skipped a Kustomization")
+	case slices.Contains(nodeKinds, doc.Kind):
+		at.Problems.Report(problem.NodeKind, at.Place, "", "skipped a %s, which changes nodes only through its operator, so the image lacks that; "+
+			"to have it there, add the files that it stands for", doc.Kind)
 	default:
-		at.Notef("skipped %s", describeKind(doc.Kind))
+		at.Problems.Report(problem.OtherKind, at.Place, "", "skipped %s", describeKind(doc.Kind))
 	}
 }
 
@@ -151,8 +166,8 @@ func (o *objects) addConfig(c *machineConfig, doc source.Document) {
 		}
 		c.Place.Config, c.at.Place.Config = c.Name, c.Name
 	}
-	if doc.Warning != "" {
-		c.at.Warnf("%s", doc.Warning)
+	if doc.Warning != nil {
+		c.at.Warnf("%v", doc.Warning)
 	}
 	o.configs = append(o.configs, c)
 }

@@ -57,7 +57,7 @@ func loadPaths(t testing.TB, paths []string, opts config.Options, problems *prob
 }
 
 func loadFrom(t testing.TB, from source.Options, opts config.Options, problems *problem.List) *config.Input {
-	return config.Merge(t.Context(), source.Read(from, problems), opts, problems)
+	return config.Merge(t.Context(), source.Read(t.Context(), from, problems), opts, problems)
 }
 
 func mustLoad(t *testing.T, text string, opts config.Options) *config.Input {

@@ -118,7 +118,7 @@ func (o *objects) matching(configs []*machineConfig, pool string, hasRole bool, 
 		slices.Sort(others)
 		problems.Notef(problem.Place{}, "pool %s: left out, with their roles: %s", pool, source.Listed(others))
 	}
-	if !declared && !hasRole && pool != workerRole && pool != masterRole && len(selected) > 0 {
+	if !declared && !hasRole && (!o.declared || len(others) > 0) && pool != workerRole && pool != masterRole && len(selected) > 0 {
 		problems.Warnf(problem.Place{}, "no MachineConfig has the role %q, so the pool gets only those of worker; check the spelling of %v", pool, ErrPoolName)
 	}
 	return selected

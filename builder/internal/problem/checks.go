@@ -80,3 +80,10 @@ var (
 	BaseHardLink      = define("base-hard-link", Error, "A hard link into a lower layer of the base, which a host cannot unpack")
 	General           = define("config", Warning, "Any problem that has no name of its own, such as one of YAML or of an Ignition field. These are of every severity")
 )
+
+// The checks of reading the input.
+var (
+	OtherKind   = define("other-kind", Notice, "A document that is no MachineConfig, and is skipped")
+	NodeKind    = define("node-kind", Notice, "A skipped object that changes nodes through an operator, such as a KubeletConfig")
+	StaleOutput = define("butane-output-stale", Warning, "A file that Butane wrote, and that differs from what its source gives today")
+)

@@ -58,6 +58,9 @@ func ParseDataURL(source string) (DataURL, error) {
 	}
 	text, err := url.PathUnescape(trimmed)
 	if err != nil {
+		if found := document.Variable(trimmed); strings.HasPrefix(found, "%") {
+			return DataURL{}, placeholderOr(found, err)
+		}
 		return DataURL{}, fmt.Errorf("the data URL has an %w; write %%25 for a percent sign", err)
 	}
 	parsed := DataURL{Bytes: []byte(text), Strict: source, Warning: payloadWarning(trimmed)}

@@ -104,8 +104,26 @@ func Redact(source string) string {
 	return parsed.String()
 }
 
-// Get downloads and unpacks an http(s) resource.
+// Get returns the contents of an http(s) resource, from the cache if it has a hash.
 func (c *Client) Get(ctx context.Context, resource types.Resource) ([]byte, error) {
+	cache := c.fetcher.Cache
+	if cache == nil || resource.Verification.Hash == nil {
+		return c.download(ctx, resource)
+	}
+	hash := strings.ToLower(*resource.Verification.Hash)
+	if kept := cache.Get(hash, MaxSourceBytes); kept != nil {
+		if _, err := c.fetcher.Unpack(kept, types.Resource{Verification: resource.Verification}); err == nil {
+			return kept, c.fetcher.Spend(int64(len(kept)))
+		}
+	}
+	data, err := c.download(ctx, resource)
+	if err == nil {
+		cache.Put(hash, data)
+	}
+	return data, err
+}
+
+func (c *Client) download(ctx context.Context, resource types.Resource) ([]byte, error) {
 	name := Redact(*resource.Source)
 	if c.fetcher.Offline {
 		return nil, fmt.Errorf("%s %w", name, ErrOffline)

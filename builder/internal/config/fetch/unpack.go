@@ -30,11 +30,20 @@ var ErrHash = errors.New("the contents do not match the hash")
 // ErrOffline is wrapped by the error for a download that Fetcher.Offline refuses.
 var ErrOffline = errors.New("needs the network")
 
+// Cache keeps contents by their verification hash. It may lose or damage them.
+type Cache interface {
+	// Get returns nil for contents that it lacks, or that have more than most bytes.
+	Get(hash string, most int64) []byte
+	Put(hash string, contents []byte)
+}
+
 // Fetcher serves one run, and is safe for concurrent use.
 type Fetcher struct {
 	// Offline refuses whatever needs the network.
 	Offline bool
-	spent   atomic.Int64
+	// Cache may be nil.
+	Cache Cache
+	spent atomic.Int64
 }
 
 // Spend counts a source of that size against the limits.

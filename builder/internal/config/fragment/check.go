@@ -19,8 +19,10 @@ const maxPathBytes = 4095
 // validators itself, as Ignition's walk over them is slow and knows no lines.
 type checker struct {
 	version string
-	fetcher *fetch.Fetcher
-	sources Sources
+	// versionKey is the key by which the user chose it.
+	versionKey string
+	fetcher    *fetch.Fetcher
+	sources    Sources
 }
 
 type validator interface {

@@ -53,7 +53,10 @@ func (r *references) read(ctx context.Context, at document.Cursor, inherited typ
 	if at.Empty() {
 		return nil
 	}
-	c := checker{version: readVersion(at), fetcher: r.fetcher, sources: r.sources}
+	c := checker{version: readVersion(at), fetcher: r.fetcher, sources: r.sources, versionKey: "ignition.version"}
+	if version := at.Get("ignition", "version"); version != nil && version.Origin != nil && version.Origin.Renamed {
+		c.versionKey = version.Origin.Field
+	}
 	if c.legacy() {
 		upgradeFrom2(at)
 	} else {
@@ -92,7 +95,7 @@ func (r *references) follow(ctx context.Context, reference types.Resource, setti
 	if source == nil {
 		return nil
 	}
-	at := source.at
+	at, start := source.at, source.start
 	if r.count++; r.count > maxReferences {
 		if r.count == maxReferences+1 {
 			at.Place.Field, _, _ = strings.Cut(at.Place.Field, ">")
@@ -111,7 +114,11 @@ func (r *references) follow(ctx context.Context, reference types.Resource, setti
 	var problems problem.List
 	documents := document.Parse("", source.bytes, &problems)
 	for _, p := range problems.All() {
+		line := p.Line
 		p.Place, p.Message = at.Place, "in the config that this refers to: "+p.Message
+		if start.Line > 0 {
+			p.File, p.Line = start.File, start.Line+max(line, 1)-1
+		}
 		at.Problems.Add(p)
 	}
 	if len(documents) != 1 || documents[0].Get("ignition") == nil {
@@ -119,7 +126,12 @@ func (r *references) follow(ctx context.Context, reference types.Resource, setti
 		return nil
 	}
 	at.Node = documents[0].Node
-	at.MoveTo(at.Place.Line)
+	if start.Line > 0 {
+		at.Shift(start.Line - 1)
+		at.Place.File, at.Place.Line = start.File, at.Line
+	} else {
+		at.MoveTo(at.Place.Line)
+	}
 	at.Place.Field += ">config"
 	return r.read(ctx, at, settings)
 }

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/coreos/ignition/v2/config/util"
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 	vpath "github.com/coreos/vcontext/path"
 	"golang.org/x/sync/errgroup"
@@ -132,6 +133,9 @@ func (c *checker) checkResource(resource *types.Resource, at document.Cursor) {
 			at.At("source").Warnf("%s", parsed.Warning)
 		}
 		*resource.Source = parsed.Strict
+		if origin := at.Get("source").Origin; origin != nil && origin.Embedded && util.NilOrEmpty(resource.Compression) {
+			found.start = at.At("source").Start()
+		}
 		// A malformed hash has its own error, and would match nothing.
 		if c.validate(stub, at) && !stub.Verification.Validate(vpath.ContextPath{}).IsFatal() {
 			found.settle(c.fetcher.Unpack(parsed.Bytes, *resource))

@@ -34,7 +34,7 @@ func (c *checker) checkMode(field **int, entry document.Cursor) {
 		at.Errorf("mode %s is out of range; write one from 0 to 07777, such as 0644", at.Value())
 		*field = nil
 	case mode > 0o777 && c.version < "3.6.0":
-		at.Warnf("mode %#o has a setuid, setgid or sticky bit, which is kept, though Ignition drops it before spec 3.6.0; raise ignition.version if you mean it", mode)
+		at.Warnf("mode %#o has a setuid, setgid or sticky bit, which is kept, though Ignition drops it before spec 3.6.0; raise %s if you mean it", mode, c.versionKey)
 	}
 }
 
@@ -112,10 +112,14 @@ var (
 
 // checkUnitStart looks at the first line that counts, which must open a section.
 func checkUnitStart(at document.Cursor) {
-	for line := range strings.Lines(strings.TrimPrefix(at.Value(), "\ufeff")) {
-		switch line = strings.TrimSpace(line); {
-		case line == "" || line[0] == '#' || line[0] == ';':
+	offset := 0
+	for line := range strings.Lines(at.Value()) {
+		start := offset
+		offset += len(line)
+		if line = strings.TrimSpace(strings.TrimPrefix(line, "\ufeff")); line == "" || line[0] == '#' || line[0] == ';' {
 			continue
+		}
+		switch at = at.Within(start); {
 		case line[0] == '[' && strings.IndexByte(line, ']') == len(line)-1, line[0] == '{':
 		case line == strings.TrimSpace(at.Value()) && line == document.Variable(line):
 			refusePlaceholder(at)
@@ -133,16 +137,17 @@ func checkUnitStart(at document.Cursor) {
 // checkUnitText refuses a template's tags in the text of a unit.
 func checkUnitText(at document.Cursor) {
 	checkUnitStart(at)
+	at.SuspectMarker()
 	if !strings.ContainsAny(at.Value(), "{<") {
 		return
 	}
 	for line := range strings.Lines(continuation.Replace(at.Value())) {
 		if found := templateInUnit.FindString(line); found != "" && !literalInUnit.MatchString(line) {
-			at.Errorf("%.80s is an unexpanded placeholder; %s, or, if it is meant as text, declare the unit's file under storage.files", found, document.ExpandFirst)
+			at.Within(strings.Index(at.Text, found)).Errorf("%.80s is an unexpanded placeholder; %s, or, if it is meant as text, declare the unit's file under storage.files", found, document.ExpandFirst)
 			return
 		}
 	}
 	if found := blankInUnit.FindStringSubmatch(at.Value()); found != nil {
-		at.Warnf("%s looks like an unexpanded placeholder, and is kept as written; if it is one, %s", found[1], document.ExpandFirst)
+		at.Within(strings.Index(at.Text, found[0])).Warnf("%s looks like an unexpanded placeholder, and is kept as written; if it is one, %s", found[1], document.ExpandFirst)
 	}
 }

@@ -119,7 +119,11 @@ func hasDisks(s types.Storage) bool {
 func (m *Merger) addStorage(storage types.Storage, at document.Cursor) {
 	files, directories, links := at.At("files"), at.At("directories"), at.At("links")
 	for i := range storage.Files {
-		m.addNode(storage.Files[i].Path, node{file: &storage.Files[i]}, files.Index(i))
+		if at := files.Index(i); at.Origin != nil && at.Origin.ForInstaller {
+			m.rest = fold(m.rest, types.Config{Storage: types.Storage{Files: storage.Files[i : i+1]}})
+		} else {
+			m.addNode(storage.Files[i].Path, node{file: &storage.Files[i]}, at)
+		}
 	}
 	for i := range storage.Directories {
 		m.addNode(storage.Directories[i].Path, node{directory: &storage.Directories[i]}, directories.Index(i))
@@ -207,6 +211,7 @@ func (m *Merger) Config() types.Config {
 	config := m.rest
 	config.Ignition.Version = types.MaxVersion.String()
 	storage := &config.Storage
+	storage.Files = slices.Clone(storage.Files)
 	for e := range m.nodes.all() {
 		switch n := e.value; {
 		case n.file != nil:
@@ -235,7 +240,7 @@ func (m *Merger) Config() types.Config {
 	return config
 }
 
-// Disks returns the merged settings, disks, filesystems, RAID and LUKS.
+// Disks returns the merged settings, disks, filesystems, RAID and LUKS, and the installer's files.
 func (m *Merger) Disks() types.Config {
 	config := m.rest
 	config.Ignition.Version = types.MaxVersion.String()

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/hostlayer/hostlayer/builder/internal/spelling"
 )
 
 // Check is called with a pointer to each struct that was filled, children first.
@@ -219,11 +221,7 @@ var butaneKeys = map[string]bool{
 
 // unknownKey reports a key that its map does not have.
 func unknownKey(at Cursor, parent *Node, known []string) {
-	meant := closest(at.Key, known)
-	hint := "remove it, or use one of " + strings.Join(known, ", ")
-	if meant != "" {
-		hint = "did you mean \"" + meant + "\"?"
-	}
+	meant, hint := Suggest(at.Key, known)
 	insteadOfSource := meant == "" && slices.Contains(known, "source") && parent.Get("source").Empty()
 	switch {
 	case strings.ContainsRune(at.Key, '\u00a0'):
@@ -231,7 +229,7 @@ func unknownKey(at Cursor, parent *Node, known []string) {
 	case at.Empty() && at.Key != "inline":
 		at.Warnf("unknown key, with no value; %s", hint)
 	case butaneKeys[at.Key]:
-		at.Errorf("%q is Butane's, and its content would be lost; run butane on the file, or write Ignition's form, such as source: data:;base64,...", at.Key)
+		at.Errorf("%q is Butane's, and its content would be lost; make this a Butane file, or write Ignition's form, such as source: data:;base64,...", at.Key)
 	case homes[at.Key] != "":
 		at.Errorf("%q is at the wrong depth, and would be lost; it belongs %s", at.Key, homes[at.Key])
 	case homes[meant] != "" && !harmlessTypos[meant], insteadOfSource, at.Find(holdsContent) != nil:
@@ -241,42 +239,14 @@ func unknownKey(at Cursor, parent *Node, known []string) {
 	}
 }
 
+// Suggest returns the known key that an unknown one is likely meant as, or "", and advice.
+func Suggest(key string, known []string) (meant, hint string) {
+	if meant = spelling.Nearest(key, known); meant != "" {
+		return meant, "did you mean \"" + meant + "\"?"
+	}
+	return "", "remove it, or use one of " + strings.Join(known, ", ")
+}
+
 func holdsContent(n *Node) bool {
 	return homes[n.Key] != "" && !harmlessTypos[n.Key] && !n.Empty() || strings.HasPrefix(n.Text, "data:")
-}
-
-// closest returns the known word that word is most likely a typo for, or "".
-func closest(word string, known []string) string {
-	word = strings.ToLower(strings.NewReplacer("_", "", "-", "").Replace(word))
-	best, least := "", min(1+len(word)/4, 3)+1
-	for _, candidate := range known {
-		if len(word) > len(candidate)+least {
-			continue
-		}
-		if d := distance(word, strings.ToLower(candidate)); d < least && 2*d < len(candidate) {
-			best, least = candidate, d
-		}
-	}
-	return best
-}
-
-// distance counts the insertions, deletions, changes and swaps between two words.
-func distance(a, b string) int {
-	cost := make([][]int, len(a)+1)
-	for i := range cost {
-		cost[i] = make([]int, len(b)+1)
-		for j := range cost[i] {
-			switch {
-			case i == 0 || j == 0:
-				cost[i][j] = i + j
-			case a[i-1] == b[j-1]:
-				cost[i][j] = cost[i-1][j-1]
-			case i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1]:
-				cost[i][j] = 1 + min(cost[i-2][j-2], cost[i-1][j], cost[i][j-1])
-			default:
-				cost[i][j] = 1 + min(cost[i-1][j-1], cost[i-1][j], cost[i][j-1])
-			}
-		}
-	}
-	return cost[len(a)][len(b)]
 }

@@ -2,6 +2,7 @@
 package document
 
 import (
+	"cmp"
 	"encoding/json"
 	"iter"
 	"slices"
@@ -34,6 +35,22 @@ type Node struct {
 	Line     int
 	Text     string
 	Children []*Node
+	// Origin is set where the node is not what the user wrote at its place in the tree.
+	Origin *Origin
+}
+
+// Origin leads from a node that Butane's translation or kustomize has made to
+// what the user wrote. It holds for the node's children too.
+type Origin struct {
+	// File is the one that Line counts in. If empty, that is the parent's.
+	File string
+	// Field takes the place of the node's path in messages, if Renamed is true.
+	Field   string
+	Renamed bool
+	// Embedded marks a data URL whose contents, not its own text, start at TextLine.
+	Embedded bool
+	// ForInstaller marks a file that is written with the disks, and not to the image.
+	ForInstaller bool
 }
 
 // Is reports whether the node has that kind.
@@ -130,6 +147,27 @@ func (n *Node) MoveTo(line int) {
 	}
 }
 
+// Shift moves all of a tree down by some lines: those above it in the file that includes it.
+func (n *Node) Shift(lines int) {
+	n.Line += lines
+	if n.TextLine > 0 {
+		n.TextLine += int32(lines)
+	}
+	for _, child := range n.Children {
+		child.Shift(lines)
+	}
+}
+
+// Clone copies a tree.
+func (n *Node) Clone() *Node {
+	clone := *n
+	clone.Children = slices.Clone(n.Children)
+	for i, child := range n.Children {
+		clone.Children[i] = child.Clone()
+	}
+	return &clone
+}
+
 // MarshalJSON types plain scalars as YAML 1.2 does.
 func (n *Node) MarshalJSON() ([]byte, error) {
 	switch n.Kind {
@@ -154,8 +192,9 @@ func (n *Node) MarshalJSON() ([]byte, error) {
 	return json.Marshal(n.Text)
 }
 
-func (n *Node) equal(other *Node) bool {
-	return n.Key == other.Key && n.Text == other.Text && slices.EqualFunc(n.Children, other.Children, (*Node).equal)
+// Equal reports whether two trees are written alike.
+func (n *Node) Equal(other *Node) bool {
+	return n.Key == other.Key && n.Text == other.Text && slices.EqualFunc(n.Children, other.Children, (*Node).Equal)
 }
 
 // Cursor is a spot in a document, and reports problems there. Node is nil
@@ -208,8 +247,30 @@ func (c Cursor) field(key string, child *Node) Cursor {
 func (c Cursor) move(step string, to *Node) Cursor {
 	c.Node = to
 	c.Place.Field += step
-	if to != nil && to.Line > 0 {
+	if to == nil {
+		return c
+	}
+	if to.Line > 0 {
 		c.Place.Line = to.Line
+	}
+	if origin := to.Origin; origin != nil {
+		c.Place.File = cmp.Or(origin.File, c.Place.File)
+		if origin.Renamed {
+			c.Place.Field = origin.Field
+		}
+	}
+	return c
+}
+
+// Root returns the cursor at the top of a document.
+func Root(file string, node *Node, problems *problem.List) Cursor {
+	return Cursor{Place: problem.Place{File: file}, Problems: problems}.move("", node)
+}
+
+// Within moves to the line of the text that has the byte at offset, if the file shows its lines.
+func (c Cursor) Within(offset int) Cursor {
+	if c.TextLine > 0 && offset >= 0 {
+		c.Place.Line = int(c.TextLine) + strings.Count(c.Text[:offset], "\n")
 	}
 	return c
 }

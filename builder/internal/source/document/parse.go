@@ -3,6 +3,8 @@ package document
 import (
 	"bytes"
 	"fmt"
+	"io"
+	"sync/atomic"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding"
@@ -24,6 +26,59 @@ const (
 	aliasNodesPerByte = 10
 	aliasBytesPerByte = 100
 )
+
+// Limits on the input. A cluster refuses a MachineConfig of more than 1.5 MiB.
+const (
+	MaxFileBytes  = 64 << 20
+	MaxInputBytes = 256 << 20
+	maxInputMarks = 4 * MaxMarks
+)
+
+// The errors of a Budget.
+var (
+	ErrFileSize  = fmt.Errorf("the file is larger than the limit of %d MiB; split it, or serve large contents over https", MaxFileBytes>>20)
+	ErrInputSize = fmt.Errorf("with this file the input is past the limit of %d MiB, or of %d keys and list items; pass only the folders with MachineConfigs", MaxInputBytes>>20, maxInputMarks)
+)
+
+// Budget bounds all that one run reads. It is safe for concurrent use.
+type Budget struct{ bytes, marks atomic.Int64 }
+
+// Spent reports whether the input is past a limit.
+func (b *Budget) Spent() bool {
+	return b.bytes.Load() > MaxInputBytes || b.marks.Load() > maxInputMarks
+}
+
+// Read reads a file to its end. size is what it is expected to have.
+func (b *Budget) Read(from io.Reader, size int64) ([]byte, error) {
+	if size > MaxFileBytes {
+		return nil, ErrFileSize
+	}
+	buffer := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
+	size, err := buffer.ReadFrom(io.LimitReader(from, MaxFileBytes+1))
+	switch {
+	case err != nil:
+		return nil, err
+	case size > MaxFileBytes:
+		return nil, ErrFileSize
+	case b.bytes.Add(size) > MaxInputBytes:
+		return nil, ErrInputSize
+	}
+	return buffer.Bytes(), nil
+}
+
+// ReadDocuments is Read for a file that will be parsed.
+func (b *Budget) ReadDocuments(from io.Reader, size int64) ([]byte, error) {
+	data, err := b.Read(from, size)
+	if err == nil && b.marks.Add(int64(min(Marks(data), MaxMarks))) > maxInputMarks {
+		return nil, ErrInputSize
+	}
+	return data, err
+}
+
+// UTF8 decodes text by its byte order mark. After an error, valid bytes of it were UTF-8.
+func UTF8(data []byte) (text []byte, valid int, err error) {
+	return transform.Bytes(unicode.BOMOverride(encoding.UTF8Validator), data)
+}
 
 // fault is a reason to give up on a document.
 type fault struct {
@@ -65,7 +120,7 @@ func Parse(file string, data []byte, problems *problem.List) []Cursor {
 }
 
 func parse(data []byte, root Cursor) ([]*Node, []*fault) {
-	text, valid, err := transform.Bytes(unicode.BOMOverride(encoding.UTF8Validator), data)
+	text, valid, err := UTF8(data)
 	if err != nil || !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
 		line := 0
 		if err != nil {
@@ -101,7 +156,7 @@ func dropRepeatedKeys(n *Node, at Cursor) {
 			case first == nil:
 				seen[child.Key] = child
 				kept = append(kept, child)
-			case first.equal(child):
+			case first.Equal(child):
 				at.Field(child).Warnf("the key repeats line %d; remove one", first.Line)
 			default:
 				at.Field(child).Errorf("the key is also on line %d, so one value would be lost; join the two, or add the missing \"- \" or \"---\" between them", first.Line)

@@ -10,7 +10,9 @@ const ExpandFirst = "expand it first (envsubst, helm template, Jinja or oc proce
 
 var (
 	placeholder = regexp.MustCompile(`\$\{[^{}\n]{1,60}\}|\$\(\w[^()\n]{0,60}\)|\{\{[^\n]{0,60}?\}\}+|\{%[ -][^\n]{0,60}?%\}|<[A-Za-z][\w .-]{0,60}>`)
-	variable    = regexp.MustCompile(`\$[A-Za-z_]\w{0,60}`)
+	// A unit's date +%%FT%%T is too short for a marker.
+	marker   = regexp.MustCompile(`(?m)^[^#;\n]*?(%%[A-Z][A-Z0-9_]{2,60}%%|@@[A-Z][A-Z0-9_]{2,60}@@)`)
+	variable = regexp.MustCompile(`\$[A-Za-z_]\w{0,60}|%%[A-Z][A-Z0-9_]{0,60}%%|@@[A-Z][A-Z0-9_]{0,60}@@`)
 )
 
 // Placeholder returns the first ${X}, $(X), {{ x }}, {% x %} or <X> in text, or "".
@@ -21,12 +23,24 @@ func Placeholder(text string) string {
 	return placeholder.FindString(text)
 }
 
+func hasMarks(text string) bool { return strings.Contains(text, "%%") || strings.Contains(text, "@@") }
+
+// SuspectMarker warns of the first %%NAME%% or @@NAME@@ in the text of a file or unit, outside comments.
+func (c Cursor) SuspectMarker() {
+	if !hasMarks(c.Value()) {
+		return
+	}
+	if found := marker.FindStringSubmatchIndex(c.Text); found != nil {
+		c.Within(found[2]).Warnf("%s looks like an unexpanded placeholder, and is kept as written; if it is one, %s", c.Text[found[2]:found[3]], ExpandFirst)
+	}
+}
+
 // IsTag reports whether a placeholder is a template's, which nobody means as written.
 func IsTag(placeholder string) bool { return strings.HasPrefix(placeholder, "{") }
 
-// Variable is Placeholder, but also finds a bare $x, which is more often meant as written.
+// Variable is Placeholder, but also finds $x, %%X%% and @@X@@, which are more often meant as written.
 func Variable(text string) string {
-	if found := Placeholder(text); found != "" || !strings.Contains(text, "$") {
+	if found := Placeholder(text); found != "" || !strings.Contains(text, "$") && !hasMarks(text) {
 		return found
 	}
 	return variable.FindString(text)

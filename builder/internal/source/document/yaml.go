@@ -18,6 +18,8 @@ import (
 var (
 	yamlError     = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
+	// markerAsValue finds a placeholder that no YAML value may start with.
+	markerAsValue = regexp.MustCompile(`(?:^|[\s,\[{])(%%?\w[\w.-]{0,60}%%?|%\{\w{1,60}\}|%\(\w{1,60}\)s|@@?\w[\w.-]{0,60}@@?)`)
 	templateTag   = regexp.MustCompile(`\{\{|\{%[ +-]|\{# `)
 )
 
@@ -48,6 +50,15 @@ func parseYAML(text []byte) (nodes []*Node, faults []*fault) {
 	}
 }
 
+// FromYAML converts a value that another program has parsed, and whose aliases it has expanded.
+func FromYAML(from *yaml.Node) (*Node, error) {
+	node, f := new(converter).convert(from, 0, false)
+	if f != nil {
+		return nil, f
+	}
+	return node, nil
+}
+
 func syntaxFault(text []byte, err error) *fault {
 	line, message := 0, err.Error()
 	if match := yamlError.FindStringSubmatch(message); match != nil {
@@ -71,6 +82,9 @@ func syntaxFault(text []byte, err error) *fault {
 	number := 0
 	for row := range bytes.Lines(text) {
 		number++
+		if found := markerAsValue.FindSubmatch(row); found != nil && number >= line-2 && number <= line+1 {
+			return &fault{number, fmt.Sprintf("%s is an unexpanded placeholder; %s", found[1], ExpandFirst)}
+		}
 		for _, mistake := range mistakes {
 			// The parser may name the line before or after the cause.
 			if number >= line-2 && number <= line+1 && mistake.pattern.Match(row) {

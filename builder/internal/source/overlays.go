@@ -1,14 +1,19 @@
 package source
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/hostlayer/hostlayer/builder/internal/source/document"
+	"github.com/hostlayer/hostlayer/builder/internal/source/kustomize"
 )
 
-const kustomizeFirst = "pass the output of kustomize build instead"
+// ErrNotBuilt ends the messages about a kustomization in a folder that is read as plain files.
+var ErrNotBuilt = errors.New("build the overlay instead")
 
 // kustomizeEdits are the keys by which kustomize changes what a MachineConfig
 // says, its place in the merge order, or its pool.
@@ -24,13 +29,16 @@ func isKustomization(at document.Cursor, kind string) bool {
 }
 
 // checkKustomizations warns where reading the folder gives other configs than kustomize would.
-func checkKustomizations(documents []Document, files []*file) {
+func (r *reader) checkKustomizations(documents []Document) {
 	kustomizations := slices.DeleteFunc(slices.Clone(documents), func(d Document) bool { return d.Kind != Kustomization })
 	if len(kustomizations) == 0 {
 		return
 	}
 	read := map[string]bool{}
-	for _, f := range files {
+	for _, f := range r.files {
+		if !f.read {
+			continue
+		}
 		for name := realPath(f.name); !read[name]; name = filepath.Dir(name) {
 			read[name] = true
 		}
@@ -39,7 +47,7 @@ func checkKustomizations(documents []Document, files []*file) {
 	for _, at := range kustomizations {
 		for _, key := range kustomizeEdits {
 			if !at.Get(key).Empty() {
-				at.At(key).Warnf("hostlayer does not run kustomize, so this is not applied; %s", kustomizeFirst)
+				at.At(key).Warnf("the folder is read as plain files, so this is not applied; %v", ErrNotBuilt)
 			}
 		}
 		if at.Place.File == stdinName {
@@ -51,16 +59,56 @@ func checkKustomizations(documents []Document, files []*file) {
 			for _, resource := range at.At(key).Items() {
 				name := realPath(filepath.Join(dir, resource.Value()))
 				if listed[name] = true; !read[name] {
-					resource.Warnf("%q is not in the input, and hostlayer does not follow it; add its path, or %s", resource.Value(), kustomizeFirst)
+					resource.Warnf("%q is not in the input, and hostlayer does not follow it; add its path, or %v", resource.Value(), ErrNotBuilt)
 				}
 			}
 		}
 	}
 	for i, c := range documents {
 		if name := c.Place.File; name != stdinName && governed[realPath(filepath.Dir(name))] && !listed[realPath(name)] {
-			documents[i].Warning = "this config is read, though no Kustomization lists its file; move it out of the folder, list it, or " + kustomizeFirst
+			documents[i].Warning = fmt.Errorf("this config is read, though no Kustomization lists its file; move it out of the folder, list it, or %w", ErrNotBuilt)
 		}
 	}
+}
+
+// buildOverlays returns what kustomize makes of each overlay.
+func (r *reader) buildOverlays(ctx context.Context) (documents []Document) {
+	opts := kustomize.Options{Allow: r.Allow, Budget: &r.budget}
+	if r.Butane || len(r.sources) > 0 {
+		opts.Replace = r.replaceOutput
+	}
+	for _, dir := range r.Overlays {
+		var built []Document
+		for _, at := range kustomize.Build(ctx, dir, opts, r.problems) {
+			if !r.excludedBelow(dir, at.Place.File) {
+				built = split(built, at, "")
+			}
+		}
+		documents = withoutRepeats(documents, built)
+	}
+	return documents
+}
+
+// withoutRepeats appends the documents that are not there yet, as those of a base that two overlays share are.
+func withoutRepeats(documents, more []Document) []Document {
+	if len(documents) == 0 || len(more) == 0 {
+		return append(documents, more...)
+	}
+	type place struct {
+		file string
+		line int
+	}
+	known := map[place][]*document.Node{}
+	for _, d := range documents {
+		at := place{realPath(d.Place.File), d.Place.Line}
+		known[at] = append(known[at], d.Node)
+	}
+	for _, d := range more {
+		if !slices.ContainsFunc(known[place{realPath(d.Place.File), d.Place.Line}], d.Equal) {
+			documents = append(documents, d)
+		}
+	}
+	return documents
 }
 
 // realPath spells a path in one way, as far as it exists.

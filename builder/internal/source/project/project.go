@@ -1,0 +1,268 @@
+// Package project reads hostlayer.yaml, which names the pools of a repository
+// and their settings, and describes that file as a JSON schema.
+package project
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
+	"github.com/hostlayer/hostlayer/internal/registry"
+)
+
+// FileName is the project file that a command finds in its working directory.
+const FileName = "hostlayer.yaml"
+
+// MaxPools bounds the pools of one project.
+const MaxPools = 256
+
+const poolName = `^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`
+
+// Type is the form of a key's values.
+type Type int
+
+// A Path, and an Image that is local, are relative to the project file.
+const (
+	Text Type = iota
+	Bool
+	Path
+	Image
+)
+
+// Key is one setting that the file may have.
+type Key struct {
+	Name, Description string
+	Type              Type
+	// A List takes several values. Those of a pool join those of the project.
+	List bool
+	// PoolOnly is true for a key that pools cannot share.
+	PoolOnly bool
+}
+
+// The keys of which a pool needs one.
+const (
+	Paths     = "paths"
+	Kustomize = "kustomize"
+)
+
+// Value is a setting, with a path made relative to the working directory.
+type Value struct {
+	Text  string
+	Place problem.Place
+}
+
+// Pool is one image's settings, the project's included.
+type Pool struct {
+	Name   string
+	Place  problem.Place
+	Values map[string][]Value
+}
+
+// Load returns the pools in the file's order, and adds all that is wrong to problems.
+func Load(file string, keys []Key, problems *problem.List) []Pool {
+	data, err := read(file)
+	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
+		problems.Errorf(problem.Place{File: file}, "cannot read it: %v; check the path and its permissions", pathError.Err)
+		return nil
+	} else if err != nil {
+		problems.Errorf(problem.Place{File: file}, "%v", err)
+		return nil
+	}
+	return Parse(file, data, keys, problems)
+}
+
+func read(file string) ([]byte, error) {
+	opened, err := os.Open(file)
+	if err != nil {
+		return nil, err
+	}
+	defer opened.Close() //nolint:errcheck // only read
+	return new(document.Budget).Read(opened, 0)
+}
+
+// Parse is Load for the contents of a file.
+func Parse(file string, data []byte, keys []Key, problems *problem.List) (pools []Pool) {
+	documents := document.Parse(file, data, problems)
+	if len(documents) != 1 || !documents[0].Is(document.Map) {
+		if problems.Count(problem.Error) == 0 {
+			problems.Errorf(problem.Place{File: file}, "a project file is one YAML map; start it with version: 1, and add pools")
+		}
+		return nil
+	}
+	top := documents[0]
+	if at := top.At("version"); at.Node == nil {
+		at.Errorf("the version is missing; add version: 1")
+	} else if version, _ := at.Int(); version != 1 {
+		at.Errorf("this hostlayer reads only version 1; write that, or use a newer hostlayer")
+		return nil
+	}
+	r := reader{filepath.Dir(file), keys}
+	shared := r.settings(top, nil)
+	at := top.At("pools")
+	if !at.Is(document.Map) || len(at.Children) == 0 || len(at.Children) > MaxPools {
+		at.Errorf("this must be a map of 1 to %d pools by name; write one such as worker: {paths: [configs]}", MaxPools)
+		return nil
+	}
+	validName := regexp.MustCompile(poolName)
+	for _, child := range at.Children {
+		here := at.Field(child)
+		if !validName.MatchString(child.Key) {
+			here.Errorf("%q cannot name a pool; use up to 63 letters, digits, dashes and dots, as in a role", child.Key)
+		}
+		if here.Get(Paths).Empty() && here.Get(Kustomize).Empty() {
+			here.Errorf("the pool has no configs; give it %s or %s", Paths, Kustomize)
+		}
+		if here.Is(document.Map) {
+			pools = append(pools, Pool{child.Key, here.Place, r.settings(here, shared)})
+		}
+	}
+	return pools
+}
+
+type reader struct {
+	dir  string
+	keys []Key
+}
+
+// settings reads a pool's keys over the shared ones, or the shared ones if those are nil.
+func (r reader) settings(at document.Cursor, shared map[string][]Value) map[string][]Value {
+	values, known := map[string][]Value{}, []string{}
+	maps.Copy(values, shared)
+	if shared == nil {
+		known = append(known, "version", "pools")
+	}
+	structure := len(known)
+	for _, key := range r.keys {
+		known = append(known, key.Name)
+	}
+	for _, child := range at.Children {
+		here := at.Field(child)
+		i := slices.IndexFunc(known, func(name string) bool { return strings.EqualFold(name, child.Key) }) - structure
+		switch first := at.Get(child.Key); {
+		case i < -structure:
+			_, hint := document.Suggest(child.Key, known)
+			here.Errorf("unknown key; %s", hint)
+		case first != child:
+			here.Errorf("the key is also on line %d, as %q; keep one", first.Line, first.Key)
+		case i < 0:
+		case r.keys[i].PoolOnly && shared == nil:
+			here.Errorf("each pool has its own; move the key below pools, under a pool's name")
+		case r.keys[i].List:
+			name := r.keys[i].Name
+			values[name] = slices.Concat(values[name], r.values(here, r.keys[i]))
+		default:
+			values[r.keys[i].Name] = r.values(here, r.keys[i])
+		}
+	}
+	return values
+}
+
+// values takes a single value in place of a list too.
+func (r reader) values(at document.Cursor, key Key) (all []Value) {
+	items := []document.Cursor{at}
+	if key.List && (at.Is(document.List) || at.Is(document.Null)) {
+		items = nil
+		for _, item := range at.Items() {
+			items = append(items, item)
+		}
+	}
+	for _, item := range items {
+		if text, err := r.value(item.Node, key.Type); err != nil {
+			item.Errorf("%v", err)
+		} else {
+			all = append(all, Value{text, item.Place})
+		}
+	}
+	return all
+}
+
+func (r reader) value(n *document.Node, form Type) (string, error) {
+	text := strings.TrimSpace(n.Value())
+	switch found := document.Variable(text); {
+	case n.Is(document.List) || n.Is(document.Map):
+		return "", errors.New("this must be a single value; write it after the colon, in quotes if it has a colon and a space")
+	case text == "":
+		return "", errors.New("the value is missing; add one, or remove the key")
+	case found != "" && !strings.HasPrefix(found, "<"), found == text:
+		return "", fmt.Errorf("%s is a placeholder, and this file expands none; write the value, or give it on the command line", found)
+	case form == Bool:
+		if on, ok := n.Bool(); ok {
+			return strconv.FormatBool(on), nil
+		}
+		return "", errors.New("this must be true or false; write one of the two")
+	case form == Path && !strings.HasPrefix(text, "env://"):
+		return r.path(text), nil
+	case form == Image:
+		ref, err := registry.Parse(text)
+		if err != nil || ref.Remote() || ref.Transport == registry.Storage {
+			return text, err
+		}
+		ref.Name = r.path(ref.Name)
+		return ref.String(), nil
+	}
+	return text, nil
+}
+
+func (r reader) path(name string) string {
+	if filepath.IsAbs(name) {
+		return name
+	}
+	if name = filepath.Join(r.dir, name); name == "-" {
+		return "./-" // That is a file here, and not stdin.
+	}
+	return name
+}
+
+// Schema is the part of JSON Schema that describes the file.
+type Schema struct {
+	Dialect     string             `json:"$schema,omitempty"`
+	Ref         string             `json:"$ref,omitempty"`
+	Title       string             `json:"title,omitempty"`
+	Description string             `json:"description,omitempty"`
+	Type        []string           `json:"type,omitempty"`
+	Const       int                `json:"const,omitempty"`
+	Pattern     string             `json:"pattern,omitempty"`
+	Items       *Schema            `json:"items,omitempty"`
+	Required    []string           `json:"required,omitempty"`
+	AnyOf       []Schema           `json:"anyOf,omitempty"`
+	Least       int                `json:"minProperties,omitempty"`
+	Properties  map[string]*Schema `json:"properties,omitempty"`
+	Patterns    map[string]*Schema `json:"patternProperties,omitempty"`
+	Others      *bool              `json:"additionalProperties,omitempty"`
+	Definitions map[string]*Schema `json:"definitions,omitempty"`
+}
+
+// NewSchema describes a file with those keys, in the draft that editors know best.
+func NewSchema(keys []Key) *Schema {
+	object := func(description string) *Schema {
+		return &Schema{Description: description, Type: []string{"object"}, Properties: map[string]*Schema{}, Others: new(false)}
+	}
+	top, pools, pool := object("the pools of a repository, and their settings"), object("one image for each name, which is the role of its configs"), object("")
+	top.Dialect, top.Title, top.Required = "http://json-schema.org/draft-07/schema#", FileName, []string{"version", "pools"}
+	top.Properties["version"], top.Properties["pools"] = &Schema{Description: "the version of this format", Const: 1}, pools
+	top.Definitions = map[string]*Schema{}
+	pools.Least, pools.Patterns = 1, map[string]*Schema{poolName: pool}
+	pool.AnyOf = []Schema{{Required: []string{Paths}}, {Required: []string{Kustomize}}}
+	for _, key := range keys {
+		value := &Schema{Description: key.Description, Type: []string{"string"}}
+		if key.Type == Bool {
+			value.Type = []string{"boolean"}
+		} else if key.List {
+			value.Type, value.Items = []string{"array", "string"}, &Schema{Type: []string{"string"}}
+		}
+		if pool.Properties[key.Name] = value; !key.PoolOnly {
+			ref := &Schema{Ref: "#/definitions/" + key.Name}
+			top.Definitions[key.Name], top.Properties[key.Name], pool.Properties[key.Name] = value, ref, ref
+		}
+	}
+	return top
+}

@@ -80,8 +80,8 @@ func TestCosign(t *testing.T) {
 	verify("other.pub", promoted).Want(t, 0, image.Digest)
 
 	// An image in Docker's format keeps its digest too, and skopeo reads our archives.
-	skopeo := func(args ...string) testkit.Result {
-		return testkit.Run(t, testkit.NeedProgram(t, "skopeo"), append([]string{"--insecure-policy"}, args...)...).Want(t, 0)
+	skopeo := func(args ...string) {
+		testkit.Run(t, testkit.NeedProgram(t, "skopeo"), append([]string{"--insecure-policy"}, args...)...).Want(t, 0)
 	}
 	skopeo("copy", "--format", "v2s2", "--src-tls-verify=false", "--dest-tls-verify=false", "--digestfile", home.Path("digest"), "docker://"+pipeline.To, "docker://"+repository+":v2s2")
 	testkit.Run(t, rig.Builder(t), "promote", "--tls-verify=false", repository+":v2s2", promoted).Want(t, 0, home.Read("digest"))

@@ -111,8 +111,8 @@ func (d download) Read(p []byte) (int, error) {
 func (img *Image) stream(ctx context.Context, blob v1.Descriptor, use func(io.Reader) error) error {
 	// The descriptor's URLs are left out: a manifest may not send us elsewhere.
 	info := types.BlobInfo{Digest: blob.Digest, Size: blob.Size, MediaType: blob.MediaType}
-	err := img.opts.Retry(ctx, img.Ref, func(ctx context.Context, watch *Watch) error {
-		body, _, err := img.source.GetBlob(ctx, info, none.NoCache)
+	err := img.fetch(ctx, func(ctx context.Context, from *connection, watch *Watch) error {
+		body, _, err := from.source.GetBlob(ctx, info, none.NoCache)
 		if err != nil {
 			return err
 		}

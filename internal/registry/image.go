@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,10 +9,9 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
-	"os"
+	"slices"
 	"strings"
 
-	"github.com/containers/image/v5/image"
 	"github.com/containers/image/v5/manifest"
 	"github.com/containers/image/v5/oci/layout"
 	"github.com/containers/image/v5/pkg/blobinfocache/none"
@@ -33,16 +33,18 @@ type Image struct {
 	Digest digest.Digest
 	// IndexDigest is that of the index that Ref names, or empty.
 	IndexDigest digest.Digest
+	// Mirror is the location of the mirror whose manifest was taken, or empty where the registry itself answered.
+	Mirror string
 	// Manifest is in OCI form, whatever is stored. Config has a diff ID for each of its layers.
 	Manifest v1.Manifest
 	Config   v1.Image
 
 	opts     Options
-	source   types.ImageSource
+	sources  []*source
 	policy   *policy
 	progress *progress.Display
-	// signed lists the manifests whose signature vouches for the image: its own, and its index's.
-	signed []types.UnparsedImage
+	// signed lists the manifests whose signature vouches for the image: the one that Ref names and, of an index, the platform's.
+	signed []digest.Digest
 	// index is nil where Ref names a single image.
 	index     []byte
 	indexType string
@@ -50,11 +52,7 @@ type Image struct {
 
 // Open reads and checks the manifest and the config, and no layer.
 func Open(ctx context.Context, ref Ref, opts Options) (*Image, error) {
-	system := opts.System
-	if opts.NoMirrors && ref.Remote() {
-		system = opts.Unmirrored
-	}
-	sys, err := system(ref)
+	sys, err := opts.System(ref)
 	if err != nil {
 		return nil, err
 	}
@@ -62,21 +60,15 @@ func Open(ctx context.Context, ref Ref, opts Options) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	if rules != nil && rules.sigstore && ref.Remote() {
-		if sys.RegistriesDirPath, err = opts.attachmentSettings(sys, ref); err != nil {
-			return nil, fmt.Errorf("switch on sigstore attachments: %w", err)
-		}
-		defer os.RemoveAll(sys.RegistriesDirPath) //nolint:errcheck // a scratch folder, read only while opening
+	sources, err := opts.sources(sys, ref)
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", ref, err)
 	}
-	var img *Image
-	err = opts.Retry(ctx, ref, func(ctx context.Context, _ *Watch) error {
-		img = &Image{Ref: ref, opts: opts, policy: rules, progress: progress.New(opts.Log)}
-		err := img.open(ctx, sys)
-		if err != nil && img.source != nil {
-			_ = img.Close()
-		}
-		return err
-	})
+	blank := Image{Ref: ref, opts: opts, sources: sources, policy: rules, progress: progress.New(opts.Log)}
+	img, err := blank.resolve(ctx, sys)
+	if err != nil {
+		_ = blank.Close()
+	}
 	switch {
 	case err == nil:
 		return img, nil
@@ -93,71 +85,96 @@ func IsAbsent(err error) bool {
 }
 
 // Close releases the connections, and the unpacked copy of an archive.
-func (img *Image) Close() error { return img.source.Close() }
+func (img *Image) Close() (err error) {
+	for _, s := range img.sources {
+		err = errors.Join(err, s.disconnect())
+	}
+	return err
+}
 
-func (img *Image) open(ctx context.Context, sys *types.SystemContext) error {
-	if img.Ref.Transport == Archive {
-		if _, err := os.Stat(img.Ref.Name); err != nil {
+// resolve returns a copy of the blank img, filled from the first source that has
+// the image. A mirror's image that the policy refuses comes last, since the tag
+// may have moved on to one that it allows.
+func (img *Image) resolve(ctx context.Context, sys *types.SystemContext) (*Image, error) {
+	var found, refused *Image
+	byTag := slices.DeleteFunc(slices.Clone(img.sources), func(s *source) bool { return s.byDigest })
+	err := img.each(ctx, byTag, func(ctx context.Context, s *source) error {
+		err := img.ask(ctx, s, func(ctx context.Context, from *connection, _ *Watch) error {
+			found = new(*img)
+			found.Mirror = s.mirror
+			return found.read(ctx, from, sys)
+		})
+		if s.failing.Store(err != nil); err != nil {
+			_ = s.disconnect()
+			return err
+		}
+		if s.mirror == "" || img.Ref.Digest != "" || img.policy == nil {
+			return nil
+		}
+		once := *found
+		once.opts.Attempts = 1
+		if err := once.CheckPolicy(ctx); errdefs.KindOf(err) == errdefs.Refused {
+			refused = cmp.Or(refused, found)
+			return errors.New("the signature policy refuses its image")
+		}
+		return nil
+	})
+	switch {
+	case err == nil:
+		return found, nil
+	case refused != nil && ctx.Err() == nil:
+		return refused, nil
+	}
+	return nil, err
+}
+
+func (img *Image) read(ctx context.Context, from *connection, sys *types.SystemContext) error {
+	data, mediaType, err := readManifest(ctx, from.manifest(from.top), "")
+	if err != nil {
+		return err
+	}
+	instance := from.top
+	if manifest.MIMETypeIsMultiImage(mediaType) {
+		img.IndexDigest, img.index, img.indexType = from.top, data, mediaType
+		if instance, err = img.choose(sys); err != nil {
 			return err
 		}
 	}
-	reference, err := img.Ref.Reference()
-	if err != nil {
-		return err
-	}
-	source, err := reference.NewImageSource(ctx, sys)
-	if err != nil {
-		return err
-	}
-	img.source = source
-	if err := img.readManifest(ctx, sys); err != nil {
-		return err
-	}
-	if err := img.readConfig(ctx); err != nil {
+	if err := img.readInstance(ctx, from, instance); err != nil {
 		return err
 	}
 	if want := sys.ArchitectureChoice; want != "" && (want != img.Config.Architecture || sys.OSChoice != img.Config.OS) {
 		return errdefs.Errorf(errdefs.BadInput, "the image is for %s/%s, not for %s: use an image of that platform",
 			img.Config.OS, img.Config.Architecture, img.opts.Platform)
 	}
-	return img.useStoredLayers(ctx)
-}
-
-func (img *Image) readManifest(ctx context.Context, sys *types.SystemContext) error {
-	data, mediaType, err := img.fetchManifest(ctx, nil)
-	if err != nil {
-		return err
-	}
-	if !manifest.MIMETypeIsMultiImage(mediaType) {
-		return img.useManifest(digest.FromBytes(data), data, mediaType)
-	}
-	img.IndexDigest, img.index, img.indexType = digest.FromBytes(data), data, mediaType
-	instance, err := img.choose(sys)
-	if err != nil {
-		return err
-	}
-	return img.readInstance(ctx, instance)
-}
-
-func (img *Image) useManifest(sum digest.Digest, data []byte, mediaType string) (err error) {
-	img.Digest = sum
-	if img.Manifest, err = toOCI(data, mediaType); err != nil {
-		return fmt.Errorf("the manifest is unusable: %w", err)
-	}
 	return nil
 }
 
-// fetchManifest reads the manifest that Ref names, or an instance of that index.
-func (img *Image) fetchManifest(ctx context.Context, instance *digest.Digest) ([]byte, string, error) {
-	want := img.Ref.Digest
-	if instance != nil {
-		want = *instance
-		if err := want.Validate(); err != nil {
-			return nil, "", fmt.Errorf("the index lists %q: %w", want, err)
-		}
+// readInstance reads one platform's manifest and config.
+func (img *Image) readInstance(ctx context.Context, from *connection, sum digest.Digest) error {
+	data, mediaType, err := from.readManifest(ctx, sum)
+	if err != nil {
+		return err
 	}
-	// This keeps the bytes, so the policy judges them and not those of a second request.
-	unparsed := image.UnparsedInstance(img.source, instance)
+	img.Digest, img.Config, img.signed = sum, v1.Image{}, slices.Compact([]digest.Digest{cmp.Or(img.IndexDigest, sum), sum})
+	if img.Manifest, err = toOCI(data, mediaType); err != nil {
+		return fmt.Errorf("the manifest is unusable: %w", err)
+	}
+	if err := img.readConfig(ctx, from); err != nil {
+		return err
+	}
+	return img.useStoredLayers(ctx, from)
+}
+
+func (c *connection) readManifest(ctx context.Context, sum digest.Digest) ([]byte, string, error) {
+	if err := sum.Validate(); err != nil {
+		return nil, "", fmt.Errorf("the index lists %q: %w", sum, err)
+	}
+	return readManifest(ctx, c.manifest(sum), sum)
+}
+
+// readManifest returns a manifest or an index, and its type. It must hash to want, if that is set.
+func readManifest(ctx context.Context, unparsed types.UnparsedImage, want digest.Digest) ([]byte, string, error) {
 	data, mediaType, err := unparsed.Manifest(ctx)
 	if err != nil {
 		// The library's own digest check has no error type.
@@ -175,7 +192,6 @@ func (img *Image) fetchManifest(ctx context.Context, instance *digest.Digest) ([
 	if mediaType == "" || mediaType == "text/plain" {
 		mediaType = manifest.GuessMIMEType(data)
 	}
-	img.signed = append(img.signed, unparsed)
 	return data, mediaType, nil
 }
 
@@ -227,12 +243,12 @@ func normalize(blob *v1.Descriptor) error {
 	return nil
 }
 
-func (img *Image) readConfig(ctx context.Context) error {
+func (img *Image) readConfig(ctx context.Context, from *connection) error {
 	blob := img.Manifest.Config
 	if blob.Size > maxConfigSize {
 		return fmt.Errorf("the config has %d bytes, and the limit is %d", blob.Size, maxConfigSize)
 	}
-	body, _, err := img.source.GetBlob(ctx, types.BlobInfo{Digest: blob.Digest, Size: blob.Size}, none.NoCache)
+	body, _, err := from.source.GetBlob(ctx, types.BlobInfo{Digest: blob.Digest, Size: blob.Size}, none.NoCache)
 	if err != nil {
 		return fmt.Errorf("read the config: %w", err)
 	}
@@ -257,7 +273,7 @@ func (img *Image) readConfig(ctx context.Context) error {
 
 // useStoredLayers describes the layers as a container store gives them: it keeps
 // no compressed blob, only what makes the plain tar again.
-func (img *Image) useStoredLayers(ctx context.Context) error {
+func (img *Image) useStoredLayers(ctx context.Context, from *connection) error {
 	if img.Ref.Transport != Storage {
 		return nil
 	}
@@ -265,7 +281,7 @@ func (img *Image) useStoredLayers(ctx context.Context) error {
 	if img.IndexDigest != "" {
 		instance = &img.Digest
 	}
-	stored, err := img.source.LayerInfosForCopy(ctx, instance)
+	stored, err := from.source.LayerInfosForCopy(ctx, instance)
 	if err != nil {
 		return err
 	}

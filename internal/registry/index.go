@@ -1,7 +1,6 @@
 package registry
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -92,25 +91,13 @@ func (img *Image) Wanted() ([]Instance, error) {
 // It shares img's connection, so only img is closed.
 func (img *Image) Sibling(ctx context.Context, instance Instance) (*Image, error) {
 	other := *img
-	err := img.opts.Retry(ctx, img.Ref, func(ctx context.Context, _ *Watch) error {
-		other.Config, other.signed = v1.Image{}, []types.UnparsedImage{img.signed[0]}
-		if err := other.readInstance(ctx, instance.Digest); err != nil {
-			return err
-		}
-		return other.readConfig(ctx)
+	err := img.fetch(ctx, func(ctx context.Context, from *connection, _ *Watch) error {
+		return other.readInstance(ctx, from, instance.Digest)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("open %s for %s: %w", img.Ref, PlatformName(instance.Platform), err)
 	}
-	return &other, other.useStoredLayers(ctx)
-}
-
-func (img *Image) readInstance(ctx context.Context, instance digest.Digest) error {
-	data, mediaType, err := img.fetchManifest(ctx, &instance)
-	if err != nil {
-		return err
-	}
-	return img.useManifest(instance, data, mediaType)
+	return &other, nil
 }
 
 // Stored is a manifest or an index, byte for byte.
@@ -118,16 +105,22 @@ type Stored struct {
 	Digest digest.Digest
 	Data   []byte
 	// Blobs are the config and then the layers. An index has none.
-	Blobs    []v1.Descriptor
-	unparsed types.UnparsedImage
+	Blobs []v1.Descriptor
 }
 
 // Manifests returns what Ref names and, if that is an index, then all that it
 // lists: attestations and other systems' images too.
 func (img *Image) Manifests(ctx context.Context) ([]Stored, error) {
-	top := Stored{Digest: cmp.Or(img.IndexDigest, img.Digest), unparsed: img.signed[0]}
-	var err error
-	if top.Data, _, err = top.unparsed.Manifest(ctx); err != nil {
+	read := func(sum digest.Digest) (Stored, error) {
+		stored := Stored{Digest: sum}
+		err := img.fetch(ctx, func(ctx context.Context, from *connection, _ *Watch) (err error) {
+			stored.Data, _, err = from.readManifest(ctx, sum)
+			return err
+		})
+		return stored, err
+	}
+	top, err := read(img.signed[0])
+	if err != nil {
 		return nil, err
 	}
 	if img.IndexDigest == "" {
@@ -143,14 +136,8 @@ func (img *Image) Manifests(ctx context.Context) ([]Stored, error) {
 		if slices.ContainsFunc(all, func(known Stored) bool { return known.Digest == listed.Digest }) {
 			continue
 		}
-		instance, other := Stored{Digest: listed.Digest}, *img
-		err := img.opts.Retry(ctx, img.Ref, func(ctx context.Context, _ *Watch) (err error) {
-			other.signed = nil
-			instance.Data, _, err = other.fetchManifest(ctx, &listed.Digest)
-			return err
-		})
+		instance, err := read(listed.Digest)
 		if err == nil {
-			instance.unparsed = other.signed[0]
 			instance.Blobs, err = blobsOf(instance.Data)
 		}
 		if err != nil {

@@ -25,8 +25,10 @@ type Options struct {
 	Platform string
 	// AnyPlatform takes the first image of an index that lacks this machine's.
 	AnyPlatform bool
-	// NoMirrors makes Open ask the named registry itself.
+	// NoMirrors makes Open ask only the registry itself, at the location that registries.conf gives it.
 	NoMirrors bool
+	// AsPushed makes Open ask only where a push would go: the name as it is given.
+	AsPushed bool
 	// Offline refuses registries.
 	Offline bool
 	// TempDir is where an archive is unpacked, by default the system's.

@@ -7,16 +7,18 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/containers/image/v5/docker/reference"
 	"github.com/containers/image/v5/image"
 	"github.com/containers/image/v5/signature"
 	"github.com/containers/image/v5/types"
+	"github.com/opencontainers/go-digest"
+	"gopkg.in/yaml.v3"
 
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
@@ -55,22 +57,31 @@ func (img *Image) CheckPolicy(ctx context.Context) error {
 	return img.evaluate(ctx, img.Ref, img.signed)
 }
 
-// evaluate accepts the image of that name if the policy allows any of the manifests.
-func (img *Image) evaluate(ctx context.Context, name Ref, manifests []types.UnparsedImage) error {
+// evaluate accepts the image of that name if the policy allows any of the manifests,
+// by the signatures of any one source. The rule is always that of the name.
+func (img *Image) evaluate(ctx context.Context, name Ref, manifests []digest.Digest) error {
 	policyContext, err := signature.NewPolicyContext(img.policy.rules)
 	if err != nil {
 		return err
 	}
 	defer policyContext.Destroy() //nolint:errcheck // fails only for a context that is in use
-	return img.opts.Retry(ctx, img.Ref, func(ctx context.Context, _ *Watch) error {
+	var as types.ImageReference
+	if name.Remote() {
+		if as, err = name.Reference(); err != nil {
+			return err
+		}
+	}
+	refused := false
+	err = img.fetch(ctx, func(ctx context.Context, from *connection, _ *Watch) error {
+		judged := cmp.Or(as, from.source.Reference())
 		var reason error
-		for _, candidate := range manifests {
-			allowed, err := policyContext.IsRunningImageAllowed(ctx, candidate)
+		for _, sum := range manifests {
+			allowed, err := policyContext.IsRunningImageAllowed(ctx, image.UnparsedInstanceWithReference(from.manifest(sum), judged))
 			if allowed {
 				return nil
 			}
 			// A signature that could not be fetched is no verdict.
-			if err != nil && (ctx.Err() != nil || img.Ref.Remote() && mayPass(err)) {
+			if err != nil && (ctx.Err() != nil || img.Ref.Remote() && (mayPass(err) || statusOf(err) == http.StatusUnauthorized)) {
 				return err
 			}
 			// What is wrong with a signature says more than the lack of one.
@@ -78,9 +89,19 @@ func (img *Image) evaluate(ctx context.Context, name Ref, manifests []types.Unpa
 				reason = err
 			}
 		}
-		reason = img.policy.explain(name, manifests[0].Reference(), reason)
-		return Final(errdefs.Errorf(errdefs.Refused, "the signature policy %s refuses %s: %w", img.policy.file, name, reason))
+		reason = img.policy.explain(name, judged, reason)
+		if len(img.sources) == 1 || strings.Contains(img.policy.rule(judged), `"type":"reject"`) {
+			refused = true
+			return Final(reason)
+		}
+		// A source that may lack the image as well says nothing about it.
+		refused = refused || from.mirror == img.Mirror
+		return reason
 	})
+	if err != nil && refused && ctx.Err() == nil {
+		return errdefs.Errorf(errdefs.Refused, "the signature policy %s refuses %s: %w", img.policy.file, name, err)
+	}
+	return err
 }
 
 // The library's refusals have one type, and differ in their text alone.
@@ -136,7 +157,7 @@ func (img *Image) CheckPolicyAs(ctx context.Context, name Ref, stored []Stored) 
 	if err != nil || img.policy == nil || !strings.Contains(img.policy.rule(ref), `"sigstoreSigned"`) {
 		return false, err
 	}
-	return true, img.evaluateAll(ctx, name, stored, func(m types.UnparsedImage) types.UnparsedImage { return image.UnparsedInstanceWithReference(m, ref) })
+	return true, img.evaluateAll(ctx, name, stored)
 }
 
 // CheckPolicyOfAll is CheckPolicy for all that Manifests returned: the index must
@@ -145,32 +166,43 @@ func (img *Image) CheckPolicyOfAll(ctx context.Context, stored []Stored) error {
 	if img.policy == nil {
 		return img.CheckPolicy(ctx)
 	}
-	return img.evaluateAll(ctx, img.Ref, stored, func(m types.UnparsedImage) types.UnparsedImage { return m })
+	return img.evaluateAll(ctx, img.Ref, stored)
 }
 
-func (img *Image) evaluateAll(ctx context.Context, name Ref, stored []Stored, as func(types.UnparsedImage) types.UnparsedImage) error {
-	top := as(stored[0].unparsed)
-	err := img.evaluate(ctx, name, []types.UnparsedImage{top})
+func (img *Image) evaluateAll(ctx context.Context, name Ref, stored []Stored) error {
+	top := stored[0].Digest
+	err := img.evaluate(ctx, name, []digest.Digest{top})
 	if errdefs.KindOf(err) != errdefs.Refused {
 		return err
 	}
 	for _, instance := range stored[1:] {
-		if err = img.evaluate(ctx, name, []types.UnparsedImage{top, as(instance.unparsed)}); err != nil {
+		if err = img.evaluate(ctx, name, []digest.Digest{top, instance.Digest}); err != nil {
 			break
 		}
 	}
 	return err
 }
 
-// attachmentSettings makes a registries.d that holds the host's files, and one
-// more that lets the library fetch ref's sigstore signatures, which by default it
+// signatureSettings is a file of registries.d.
+type signatureSettings struct {
+	Default *signatureScope           `yaml:"default-docker,omitempty"`
+	Docker  map[string]signatureScope `yaml:"docker"`
+}
+
+// signatureScope has the settings that a pull reads.
+type signatureScope struct {
+	Lookaside   string `yaml:"lookaside,omitempty"`
+	SigStore    string `yaml:"sigstore,omitempty"`
+	Attachments *bool  `yaml:"use-sigstore-attachments,omitempty"`
+}
+
+// attachmentSettings makes a registries.d that has the host's settings, and lets the
+// library fetch the sigstore signatures of ref's repository, which by default it
 // does not. The caller removes the folder.
 func (o Options) attachmentSettings(sys *types.SystemContext, ref Ref) (string, error) {
-	scopes, err := pullScopes(sys, ref)
-	if err != nil {
-		return "", err
-	}
-	files := map[string][]byte{}
+	// A scope may be set in one file only.
+	const own = "hostlayer.yaml"
+	files, home := map[string]signatureSettings{own: {Docker: map[string]signatureScope{}}}, own
 	if dir := o.setting("registries.d"); dir != "" {
 		entries, err := os.ReadDir(dir)
 		if err != nil {
@@ -184,44 +216,31 @@ func (o Options) attachmentSettings(sys *types.SystemContext, ref Ref) (string, 
 			if err != nil {
 				return "", err
 			}
-			files["host-"+entry.Name()] = data
-			// A scope may be set in one file only, and the host's word stands.
-			scopes = slices.DeleteFunc(scopes, func(scope string) bool { return bytes.Contains(data, []byte(scope)) })
+			var settings signatureSettings
+			if err := yaml.Unmarshal(data, &settings); err != nil {
+				return "", fmt.Errorf("%s: %w", filepath.Join(dir, entry.Name()), err)
+			}
+			files["host-"+entry.Name()] = settings
+			if _, set := settings.Docker[ref.Name]; set {
+				home = "host-" + entry.Name()
+			}
 		}
 	}
-	type scopeSettings struct {
-		Attachments bool `json:"use-sigstore-attachments"`
-	}
-	settings := map[string]scopeSettings{}
-	for _, scope := range scopes {
-		settings[scope] = scopeSettings{true}
-	}
-	// JSON is YAML.
-	if files["hostlayer.yaml"], err = json.Marshal(map[string]map[string]scopeSettings{"docker": settings}); err != nil {
-		return "", err
-	}
+	scope, on := files[home].Docker[ref.Name], true
+	scope.Attachments = &on
+	files[home].Docker[ref.Name] = scope
 	dir, err := os.MkdirTemp(sys.BigFilesTemporaryDir, "hostlayer-registries-")
 	if err != nil {
 		return "", err
 	}
-	for name, data := range files {
-		if err := os.WriteFile(filepath.Join(dir, name), data, 0o600); err != nil {
+	for name, settings := range files {
+		data, err := yaml.Marshal(settings)
+		if err == nil {
+			err = os.WriteFile(filepath.Join(dir, name), data, 0o600)
+		}
+		if err != nil {
 			return "", errors.Join(err, os.RemoveAll(dir))
 		}
 	}
 	return dir, nil
-}
-
-// pullScopes returns the exact names under which ref may be pulled, mirrors included.
-func pullScopes(sys *types.SystemContext, ref Ref) ([]string, error) {
-	logical, err := ref.Reference()
-	if err != nil {
-		return nil, err
-	}
-	scopes := []string{logical.DockerReference().String()}
-	sources, err := pullSources(sys, ref)
-	for _, source := range sources {
-		scopes = append(scopes, reference.TagNameOnly(source.Reference).String())
-	}
-	return scopes, err
 }

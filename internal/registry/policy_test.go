@@ -35,9 +35,11 @@ func signer(t *testing.T) (*ecdsa.PrivateKey, string) {
 }
 
 // sign attaches a sigstore signature.
-func (r repo) sign(key *ecdsa.PrivateKey, sum digest.Digest) {
+func (r repo) sign(key *ecdsa.PrivateKey, sum digest.Digest) { r.signAs(r.host, key, sum) }
+
+func (r repo) signAs(host string, key *ecdsa.PrivateKey, sum digest.Digest) {
 	payload := fmt.Appendf(nil, `{"critical":{"type":"cosign container image signature","identity":{"docker-reference":"%s/os"},`+
-		`"image":{"docker-manifest-digest":%q}},"optional":null}`, r.host, sum)
+		`"image":{"docker-manifest-digest":%q}},"optional":null}`, host, sum)
 	hash := sha256.Sum256(payload)
 	signature, err := ecdsa.SignASN1(rand.Reader, key, hash[:])
 	testkit.Must(r.t, err)

@@ -167,11 +167,14 @@ func statusOf(err error) int {
 	var (
 		unexpected docker.UnexpectedHTTPStatusError
 		coded      errcode.ErrorCoder
+		several    sourceErrors
 		status     int
 	)
 	switch {
 	case err == nil:
 		return 0
+	case errors.As(err, &several):
+		return statusOf(several.Unwrap())
 	case errors.As(err, new(docker.ErrUnauthorizedForCredentials)):
 		return http.StatusUnauthorized
 	case errors.As(err, &unexpected):
@@ -203,6 +206,8 @@ func (o Options) classify(ref Ref, err error) error {
 		return errdefs.Mark(ErrPlainHTTP, err)
 	case strings.Contains(text, http.StatusText(http.StatusProxyAuthRequired)):
 		return fmt.Errorf("%w: put the proxy's login in HTTPS_PROXY, as http://USER:PASSWORD@HOST:PORT", err)
+	case strings.Contains(text, "certificate has expired or is not yet valid"):
+		return fmt.Errorf("%w: if this machine's clock is wrong, set it; if not, the server needs a new certificate", err)
 	case strings.Contains(text, "x509: "):
 		return errdefs.Mark(ErrCertificate, err)
 	}

@@ -45,7 +45,7 @@ func Promote(ctx context.Context, from registry.Ref, to *Targets, opts registry.
 		return nil, err
 	}
 	// A mirror that is behind would promote an earlier image.
-	opts.AnyPlatform, opts.NoMirrors = true, from.Digest == ""
+	opts.AnyPlatform, opts.AsPushed = true, from.Digest == ""
 	source, err := registry.Open(ctx, from, opts)
 	if err != nil {
 		return nil, err
@@ -145,7 +145,7 @@ func (d *destination) checkSignatures(ctx context.Context, source *registry.Imag
 // hold there. So a ring can go back to an earlier image with no key.
 func (d *destination) signedBefore(ctx context.Context, sum digest.Digest) bool {
 	ref, opts := d.to, d.opts
-	ref.Tag, ref.Digest, opts.AnyPlatform, opts.NoMirrors = "", sum, true, true
+	ref.Tag, ref.Digest, opts.AnyPlatform, opts.AsPushed = "", sum, true, true
 	there, err := registry.Open(ctx, ref, opts)
 	if err != nil {
 		return false

@@ -54,6 +54,7 @@ func TestBench(t *testing.T) {
 		run  func()
 	}{
 		{"warm", l.warm}, {"cold", l.cold}, {"stage", l.stage}, {"install", l.install}, {"rebase", l.rebase},
+		{"owners", l.owners},
 		{"scale-build", l.scaleBuild}, {"scale-install", l.scaleInstall}, {"verify", l.verify},
 		{"test", l.imageTest},
 	} {

@@ -68,7 +68,7 @@ var (
 	UserKey           = define("user-ssh-key", Warning, "An SSH key that is cut short or damaged")
 	UserPassword      = define("user-password-hash", Warning, "A `passwordHash` that is no hash")
 	GroupMissing      = define("user-group-missing", Warning, "A name in `groups` that nothing defines")
-	OwnerIDNotFixed   = define("owner-id-not-fixed", Warning, "A file that goes by number, whose owner has no `uid` or `gid`")
+	OwnerIDNotFixed   = define("owner-id-not-fixed", Warning, "A file for an ostree host, whose owner has no `uid` or `gid`")
 	Secret            = define("secret", Warning, "A private key, password, password hash or token, which anyone who can pull the image can read")
 	StateNoApplier    = define("state-no-applier", Warning, "A path in `/var` or `/home` in an image that has no applier to deliver it")
 	Ostree            = define("ostree", Warning, "What bootc or ostree would drop or pass over")

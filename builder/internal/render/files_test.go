@@ -164,13 +164,13 @@ func TestOwners(t *testing.T) {
 			want:     paths{"/etc/a": "file 644 994:10 ", "/etc/b": "file 644 1000:1000 ", "/etc/c": "file 644 1001:1001 ", "/etc/d": "file 644 7:0 "},
 			problems: []string{"c0.yaml:3: warning*user ann has no fixed ID, so on a host /etc/c may belong to another: give it a uid under passwd.users"},
 		},
-		"a picked ID is safe only for state and /etc": {
+		"a picked ID is safe on a native host": {
 			configs: []config{{
 				file("/usr/a", "", owner("root", "ann")), file("/var/b", "", owner("ann", "ann")), file("/usr/c", "", owner("bob", "bob")),
 				file("/etc/d", "", owner("ann", "ann")),
 				spec.User{Name: "ann"}, spec.User{Name: "bob", UID: new(2000)},
 			}},
-			problems: []string{"c0.yaml:1: warning*group ann has no fixed ID"},
+			want: paths{"/usr/a": "file 644 0:1000 "},
 		},
 		"unknown or out of range": {
 			configs:  []config{{file("/etc/a", "", owner("nobody", "nogroup")), file("/etc/b", "", byID(-1))}},

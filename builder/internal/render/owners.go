@@ -5,7 +5,6 @@ import (
 
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/spec"
-	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
@@ -32,14 +31,13 @@ func (r *renderer) setOwners(declared []*entry, l *logins) {
 	}
 }
 
-// warnOfPickedIDs covers what a host takes from the image by number. It keeps
+// warnOfPickedIDs covers what an ostree host takes from the image by number. It keeps
 // the IDs that it has given out, so there the number may be another account's.
-// State files go by name, and so does /etc on a native host.
+// State files go by name, and so does every path on a native host.
 func (r *renderer) warnOfPickedIDs(e *entry, l *logins) {
 	const format = "the %s %s has no fixed ID, so on a host %s may belong to another: give it a %s under passwd.%[1]ss"
 	switch {
-	case layers.IsState(e.Path) || e.Type == layers.TypeSymlink:
-	case tree.Within(e.Path, "/etc") && !r.ostree:
+	case !r.ostree || layers.IsState(e.Path) || e.Type == layers.TypeSymlink:
 	case l.uids.picked[e.User] && r.hasBase:
 		r.problems.Report(problem.OwnerIDNotFixed, e.at, e.node.Path, format, "user", e.User, e.node.Path, "uid")
 	case l.gids.picked[e.Group] && r.hasBase:

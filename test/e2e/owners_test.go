@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -156,6 +157,19 @@ func rangeBase(t *testing.T) *rig.Pipeline {
 	return rig.NewPipeline(t, []tarball.File{tarball.Regular("/etc/subuid", 0o644, nil), tarball.Regular("/etc/subgid", 0o644, nil)}).Light()
 }
 
+// failBooted takes back the verdict of `mount` on the newest deployment, as if it had used up its tries.
+func failBooted(t *testing.T, host *rig.Host) {
+	t.Helper()
+	disk := host.Disk()
+	number, err := os.Readlink(disk.Path("/hostlayer/booted"))
+	testkit.Must(t, errors.Join(err, os.Remove(disk.Path("/hostlayer/deployments/"+number+"/healthy"))))
+	for _, name := range disk.Names("/boot/loader/entries") {
+		if entry := "/boot/loader/entries/" + name; strings.Contains(disk.Read(entry), "/deployments/"+number+"/init") {
+			testkit.Must(t, os.Rename(disk.Path(entry), disk.Path(strings.TrimSuffix(entry, ".conf")+"+0-3.conf")))
+		}
+	}
+}
+
 func TestIDsAreNeverGivenOutTwice(t *testing.T) {
 	t.Parallel()
 	testkit.NeedOwners(t)
@@ -164,12 +178,7 @@ func TestIDsAreNeverGivenOutTwice(t *testing.T) {
 	fixed, both := pipeline.Build(userConfig("{name: carl, uid: 1000}")), pipeline.Build(userConfig("{name: bob}, {name: alice}"))
 	for name, goBack := range map[string]func(*rig.Host){
 		"rollback": func(host *rig.Host) { host.Run("rollback").Want(t, 0) },
-		"fallback": func(host *rig.Host) {
-			testkit.Must(t, os.Remove(host.Disk().Path("/hostlayer/deployments/2/healthy")))
-			names := host.Disk().Names("/boot/loader/entries")
-			entry := host.Disk().Path("/boot/loader/entries/" + names[len(names)-1])
-			testkit.Must(t, os.Rename(entry, strings.TrimSuffix(entry, ".conf")+"+0-3.conf"))
-		},
+		"fallback": func(host *rig.Host) { failBooted(t, host) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			host := rig.Installed(t, bare)
@@ -196,6 +205,16 @@ func TestIDsAreNeverGivenOutTwice(t *testing.T) {
 			}
 		})
 	}
+	t.Run("useradd takes the ID meanwhile", func(t *testing.T) {
+		host := rig.Installed(t, bare)
+		host.Update(alice)
+		host.Run("rollback").Want(t, 0)
+		host.Boot()
+		host.Root.Append("/etc/passwd", "local:x:1000:100::/:/bin/sh\n")
+		host.Pull("apply", both).Want(t, 0)
+		host.Boot().Want(t, 0, `"alice" returns to /etc/passwd with the ID 1001, since "local" has taken 1000`)
+		host.Root.WantOwner("/home/alice", "alice:alice")
+	})
 	t.Run("a damaged ledger and a home that no record knows", func(t *testing.T) {
 		host := rig.Installed(t, bare)
 		host.Root.Write("/home/gone/notes", "theirs")

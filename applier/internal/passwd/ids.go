@@ -54,7 +54,8 @@ type ids struct {
 	// explicit names the config of each account whose ID is its choice.
 	explicit map[string]string
 	// from is where the search for a login ID goes on.
-	from int
+	from     int
+	warnings []string
 }
 
 func newIDs(file string, host, image, lib *accounts.Table, ledger *Ledger, explicit map[string]string) *ids {
@@ -112,12 +113,17 @@ func (s *ids) admit(row accounts.Row) accounts.Row {
 		return row
 	}
 	_, explicit := s.explicit[name]
-	switch former, returns := s.ledger.last(s.file, name); {
+	former, returns := s.ledger.last(s.file, name)
+	switch {
 	case explicit && s.rival(name, id, false) == "":
 	case returns && s.rival(name, former, false) == "":
 		id = former
 	case s.rival(name, id, true) != "":
 		id = s.free(id < firstLoginID)
+	}
+	// Useradd and systemd-sysusers know nothing of the ledger.
+	if holder := s.rival(name, former, false); returns && id != former && holder != "" {
+		s.warnings = append(s.warnings, fmt.Sprintf("%q returns to %s with the ID %d, since %q has taken %d: give it its earlier files with chown", name, s.file, id, holder, former))
 	}
 	s.hold(name, id)
 	return row.With(idColumn, strconv.Itoa(id))

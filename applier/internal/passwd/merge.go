@@ -114,7 +114,7 @@ func merge(u Update, ledger *Ledger) (*Merged, error) {
 		ledger.enter(file, grantsIn(file, files[file]), false)
 	}
 	return &Merged{
-		Files: files, IDs: mapIDs(next.DB, host, func() *Ledger { return ledger }), Warnings: m.noRange,
+		Files: files, IDs: mapIDs(next.DB, host, func() *Ledger { return ledger }), Warnings: slices.Concat(m.uids.warnings, m.gids.warnings, m.noRange),
 		Clashes: append(m.uids.clashes("user", old.Passwd, users), m.gids.clashes("group", old.Group, groups)...),
 	}, nil
 }

@@ -23,7 +23,7 @@ type Entry struct {
 	UID  int    `json:"uid"`
 	GID  int    `json:"gid"`
 	// User and Group are set where the config named the owner. A host keeps its
-	// own IDs, so for state files and in /etc the names outrank UID and GID.
+	// own IDs, so there the names outrank UID and GID.
 	User  string `json:"user,omitempty"`
 	Group string `json:"group,omitempty"`
 	// Size and SHA256 describe the bytes of a file or a hard link.

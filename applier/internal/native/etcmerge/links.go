@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/hostlayer/hostlayer/applier/internal/native/derived"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
@@ -59,7 +60,7 @@ func (m *merge) dropDangling() error {
 // breaks reports whether a local link leads nowhere in next, and either had a target before or hides a new path.
 func (m *merge) breaks(next tree.FS, name string) (bool, error) {
 	end, node, err := tree.Stat(next, name)
-	if err != nil || node.Exists() || end == "" || isFilledLater(end) {
+	if err != nil || node.Exists() || end == "" || isFilledLater(end) || derived.Is(m.host, end) {
 		return false, err
 	}
 	_, before, errBefore := tree.Stat(m.host, name)

@@ -2,10 +2,12 @@ package e2e_test
 
 import (
 	"encoding/xml"
+	"os"
 	"os/exec"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/hostlayer/hostlayer/internal/tarball"
 	"github.com/hostlayer/hostlayer/internal/testkit"
@@ -71,12 +73,37 @@ func TestImageTestsShareACacheOfTwoBases(t *testing.T) {
 		}
 		jobs.Wait()
 	}
-	if roots := cache.Names("roots"); len(roots) != 2 {
-		t.Errorf("the cache has %v, want two bases", roots)
+	if roots := cache.Names("roots"); len(roots) != 3 {
+		t.Errorf("the cache has %v, want two bases and the layers", roots)
 	}
 	// With no cache, the base is in TMPDIR for as long as the test runs.
 	image := rig.NewPipeline(t).Light().Build(sshdConfig)
 	testkit.RunCommand(t, rig.ImageTest(t, "--cache-dir", rig.File(t, "")+"/cache", image.Image)).Want(t, 0, "no cache folder")
+}
+
+func TestAnImageTestPullsOnlyWhatItsCacheLacks(t *testing.T) {
+	t.Parallel()
+	needUserNamespaces(t)
+	var pulls rig.Spoiler
+	image := rig.PipelineOn(t, rig.SmallBase(t), testkit.Registry(t, pulls.Wrap)+"/node:latest").Light().Build(sshdConfig)
+	cache := rig.TreeAt(t, t.TempDir())
+	wantPulls := func(want int) {
+		t.Helper()
+		pulls.Spoil("", 0, nil)
+		rig.Tested(t, rig.ImageTest(t, "--cache-dir", cache.Dir, image.Image), 0).Want("sshd", "skipped")
+		if got := pulls.Downloads(image.Layers[0].Digest); got != want {
+			t.Errorf("the config's layer was pulled %d times, want %d", got, want)
+		}
+	}
+	wantPulls(1)
+	wantPulls(0)
+	for _, name := range cache.Names("roots/layers") {
+		cache.Write("roots/layers/"+name, "")
+	}
+	cache.Write("roots/layers/unused", "")
+	testkit.Must(t, os.Chtimes(cache.Path("roots/layers/unused"), time.Time{}, time.Now().Add(-25*time.Hour)))
+	wantPulls(1)
+	cache.WantAbsent("roots/layers/unused")
 }
 
 func TestAnImageTestUnpacksNoWrongBytes(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/opencontainers/go-digest"
 	"github.com/opencontainers/image-spec/identity"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -34,13 +35,16 @@ const (
 	partPrefix = "part-"
 	// keptRoots is enough for a pipeline that is moving to a new base.
 	keptRoots = 2
-	// maxTopBytes bounds the layers that are held in memory.
+	// topDir holds the top layers as plain tars, each until it has been unused for keptFor.
+	topDir  = "layers"
+	keptFor = 24 * time.Hour
+	// maxTopBytes bounds an image's top layers, which are unpacked in memory.
 	maxTopBytes = 1 << 30
 )
 
 // Root is an image that is ready to be entered. Its lower layers are unpacked
-// into one folder, which later images on the same base share. The top ones stay
-// in memory, so what configs hold never reaches the disk.
+// into one folder, which later images on the same base share. The top ones are
+// applied at each entry.
 type Root struct {
 	// dir holds a shared lock, which keeps other jobs from removing it.
 	dir *os.File
@@ -73,7 +77,7 @@ func Open(ctx context.Context, img *registry.Image, lower int, cacheDir string, 
 		}
 	}
 	_ = os.Chtimes(name, time.Time{}, time.Now())
-	return r, r.readTop(ctx, img, lower)
+	return r, r.openTop(ctx, img, lower, filepath.Join(cacheDir, topDir))
 }
 
 // Close frees the root.
@@ -205,21 +209,51 @@ func readLayer(ctx context.Context, img *registry.Image, i int, file *os.File, t
 	}), rewind())
 }
 
-func (r *Root) readTop(ctx context.Context, img *registry.Image, lower int) error {
-	for range img.Manifest.Layers[lower:] {
-		fd, err := unix.MemfdCreate("layer", unix.MFD_CLOEXEC)
-		if err != nil {
-			return err
-		}
-		r.top = append(r.top, os.NewFile(uintptr(fd), "layer"))
+func (r *Root) openTop(ctx context.Context, img *registry.Image, lower int, dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
 	}
+	r.top = make([]*os.File, len(img.Manifest.Layers)-lower)
 	var total atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(8)
-	for i, file := range r.top {
-		group.Go(func() error { return readLayer(ctx, img, lower+i, file, counted{file, &total}) })
+	for i, diffID := range img.Config.RootFS.DiffIDs[lower:] {
+		group.Go(func() (err error) {
+			name := filepath.Join(dir, diffID.Encoded())
+			if r.top[i] = openCached(name, diffID); r.top[i] != nil {
+				return nil
+			}
+			if r.top[i], err = os.CreateTemp(dir, partPrefix); err != nil {
+				return err
+			}
+			if err := readLayer(ctx, img, lower+i, r.top[i], counted{r.top[i], &total}); err != nil {
+				return errors.Join(err, os.Remove(r.top[i].Name()))
+			}
+			return os.Rename(r.top[i].Name(), name)
+		})
 	}
-	return group.Wait()
+	err := group.Wait()
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > keptFor {
+			_ = os.Remove(filepath.Join(dir, entry.Name()))
+		}
+	}
+	return err
+}
+
+// openCached returns nil unless the file has the layer's bytes, since it was not synced.
+func openCached(name string, diffID digest.Digest) *os.File {
+	file, err := os.Open(name)
+	if err != nil {
+		return nil
+	}
+	if sum, _ := diffID.Algorithm().FromReader(io.NewSectionReader(file, 0, maxTopBytes)); sum != diffID {
+		_ = file.Close()
+		return nil
+	}
+	_ = os.Chtimes(name, time.Time{}, time.Now())
+	return file
 }
 
 type counted struct {

@@ -206,6 +206,7 @@ func TestDerivedFilesAreNoLocalEdits(t *testing.T) {
 
 	host.Update(trusting(t, "A").Build(anyFileLive, idle))
 	host.Root.WantFile(bundle, "A")
+	host.Root.WantFile("/var/lib/hostlayer/saved"+bundle, "BA")
 	if got := strings.Join(certs.Names("/"), " "); got != "0123abcd.0 A.pem ca-certificates.crt mine.pem" {
 		t.Errorf("/etc/ssl/certs has %s", got)
 	}

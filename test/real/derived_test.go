@@ -4,6 +4,7 @@ package real_test
 
 import (
 	"crypto/ed25519"
+	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
@@ -19,7 +20,7 @@ func newCA(t *testing.T) string {
 	public, private, err := ed25519.GenerateKey(nil)
 	testkit.Must(t, err)
 	cert := &x509.Certificate{Subject: pkix.Name{CommonName: "Example CA"}, IsCA: true, BasicConstraintsValid: true, NotAfter: time.Now().Add(time.Hour)}
-	der, err := x509.CreateCertificate(nil, cert, cert, public, private)
+	der, err := x509.CreateCertificate(rand.Reader, cert, cert, public, private)
 	testkit.Must(t, err)
 	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
 }

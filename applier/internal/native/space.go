@@ -243,16 +243,16 @@ func (s *state) stateNeeds(src *backend.Candidate) (need layers.Usage) {
 // checkActivation measures again, now that the image tells which local files
 // are in the way of its state files, and which of its paths need the host's IDs.
 func (st *staging) checkActivation(context.Context) error {
+	following, err := activate.FollowNeeds(st.Root, cmp.Or(st.s.booted, &slot{}).Deployment, st.d, st.contents)
+	if err != nil {
+		return fmt.Errorf("measure what the base adds: %w", err)
+	}
 	if st.seed != nil {
-		return nil
+		return st.checkRoom(space.Need{Dir: st.Root.Dir, Usage: following.Plus(cmp.Or(st.src.Needs, &layers.Needs{}).Seed)})
 	}
 	copies, err := st.checkAccounts()
 	if err != nil {
 		return err
-	}
-	following, err := activate.FollowNeeds(st.Root, cmp.Or(st.s.booted, &slot{}).Deployment, st.d, st.contents)
-	if err != nil {
-		return fmt.Errorf("measure what the base adds: %w", err)
 	}
 	if copies = copies.Plus(following); copies.Inodes == 0 && st.src.Needs != nil && st.src.Needs.StateFiles.Inodes == 0 {
 		return nil

@@ -87,6 +87,8 @@ func (m *mounts) activate(log *notice.Log, hasReserve bool) error {
 		log.Warnf("deployment %d starts with derived files as its image has them, and the next boot tries again: %v", m.d.Number, err)
 	}
 
+	saveBundles(m.root, m.d, log)
+
 	err = inDirectory(m.root.DeploymentPath(m.d.Number), m.mountHost)
 	if errors.Is(err, errReadOnlyEtc) && (proven || current) && !hasReserve {
 		log.Warnf("%v; free some space and boot again", err)

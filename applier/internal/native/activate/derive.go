@@ -1,6 +1,7 @@
 package activate
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -13,12 +14,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hostlayer/hostlayer/applier/internal/backup"
 	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/native/derived"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/internal/durable"
+	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -47,7 +50,7 @@ func derive(root *sysroot.Root, d *sysroot.Deployment) error {
 	if err != nil {
 		return err
 	}
-	plan, err := derived.Survey(root.LayerDirs(d), layerfs.Upper(root, d), contents)
+	plan, err := derived.Survey(root.LayerDirs(d), layerfs.Upper(root, d), contents, true)
 	if err != nil || plan.Empty() && !exists {
 		return err
 	}
@@ -96,6 +99,30 @@ func derive(root *sysroot.Root, d *sysroot.Deployment) error {
 		err = durable.Rename(draft, layer)
 	}
 	return errors.Join(append(failures, err)...)
+}
+
+// saveBundles keeps a CA bundle that the host wrote, and that the update to d
+// leaves behind. It may hold a CA that was added by hand, and is nowhere else.
+func saveBundles(root *sysroot.Root, d *sysroot.Deployment, log *notice.Log) {
+	booted, _ := root.Booted()
+	if booted == nil || booted.Number >= d.Number {
+		return
+	}
+	local := layerfs.View().Cover("/etc", layerfs.Upper(root, booted))
+	for _, name := range derived.Bundles() {
+		old, err := local.ReadFile(name)
+		if err != nil {
+			continue
+		}
+		if next, _ := layerfs.Host(root, d).ReadFile(name); bytes.Equal(old, next) {
+			continue
+		}
+		if kept, err := backup.Keep(root.StatePath("/var"), name, local); err != nil {
+			log.Warnf("the local %q is dropped, and cannot be saved: %v", name, err)
+		} else {
+			log.Infof("the local %q is set aside as %q, since each image makes its own: add a CA through a config", name, kept)
+		}
+	}
 }
 
 // mountForTools mounts the deployment so that writes to /etc go to the draft. Tools get no real device.

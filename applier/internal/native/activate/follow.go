@@ -77,9 +77,9 @@ func coverUsr(root *sysroot.Root, d *sysroot.Deployment) (string, error) {
 // is new in its state directories, on a host that has booted, or else is new.
 func FollowNeeds(root *sysroot.Root, booted, d *sysroot.Deployment, contents *layers.Contents) (layers.Usage, error) {
 	same := booted != nil && sameState(root, booted, d)
-	need, err := derived.Needs(root.LayerDirs(d), layerfs.Upper(root, cmp.Or(booted, d)), contents, !same)
+	plan, err := derived.Survey(root.LayerDirs(d), layerfs.Upper(root, cmp.Or(booted, d)), contents, !same)
 	if err != nil || booted == nil || same && basestate.HasRecord(root.StatePath("/")) {
-		return need, err
+		return plan.Needs, err
 	}
 	files, errFiles := StateFiles(root, d, root.StatePath("/"), nil)
 	job, err := baseState(root, d, files)
@@ -87,7 +87,7 @@ func FollowNeeds(root *sysroot.Root, booted, d *sysroot.Deployment, contents *la
 		return layers.Usage{}, err
 	}
 	added, err := job.Needs()
-	return need.Plus(added), err
+	return plan.Needs.Plus(added), err
 }
 
 // sameState reports whether the same layers make up the state directories of both.
@@ -116,7 +116,10 @@ func FollowEstimate(root *sysroot.Root, booted *sysroot.Deployment, seed layers.
 			return nil
 		})
 	}
-	add(&need, layerfs.View(filepath.Dir(layerfs.Derived(root, booted))), "/")
+	var made layers.Usage
+	if add(&made, layerfs.View(filepath.Dir(layerfs.Derived(root, booted))), "/"); made.Inodes > 0 {
+		need = need.Plus(made).Plus(derived.Overhead)
+	}
 	if !newBase {
 		return need
 	}

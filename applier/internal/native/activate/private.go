@@ -37,6 +37,7 @@ func MountPrivately(root *sysroot.Root, running, d *sysroot.Deployment, log *not
 			if err := cmp.Or(derive(root, d), touchUsr(root, d)); err != nil {
 				return nil, fmt.Errorf("prepare deployment %d: %w", d.Number, err)
 			}
+			saveBundles(root, d, log)
 			return stale, inDirectory(root.DeploymentPath(d.Number), func() error {
 				return unseen(func() error {
 					m := &mounts{root: root, d: d, target: Stage(root, d)}

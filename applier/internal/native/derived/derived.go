@@ -28,16 +28,17 @@ type Tool struct {
 	results []string
 	// inputs is nil for a tool that is quicker to run than to ask about.
 	inputs []string
-	// entries is about how many small files come with the main output.
+	// entries is about how many directories and small files come with the main output.
 	entries int64
 }
 
 const (
-	certDir    = "/etc/ssl/certs"
-	certBundle = certDir + "/ca-certificates.crt"
-	javaCerts  = certDir + "/java/cacerts"
-	extracted  = "/etc/pki/ca-trust/extracted"
-	linkCache  = "/etc/ld.so.cache"
+	certDir     = "/etc/ssl/certs"
+	certBundle  = certDir + "/ca-certificates.crt"
+	javaCerts   = certDir + "/java/cacerts"
+	extracted   = "/etc/pki/ca-trust/extracted"
+	trustBundle = extracted + "/pem/tls-ca-bundle.pem"
+	linkCache   = "/etc/ld.so.cache"
 	// Hwdb is the hardware database of a host whose image has none, or a stale one.
 	Hwdb = "/etc/udev/hwdb.bin"
 )
@@ -53,14 +54,17 @@ var tools = []Tool{
 	},
 	{
 		Makes: "the CA bundle", Command: []string{"update-ca-trust", "extract"}, Outputs: []string{extracted},
-		results: []string{extracted + "/pem/tls-ca-bundle.pem"},
+		results: []string{trustBundle},
 		inputs:  []string{"/etc/pki/ca-trust/source", "/usr/share/pki/ca-trust-source"}, entries: 1024,
 	},
 	{
 		Makes: "the hardware database", Command: []string{"systemd-hwdb", "update"}, Outputs: []string{Hwdb},
-		results: []string{Hwdb, "/usr/lib/udev/hwdb.bin"}, inputs: []string{"/etc/udev/hwdb.d", "/usr/lib/udev/hwdb.d"},
+		results: []string{Hwdb, "/usr/lib/udev/hwdb.bin"}, inputs: []string{"/etc/udev/hwdb.d", "/usr/lib/udev/hwdb.d"}, entries: 1,
 	},
 }
+
+// Bundles returns the CA bundles, to which people also add by hand.
+func Bundles() []string { return []string{certBundle, trustBundle} }
 
 // Path is where tools are looked for, and their own PATH.
 const Path = "/usr/sbin:/usr/bin:/sbin:/bin"
@@ -93,49 +97,41 @@ type Plan struct {
 	Hide []string
 	// Files are made by hostlayer itself.
 	Files map[string][]byte
+	// Needs estimates the room for all that.
+	Needs layers.Usage
 }
 
 // Empty reports whether the image's files will do.
 func (p *Plan) Empty() bool { return len(p.Tools)+len(p.Hide)+len(p.Files) == 0 }
 
-// Survey plans for the image in layerDirs, the lowest first, with the local changes in upper.
-func Survey(layerDirs []string, upper string, contents *layers.Contents) (*Plan, error) {
-	s := newSurvey(layerDirs, upper, contents, true)
-	p := &Plan{Tools: s.staleTools(), Hide: s.placeholders()}
-	var err error
-	p.Files, err = tmpfilesOverrides(layerfs.View(layerDirs...), s.view, s.managed)
-	return p, cmp.Or(s.err, err)
-}
-
-// Needs estimates what following that plan takes. Unless thorough, it trusts each layer to agree with itself.
-func Needs(layerDirs []string, upper string, contents *layers.Contents, thorough bool) (need layers.Usage, err error) {
-	s := newSurvey(layerDirs, upper, contents, thorough)
-	for _, tool := range s.staleTools() {
-		// The old output may be copied up while the new one is written.
-		need = need.Plus(host.FileNeeds(2*s.result(tool).size + host.Block)).Plus(blocks(tool.entries + 2))
-	}
-	if s.stat("/usr/lib/tmpfiles.d").height >= 0 {
-		var size int64
-		for _, m := range s.managed {
-			size += int64(len(m.Path) + len("z  0755 1000 1000\n"))
-		}
-		need = need.Plus(host.FileNeeds(size)).Plus(blocks(2))
-	}
-	if need.Inodes > 0 || len(s.placeholders()) > 0 {
-		// The layer and its /etc, the overlay's scratch space, and whiteouts.
-		need = need.Plus(blocks(4)).Plus(layers.Usage{Inodes: 3})
-	}
-	return need, s.err
-}
-
-func blocks(count int64) layers.Usage { return layers.Usage{Bytes: count * host.Block, Inodes: count} }
-
-func newSurvey(layerDirs []string, upper string, contents *layers.Contents, thorough bool) *survey {
-	return &survey{
+// Survey plans for the image in layerDirs, the lowest first, with the local
+// changes in upper. Unless thorough, it trusts each layer to agree with itself.
+func Survey(layerDirs []string, upper string, contents *layers.Contents, thorough bool) (*Plan, error) {
+	s := &survey{
 		view: layerfs.View(layerDirs...).Cover("/etc", upper), heights: append(slices.Clone(layerDirs), upper),
 		managed: contents.Managed(), thorough: thorough,
 	}
+	p := &Plan{Tools: s.staleTools(), Hide: s.placeholders()}
+	var err error
+	p.Files, err = tmpfilesOverrides(layerfs.View(layerDirs...), s.view, s.managed)
+	for _, tool := range p.Tools {
+		// The result may grow a little.
+		size := s.result(tool).size
+		p.Needs = p.Needs.Plus(host.FileNeeds(size + size/16)).Plus(blocks(tool.entries))
+	}
+	for _, data := range p.Files {
+		p.Needs = p.Needs.Plus(host.FileNeeds(int64(len(data)))).Plus(blocks(1))
+	}
+	if !p.Empty() {
+		p.Needs = p.Needs.Plus(blocks(1)).Plus(Overhead)
+	}
+	return p, cmp.Or(s.err, err)
 }
+
+// Overhead is what a layer takes beside its /etc: its own directory, the overlay's scratch space, and whiteouts.
+var Overhead = blocks(3).Plus(layers.Usage{Inodes: 3})
+
+func blocks(count int64) layers.Usage { return layers.Usage{Bytes: count * host.Block, Inodes: count} }
 
 func (s *survey) isManaged(name string) bool {
 	return slices.ContainsFunc(s.managed, func(m layers.Managed) bool { return m.Path == name })

@@ -6,6 +6,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/hostlayer/hostlayer/applier/internal/passwd"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -19,13 +20,20 @@ const (
 )
 
 // tmpfilesLine is the type, with its modifiers, and the path or pattern of a line in tmpfiles.d.
-type tmpfilesLine struct{ kind, path string }
+type tmpfilesLine struct {
+	kind, path string
+	// prefix is what comes before the first wildcard.
+	prefix string
+}
 
 func (l tmpfilesLine) replaces(name string) bool {
 	return l.path == name && (l.kind[0] == 'F' || strings.Contains(l.kind, "=") || strings.Contains("fLpcb", l.kind[:1]) && strings.Contains(l.kind, "+"))
 }
 
 func (l tmpfilesLine) adjusts(name string) bool {
+	if !strings.HasPrefix(name, l.prefix) {
+		return false
+	}
 	recursive := strings.Contains("ZA", l.kind[:1])
 	for ; name != "/"; name = path.Dir(name) {
 		if match, _ := path.Match(l.path, name); match || l.path == name || !recursive {
@@ -49,16 +57,17 @@ func tmpfilesOverrides(image, view tree.FS, managed []layers.Managed) (map[strin
 	if len(lines) == 0 || err != nil {
 		return nil, err
 	}
-	ids, err := passwd.MapIDs(image, view)
-	if err != nil {
-		return nil, err
-	}
+	hostIDs := sync.OnceValues(func() (passwd.IDMap, error) { return passwd.MapIDs(image, view) })
 	files := map[string][]byte{}
 	for _, m := range managed {
 		replaced := slices.ContainsFunc(lines, func(l tmpfilesLine) bool { return l.replaces(m.Path) })
 		adjusted := m.Type != layers.TypeSymlink && slices.ContainsFunc(lines, func(l tmpfilesLine) bool { return l.adjusts(m.Path) })
 		if !replaced && !adjusted {
 			continue
+		}
+		ids, err := hostIDs()
+		if err != nil {
+			return nil, err
 		}
 		uid, gid, err := ids.OwnerOf(m.Entry, image)
 		if err == nil && !layers.IsState(m.Path) {
@@ -99,7 +108,8 @@ func readTmpfiles(view tree.FS) (lines []tmpfilesLine, err error) {
 			for line := range strings.Lines(string(text)) {
 				if fields := strings.Fields(line); len(fields) > 1 && fields[0][0] != '#' {
 					name := firstWord(strings.TrimSpace(line)[len(fields[0]):])
-					lines = append(lines, tmpfilesLine{fields[0], path.Clean(strings.ReplaceAll(name, "%%", "%"))})
+					name = path.Clean(strings.ReplaceAll(name, "%%", "%"))
+					lines = append(lines, tmpfilesLine{fields[0], name, name[:strings.IndexAny(name+"*", `*?[\`)]})
 				}
 			}
 		}

@@ -31,6 +31,14 @@ type feature struct {
 }
 
 var features = []feature{
+	// The release collects a pinned deployment and knows no history, which must trouble neither side.
+	{
+		use: func(h *host) {
+			h.run("pin").Want(h.t, 0)
+			h.run("history").Want(h.t, 0)
+			h.run("verify", "--local").Want(h.t, 0, "/etc/local")
+		},
+	},
 	// Managed files and state files follow the image.
 	{
 		config: func(image string) string {

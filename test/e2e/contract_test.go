@@ -2,11 +2,13 @@ package e2e_test
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -252,5 +254,108 @@ func TestContractOfSettings(t *testing.T) {
 		pipeline.Build(appConfig("2"))
 		h.root.Write("/etc/hostlayer/upgrade.json", `{"kured": true}`)
 		h.behindTheLock(func() { h.root.Write("/etc/hostlayer/upgrade.json", `{}`) }, "upgrade", "--tls-verify=false").Want(t, 0, "staged: ")
+	})
+}
+
+type move struct{ Command, By, From, To, Outcome, Cause string }
+
+// wantHistory checks each move, written as its command and outcome.
+func (h *anyHost) wantHistory(want ...string) []move {
+	h.t.Helper()
+	moves := rig.Decode[struct{ Moves []move }](h.t, h.run("history", "--json").Want(h.t, 0).Stdout).Moves
+	var got []string
+	for _, m := range moves {
+		got = append(got, m.Command+" "+m.Outcome)
+	}
+	if !slices.Equal(got, want) {
+		h.t.Fatalf("the history is %q, want %q", got, want)
+	}
+	return moves
+}
+
+func TestContractOfHistory(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, pipeline *rig.Pipeline, h *anyHost, one rig.Image) {
+		h.wantHistory()
+		h.pull("apply", pipeline.Build(appConfig("never")).Image).Want(t, 0)
+		h.pull("apply", pipeline.To).Want(t, 0)
+		two := pipeline.Build(appConfig("2"))
+		h.pull("upgrade").Want(t, 0, "staged: ")
+		h.wantHistory("apply called-off", "upgrade staged")
+		h.boot()
+		h.run("rollback").Want(t, 0)
+		h.pull("apply", pipeline.To).Want(t, 0, "Unstaged")
+		h.run("rollback").Want(t, 0)
+		h.boot()
+		h.run("gc", "--rollback").Want(t, 0)
+		moves := h.wantHistory("apply called-off", "upgrade healthy", "rollback called-off", "rollback healthy")
+		if last := moves[3]; last.From != two.Digest || last.To != one.Digest || last.By == "" {
+			t.Errorf("the last move is %+v", last)
+		}
+		h.run("history").Want(t, 0, "upgrade by ", two.Digest)
+
+		// Nothing is left of the second image but the memory of the rollback.
+		h.pull("upgrade").Want(t, 0, "skipped: the host was rolled back from "+two.Digest)
+		three := pipeline.Build(appConfig("3"))
+		h.pull("upgrade").Want(t, 0, "staged: "+three.Digest)
+		pipeline.Build(appConfig("2"))
+		h.pull("upgrade").Want(t, 0, "skipped", "no longer names "+three.Digest)
+		h.want("Done", one)
+		h.pull("apply", pipeline.To).Want(t, 0, "Staged")
+		h.pull("upgrade").Want(t, 0, "staged: "+two.Digest)
+	})
+}
+
+func TestContractOfAFailingTimer(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, pipeline *rig.Pipeline, h *anyHost, one rig.Image) {
+		h.run("status", "--json").Want(t, 0, `"lastUpgrade": null`, `"downloaded": null`, `"pinned": false`)
+		metrics := func() string {
+			t.Helper()
+			name := "/etc/h.prom"
+			h.run("status", "--metrics", map[bool]string{true: name, false: h.root.Path(name)}[strings.HasPrefix(h.runDir, h.root.Dir)]).Want(t, 0)
+			return h.root.Read(name)
+		}
+		h.pull("upgrade", pipeline.To+"-deleted").Want(t, 2)
+		h.run("status").Want(t, 0, "Upgrade:  failed at", "there is no image")
+		if text := metrics(); !strings.Contains(text, `{outcome="failed"}`) || strings.Contains(text, "failing_since_timestamp_seconds 0\n") {
+			t.Errorf("the metrics are\n%s", text)
+		}
+		h.pull("upgrade", "--dry-run").Want(t, 0)
+		h.run("status", "--json").Want(t, 0, `"outcome": "failed"`)
+		h.pull("upgrade").Want(t, 0)
+		if text := metrics(); !strings.Contains(text, `{outcome="current"}`) || !strings.Contains(text, "failing_since_timestamp_seconds 0\n") {
+			t.Errorf("the metrics are\n%s", text)
+		}
+		h.want("Done", one)
+	})
+}
+
+func TestContractOfLocalChanges(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, _ *rig.Pipeline, h *anyHost, _ rig.Image) {
+		h.root.Write("/etc/mine\x1b", "")
+		h.root.Write("/etc/passwd", h.root.Read("/etc/passwd")+"ann:x:1500:10::/:/bin/sh\n")
+		testkit.Must(t, os.Remove(h.root.Path("/etc/motd")))
+		if out := h.run("verify", "--local").Want(t, 0, "added   /etc/mine", "changed /etc/passwd", "removed /etc/motd").Stdout; strings.Contains(out, "\x1b") {
+			t.Errorf("the output is %q", out)
+		}
+		h.root.Write("/etc/app.conf", "edited")
+		if out := h.run("verify", "--local", "--json").Want(t, 3, `"change": "removed"`).Stdout; strings.Count(out, `"path": "/etc/app.conf"`) != 1 {
+			t.Errorf("drift is listed as a local change too:\n%s", out)
+		}
+	})
+}
+
+func TestContractOfPins(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, pipeline *rig.Pipeline, h *anyHost, one rig.Image) {
+		pinned := rig.Decode[struct{ Number json.Number }](t, h.run("pin", "--json").Want(t, 0, one.Digest).Stdout).Number.String()
+		h.run("pin", "77").Want(t, 2, "there is no deployment 77")
+		two := pipeline.Build(appConfig("2"))
+		staged := rig.Decode[struct{ Number json.Number }](t, h.pull("apply", two.Image, "--json").Want(t, 0).Stdout).Number.String()
+		h.run("pin", staged).Want(t, 1, "has not passed")
+		h.boot()
+		h.run("status").Want(t, 0, "Pinned:")
+		h.run("gc", "--rollback").Want(t, 1, "unpin "+pinned)
+		h.run("rollback", "--to", staged).Want(t, 2, "is the booted one")
+		h.run("unpin", pinned).Want(t, 0, "Unpinned")
+		h.run("gc", "--rollback").Want(t, 0, "deployments: 1")
 	})
 }

@@ -54,7 +54,7 @@ type checkout struct {
 	checksum, serial                   string
 	transport, name, digest, signature string
 	kargs                              []string
-	layered                            bool
+	layered, pinned                    bool
 }
 
 func (c *checkout) dir() string { return "/ostree/deploy/os/deploy/" + c.checksum + "." + c.serial }

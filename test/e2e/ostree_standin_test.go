@@ -80,6 +80,13 @@ func (h *ostreeHost) answer(out io.Writer, line string, call standInCall) error 
 		return nil
 	case line == "ostree admin status":
 		return h.listDeployments(out)
+	case strings.HasPrefix(line, "ostree admin pin "):
+		index, _ := strconv.Atoi(call.Args[len(call.Args)-1])
+		if h.deployments()[index] == h.staged {
+			return errors.New("cannot pin staged deployment")
+		}
+		h.deployments()[index].pinned = call.Args[3] != "--unpin"
+		return nil
 	case strings.HasPrefix(line, "ostree admin undeploy "):
 		index, _ := strconv.Atoi(call.Args[3])
 		switch target := h.deployments()[index]; target {
@@ -185,7 +192,7 @@ func (c *checkout) forBootc() object {
 	if c == nil {
 		return nil
 	}
-	entry := object{"incompatible": c.layered, "image": nil, "ostree": object{"stateroot": "os", "checksum": c.checksum, "deploySerial": json.Number(c.serial)}}
+	entry := object{"incompatible": c.layered, "pinned": c.pinned, "image": nil, "ostree": object{"stateroot": "os", "checksum": c.checksum, "deploySerial": json.Number(c.serial)}}
 	if !c.layered {
 		entry["image"] = object{"imageDigest": c.digest, "image": object{"image": c.name, "transport": c.transport, "signature": cmp.Or(c.signature, "insecure")}}
 	}
@@ -201,7 +208,7 @@ func (h *ostreeHost) rpmOstree(out io.Writer, args []string) error {
 		var list []object
 		for _, c := range h.deployments() {
 			list = append(list, object{
-				"osname": "os", "checksum": c.checksum, "serial": json.Number(c.serial), "booted": c == h.booted, "staged": c == h.staged,
+				"osname": "os", "checksum": c.checksum, "serial": json.Number(c.serial), "booted": c == h.booted, "staged": c == h.staged, "pinned": c.pinned,
 				"container-image-reference":        map[string]string{"": "ostree-unverified-image:", "containerPolicy": "ostree-image-signed:"}[c.signature] + c.transport + ":" + c.name,
 				"container-image-reference-digest": c.digest,
 			})

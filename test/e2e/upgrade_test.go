@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hostlayer/hostlayer/internal/tarball"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 	"github.com/hostlayer/hostlayer/test/internal/rig"
 )
@@ -144,4 +145,27 @@ func TestKuredIsNotAskedForAnImageWithTheSameFiles(t *testing.T) {
 	upgrade("--kured").Want(t, 0, "switched", next.Digest)
 	host.Disk().WantAbsent(sentinel)
 	wantReason(t, host, "Done", "")
+}
+
+func TestNoConfigLeavesAHostUnableToUpdate(t *testing.T) {
+	t.Parallel()
+	pipeline, host, _ := follower(t)
+	for name, text := range map[string]string{
+		"/etc/containers/policy.json":                 `{"default": [{"type": "insecureAcceptAnything"},]}`,
+		"/etc/containers/registries.conf":             "[[registry]]\nlocation = \"https://registry.example.com\"\n",
+		"/etc/containers/registries.conf.d/50-a.conf": "[[registry]\n",
+		"/etc/containers/registries.d/a.yaml":         "docker: [a]\n",
+		"/etc/hostlayer/auth.json":                    `{"auths": {"a": {"auth": "user:secret"}}}`,
+		"/etc/hostlayer/upgrade.json":                 `{"window": "02:00-03:00", "jitter": "1h"}`,
+		"/etc/hostlayer/health.json":                  `{"ignoreUnit": []}`,
+	} {
+		built := pipeline.Try(rig.Folder(t, rig.FileConfig("50-settings", name, text))).Want(t, 2, "0000.yaml", name, "could never update again")
+		// Such a file can also come with a base, or from an older builder.
+		image := softPipeline(t, tarball.WithParents([]tarball.File{plain(name, text)}, nil)).Build(appVersion("2"))
+		refused := host.Pull("apply", image).Want(t, 2, name, "could not update after it")
+		if wantReason(t, host, "Done", ""); strings.Contains(built.Stderr+refused.Stderr, "secret\"") {
+			t.Errorf("a login was printed:\n%s%s", built.Stderr, refused.Stderr)
+		}
+		host.Pull("apply", image, "--force", "--dry-run").Want(t, 0)
+	}
 }

@@ -39,10 +39,13 @@ type Backend interface {
 	// Rename records the name under which deployment d's image was asked for last.
 	Rename(ctx context.Context, d *Slot, as *Candidate) error
 	// Unstage makes the booted deployment the next to boot, and clears State.Failed.
-	Unstage(context.Context) error
-	// QueueRollback makes the rollback deployment the next to boot, in place of
+	// It keeps the layers of spare, which may be nil.
+	Unstage(ctx context.Context, spare *Candidate) error
+	// QueueRollback makes a Reachable deployment the next to boot, in place of
 	// any update. It returns the local changes in /etc that this leaves behind.
-	QueueRollback(context.Context) (leftBehind []string, err error)
+	QueueRollback(ctx context.Context, to *Slot) (leftBehind []string, err error)
+	// Pin keeps a deployment from every collection, or ends that.
+	Pin(ctx context.Context, d *Slot, pinned bool) error
 	// GC removes what no deployment needs, and on request the rollback deployment.
 	GC(ctx context.Context, dropRollback bool) (*Collected, error)
 
@@ -57,6 +60,8 @@ type Backend interface {
 
 	// Drift returns how the host differs from its booted image. It needs no boot partition.
 	Drift() ([]drift.Finding, error)
+	// LocalChanges returns all in which /etc differs from the booted image, sorted by path.
+	LocalChanges() ([]LocalChange, error)
 	// Restore puts the image's version back, and saves the local one.
 	Restore(context.Context, []drift.Finding) error
 	// Places tells a first boot where to read and write.
@@ -77,6 +82,22 @@ type Boot struct {
 	CountsTries bool
 	// SaveCause, if set, records a failure without the lock.
 	SaveCause func(cause string) error
+}
+
+// Downloader is a Backend that can pull an image now and stage it later.
+type Downloader interface {
+	// Download makes the checks of Stage, and keeps the layers in place of an earlier download's.
+	Download(context.Context, *Candidate) (*Result, error)
+	// OpenDownloaded returns that image with no registry, or nil where the signature policy has changed since.
+	OpenDownloaded(context.Context, Request) (*Candidate, error)
+}
+
+// ArgumentStager is a Backend that keeps kernel arguments of the host's own.
+type ArgumentStager interface {
+	// Arguments returns the host's own kernel arguments at its next boot.
+	Arguments() ([]string, error)
+	// StageArguments stages d's image again, from the layers on the host, with other arguments.
+	StageArguments(ctx context.Context, d *Slot, arguments []string) (*Result, error)
 }
 
 // Switcher is a Backend that can move to the staged deployment without a boot.
@@ -127,6 +148,9 @@ type SpaceError struct {
 	GCFrees, RollbackFrees string
 	// HasRollback is true if there is a rollback deployment that may be removed.
 	HasRollback bool
+	// Pinned lists the deployments that only their pins keep, and PinsFree what they hold.
+	Pinned   []int
+	PinsFree string
 	// OwnReserve describes a reserve that the backend's tools keep whatever is asked of them.
 	OwnReserve string
 }

@@ -47,6 +47,9 @@ type Candidate struct {
 	// Stored holds each layer's size in transit.
 	Stored map[digest.Digest]int64
 
+	// OnHost is true for an image that was opened from the host's own records, all of whose layers are there.
+	OnHost bool
+
 	forget func()
 }
 
@@ -89,6 +92,18 @@ func Open(ctx context.Context, request Request, site Site) (_ *Candidate, err er
 	return src, nil
 }
 
+// Reopen returns an image that has passed Open before, from its manifest and config alone.
+func Reopen(request Request, image *registry.Image) (_ *Candidate, err error) {
+	src := &Candidate{Image: image, Request: request, OnHost: true}
+	if err := src.checkDigest(); err != nil {
+		return nil, err
+	}
+	if src.Needs, err = layers.ReadNeeds(src.Manifest.Annotations, len(src.Manifest.Layers)); err != nil {
+		return nil, err
+	}
+	return src, src.listLayers()
+}
+
 // Describe returns the image as a deployment with no number.
 func (src *Candidate) Describe() *Deployment {
 	return &Deployment{Image: src.Ref.String(), Digest: src.Digest.String(), IndexDigest: src.IndexDigest.String()}
@@ -101,8 +116,10 @@ func (src *Candidate) Unpacked(diffID digest.Digest) layers.LayerNeeds {
 
 // Close frees the image and the host's registry settings.
 func (src *Candidate) Close() {
-	_ = src.Image.Close()
-	src.forget()
+	if !src.OnHost {
+		_ = src.Image.Close()
+		src.forget()
+	}
 }
 
 // checkArchiveSpace comes before opening an archive, which unpacks all of it.
@@ -123,9 +140,16 @@ func checkArchiveSpace(request Request, tempDir string) error {
 	return nil
 }
 
-func (src *Candidate) check(ctx context.Context, needsKernel bool) (err error) {
+func (src *Candidate) checkDigest() error {
 	if want := src.Request.ExpectDigest; want != "" && want != src.Digest && want != src.IndexDigest {
 		return errdefs.With(errdefs.BadInput, &DigestError{Ref: src.Ref, Got: cmp.Or(src.IndexDigest, src.Digest), Want: want})
+	}
+	return nil
+}
+
+func (src *Candidate) check(ctx context.Context, needsKernel bool) (err error) {
+	if err := src.checkDigest(); err != nil {
+		return err
 	}
 	if err := src.CheckPolicy(ctx); err != nil {
 		return err
@@ -170,6 +194,9 @@ func (src *Candidate) listLayers() error {
 		}
 		src.Stored[diffID] = src.Manifest.Layers[i].Size
 		layer := Layer{DiffID: diffID, Read: func(ctx context.Context, use func(io.Reader) error) error {
+			if src.OnHost {
+				return fmt.Errorf("the layer %s is no longer on the host: apply the image again", diffID)
+			}
 			return src.ReadLayer(ctx, i, use)
 		}}
 		if src.Needs == nil {

@@ -1,7 +1,10 @@
 package backend
 
 import (
+	"time"
+
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
+	"github.com/hostlayer/hostlayer/internal/disruption"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -15,6 +18,8 @@ const (
 	Staged Outcome = "staged"
 	// Unstaged means that the booted deployment starts again, in place of a staged one.
 	Unstaged Outcome = "unstaged"
+	// Downloaded means that the layers are on the host, and the next boot is as it was.
+	Downloaded Outcome = "downloaded"
 	// Unchanged means that there was nothing to do.
 	Unchanged Outcome = "unchanged"
 )
@@ -64,17 +69,49 @@ type Verification struct {
 	Findings []drift.Finding `json:"findings"`
 	// Restored is the drift that was repaired.
 	Restored []drift.Finding `json:"restored"`
+	// Local is set on request.
+	Local []LocalChange `json:"local,omitzero"`
+}
+
+// LocalChange is a path in /etc that no config manages, and that is not as the image has it.
+type LocalChange struct {
+	Path   string          `json:"path"`
+	Change disruption.Kind `json:"change"`
 }
 
 // Status is what `status` shows.
 type Status struct {
-	State    Phase       `json:"state"`
-	Reason   Reason      `json:"reason"`
-	Message  string      `json:"message"`
-	Booted   *Deployment `json:"booted"`
-	Staged   *Deployment `json:"staged"`
-	Rollback *Deployment `json:"rollback"`
-	Failed   *Deployment `json:"failed"`
+	State       Phase        `json:"state"`
+	Reason      Reason       `json:"reason"`
+	Message     string       `json:"message"`
+	Booted      *Deployment  `json:"booted"`
+	Staged      *Deployment  `json:"staged"`
+	Rollback    *Deployment  `json:"rollback"`
+	Failed      *Deployment  `json:"failed"`
+	Downloaded  *Download    `json:"downloaded"`
+	Deployments []Listed     `json:"deployments"`
+	LastUpgrade *LastUpgrade `json:"lastUpgrade"`
+}
+
+// Download is an image that waits for an apply.
+type Download struct {
+	Image  string `json:"image"`
+	Digest string `json:"digest"`
+}
+
+// Listed is one of a host's deployments.
+type Listed struct {
+	Deployment
+	Pinned bool `json:"pinned"`
+}
+
+// LastUpgrade is how the last upgrade that was no dry run ended.
+type LastUpgrade struct {
+	Time    time.Time `json:"time"`
+	Outcome string    `json:"outcome"`
+	Message string    `json:"message"`
+	// FailingSince is the time of the first of the failures in a row that end with this one.
+	FailingSince time.Time `json:"failingSince,omitzero"`
 }
 
 // Phase sums up a host.

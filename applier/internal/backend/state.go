@@ -7,6 +7,10 @@ type State struct {
 	// Each role may be nil. Staged is what the next boot starts in place of Booted.
 	// Rollback has a Cause if it is known not to work.
 	Booted, Staged, Rollback *Slot
+	// Deployments holds all that the host has, the roles among them.
+	Deployments []*Slot
+	// Downloaded is an image whose layers wait for an apply, or nil.
+	Downloaded *Deployment
 	// RollbackQueued is true if Staged is Rollback.
 	RollbackQueued bool
 	// Failed is the last update, if that failed and the host has not been told to stay.
@@ -16,6 +20,9 @@ type State struct {
 	// Banned holds the images that have failed by their own fault, the newest last.
 	Banned []Deployment
 
+	// Rejected holds the digests that a person has rolled back from, and Left those that
+	// the host has run and moved on from. The engine sets them.
+	Rejected, Left []string
 	// Retry holds the numbers of the failed deployments whose image gets one more try. The engine sets it.
 	Retry []int
 
@@ -51,6 +58,8 @@ type Slot struct {
 	// Unfit is true for one that another program has staged as an apply would not.
 	Unfit  bool
 	Pinned bool
+	// Reachable is true for another deployment than the booted one that QueueRollback can start.
+	Reachable bool
 }
 
 // Holds reports whether s, which may be nil, has other's image.

@@ -19,6 +19,7 @@ var advice = command.Advice{
 	command.On(update.ErrDrifted, "%s\n`hostlayer-applier verify` shows how, and `verify --restore` repairs it; --force applies the image anyway"),
 	command.On(update.ErrDriftUnknown, "%s (--force skips the check)"),
 	command.On(update.ErrHasBootloader, "%s: leave out --no-bootloader"),
+	command.On(update.ErrNoDownloads, "%s: leave out --download-only; --dry-run makes the checks"),
 	command.On(update.ErrEntryLost, "%s: stage its image anew with --force"),
 	command.On(update.ErrForceFileStuck, "%s: remove it, and pass --force"),
 	command.On(backend.ErrBadSettings, "%s\nfix that in the configs; if the file is meant for a newer applier, `apply --force` goes on"),
@@ -65,6 +66,9 @@ func adviseOnSpace(err *backend.SpaceError, text string) string {
 		return fmt.Sprintf("%s\nfree some space, as with `hostlayer-applier %s`, or lower the reserve with --min-free; %s", text, gc, err.OwnReserve)
 	case err.GCFrees != "":
 		text += fmt.Sprintf("\n`hostlayer-applier gc` would free %s\n`hostlayer-applier gc --rollback` would free %s", err.GCFrees, frees)
+	}
+	if len(err.Pinned) > 0 && err.PinsFree != "nothing" {
+		text += fmt.Sprintf("\nthe pinned deployments %v hold %s: `hostlayer-applier unpin N` lets one go", err.Pinned, err.PinsFree)
 	}
 	return text + "\nfree some space, or lower the reserve with --min-free"
 }

@@ -60,6 +60,9 @@ With --now the host moves to the image at once, in the way that "hostlayer diff"
 predicts: live, by a soft reboot, or by a reboot. A live switch ends with the
 health check, and goes back if that fails.
 
+With --download-only the image is checked, pulled and kept. A later apply of it
+needs no registry.
+
 The file /run/machine-config-daemon-force acts as --force for one apply, which
 removes it.
 
@@ -76,6 +79,8 @@ removes it.
 		}),
 	}
 	cmd.Flags().BoolVar(&opts.Now, "now", false, "move to the image at once, with the least disruption")
+	cmd.Flags().BoolVar(&opts.DownloadOnly, "download-only", false, "check and pull the image, and leave the next boot as it is")
+	cmd.MarkFlagsMutuallyExclusive("now", "download-only")
 	image.addTo(cmd)
 	cmd.Flags().BoolVar(&opts.Force, "force", false, "go on despite drift or an earlier failed boot, and stage even the booted image")
 	cmd.Flags().BoolVar(&opts.NoBootloader, "no-bootloader", false, "refuse unless the host was installed with --no-bootloader, which it remembers")
@@ -98,6 +103,8 @@ func printResult(out io.Writer, result *backend.Result) {
 	switch result.Outcome {
 	case backend.Staged:
 		fmt.Fprintf(out, "%s for the next boot: %s\n", did("Staged", "Would stage"), result.Deployment.String())
+	case backend.Downloaded:
+		fmt.Fprintf(out, "%s for a later apply: %s (%s)\n", did("Downloaded", "Would download"), textdiff.Line(result.Image), result.Digest)
 	case backend.Unstaged:
 		fmt.Fprintf(out, "%s the pending deployment; the next boot stays on %s\n", did("Unstaged", "Would unstage"), result.Deployment.String())
 	case backend.Unchanged:

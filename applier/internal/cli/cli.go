@@ -72,7 +72,7 @@ Exit codes: 0 done or nothing to do, 1 failure, 2 bad input or usage, 3 drift,
 	flags.StringVar(&a.sysroot, "sysroot", "", "work on the offline host in `DIR`, not on the running one")
 	flags.StringVar(&a.boot, "boot", "", "the boot partition is mounted at `DIR` (default: boot in the sysroot, or /boot)")
 	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
-	root.AddCommand(a.install(), a.apply(), a.upgrade(), a.status(), a.verify(), a.rollback(), a.gc(), a.mount(), a.stateFiles(), a.adopt(), a.health(), a.baseline(), a.firstboot())
+	root.AddCommand(a.install(), a.apply(), a.upgrade(), a.status(), a.verify(), a.rollback(), a.pin(), a.unpin(), a.kargs(), a.history(), a.gc(), a.mount(), a.stateFiles(), a.adopt(), a.health(), a.baseline(), a.firstboot())
 	advice.Install(root)
 	return root
 }
@@ -116,7 +116,7 @@ type target struct {
 // detect returns the host that the flags name. It writes nothing, and runs no program.
 func (a *app) detect(cmd *cobra.Command) (*target, error) {
 	given := cmd.Flags().Changed
-	t := &target{Engine: &update.Engine{Log: advice.Log(cmd.ErrOrStderr())}}
+	t := &target{Engine: &update.Engine{Caller: caller(), Log: advice.Log(cmd.ErrOrStderr())}}
 	if running := ostree.Running(a.machine.Top, t.Log); running != nil && !given("sysroot") {
 		if given("boot") {
 			return nil, errdefs.Errorf(errdefs.BadInput, "ostree keeps this host's boot entries in /boot: leave out --boot")

@@ -3,32 +3,48 @@ package cli
 import (
 	"fmt"
 	"io"
+	"strconv"
 
 	"github.com/spf13/cobra"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/native"
+	"github.com/hostlayer/hostlayer/applier/internal/update"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
+	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/space"
+	"github.com/hostlayer/hostlayer/internal/textdiff"
 )
 
 func (a *app) rollback() *cobra.Command {
-	return &cobra.Command{
+	var opts update.RollbackOptions
+	var to int
+	cmd := &cobra.Command{
 		Use:   "rollback",
 		Short: "Stage the previous deployment for the next boot",
 		Long: `Stage the newest other deployment that booted healthy, in place of any staged
 update. It returns to /etc as it left it; /var and /home stay as they are. A second
 rollback before the reboot changes nothing. To call one off, apply the booted image.`,
-		Example: "  hostlayer-applier rollback && systemctl reboot",
-		Args:    cobra.NoArgs,
-		RunE: show(a, func(cmd *cobra.Command, host *target, _ []string) (*backend.RollbackResult, error) {
-			return host.Rollback(cmd.Context())
-		}, printRollback),
+		Example: `  hostlayer-applier rollback && systemctl reboot
+  hostlayer-applier rollback --to 3 --now`,
+		Args: cobra.NoArgs,
+		RunE: a.run(func(cmd *cobra.Command, host *target, _ []string) error {
+			if cmd.Flags().Changed("to") {
+				opts.To = &to
+			}
+			return host.Rollback(cmd.Context(), opts, printer(a, cmd, printRollback))
+		}),
 	}
+	cmd.Flags().IntVar(&to, "to", 0, "go to deployment `N`, such as a pinned one")
+	cmd.Flags().BoolVar(&opts.Now, "now", false, "move there at once, as apply --now does")
+	return cmd
 }
 
-func printRollback(out io.Writer, result *backend.RollbackResult) {
-	if result.Outcome == backend.Unchanged {
+func printRollback(out io.Writer, result *update.RolledBack) {
+	defer printWay(out, result.Way)
+	if result.Way != nil && result.Way.Switched {
+		fmt.Fprintf(out, "The host now runs %s\n", &result.Deployment)
+	} else if result.Outcome == backend.Unchanged {
 		printUnchanged(out, &result.Deployment)
 	} else {
 		fmt.Fprintf(out, "The next boot rolls back to %s\n", result.Deployment.String())
@@ -47,7 +63,8 @@ func (a *app) gc() *cobra.Command {
 		Use:   "gc",
 		Short: "Remove what no deployment needs",
 		Long: `Remove every boot entry, kernel, deployment and layer that the booted, staged and
-rollback deployments do not need. It works on a full disk. Each apply does the same.`,
+rollback deployments, the pinned ones and a download do not need. It works on a full
+disk. Each apply does the same.`,
 		Example: `  hostlayer-applier gc
   hostlayer-applier gc --rollback`,
 		Args: cobra.NoArgs,
@@ -90,4 +107,72 @@ its state files. It then counts as booted and healthy. This needs --sysroot, and
 			})
 		}, func(out io.Writer, d *backend.Deployment) { fmt.Fprintf(out, "Mounted %s\n", d.String()) }),
 	}
+}
+
+func (a *app) pin() *cobra.Command {
+	return &cobra.Command{
+		Use:   "pin [N]",
+		Short: "Keep a deployment through all later updates",
+		Long: `Keep deployment N, or the booted one, until it is unpinned. It must have passed its
+health check. "rollback --to N" returns to it, with /etc as it left it.`,
+		Example: "  hostlayer-applier pin",
+		Args:    cobra.MaximumNArgs(1),
+		RunE:    a.setPin(true),
+	}
+}
+
+func (a *app) unpin() *cobra.Command {
+	return &cobra.Command{
+		Use:     "unpin N",
+		Short:   "Let the next collection remove a pinned deployment",
+		Example: "  hostlayer-applier unpin 3 && hostlayer-applier gc",
+		Args:    one("the deployment's number"),
+		RunE:    a.setPin(false),
+	}
+}
+
+func (a *app) setPin(pinned bool) func(*cobra.Command, []string) error {
+	return show(a, func(cmd *cobra.Command, host *target, args []string) (*backend.Listed, error) {
+		if len(args) == 0 {
+			return host.Pin(cmd.Context(), nil, pinned)
+		}
+		number, err := strconv.Atoi(args[0])
+		if err != nil {
+			return nil, errdefs.Errorf(errdefs.BadInput, "%q is not a deployment's number: `hostlayer-applier status` lists them", args[0])
+		}
+		return host.Pin(cmd.Context(), &number, pinned)
+	}, func(out io.Writer, d *backend.Listed) {
+		fmt.Fprintf(out, "%s %s\n", map[bool]string{true: "Pinned", false: "Unpinned"}[pinned], &d.Deployment)
+	})
+}
+
+func (a *app) kargs() *cobra.Command {
+	var appended, deleted []string
+	split := func(given []string) (args []string) {
+		for _, line := range given {
+			args = append(args, kargs.Split(line)...)
+		}
+		return args
+	}
+	cmd := &cobra.Command{
+		Use:   "kargs",
+		Short: "Show or change this host's own kernel arguments",
+		Long: `Show the kernel arguments that belong to this host and not to its image. A change
+is staged as a new deployment of the same image, with no registry. It has a trial
+boot like any update, and later updates keep it.`,
+		Example: `  hostlayer-applier kargs
+  hostlayer-applier kargs --delete console --append console=ttyS1,115200 && systemctl reboot`,
+		Args: cobra.NoArgs,
+		RunE: show(a, func(cmd *cobra.Command, host *target, _ []string) (*update.Arguments, error) {
+			return host.Kargs(cmd.Context(), split(appended), split(deleted))
+		}, func(out io.Writer, result *update.Arguments) {
+			fmt.Fprintln(out, textdiff.Line(kargs.Join(result.KernelArguments)))
+			if result.Staged != nil {
+				fmt.Fprintf(out, "Staged for the next boot: %s\n", result.Staged)
+			}
+		}),
+	}
+	cmd.Flags().StringArrayVar(&appended, "append", nil, "add `ARG`, unless it is there (repeatable)")
+	cmd.Flags().StringArrayVar(&deleted, "delete", nil, "remove `ARG`; a bare key removes it with any value (repeatable)")
+	return cmd
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/internal/durable"
+	"github.com/hostlayer/hostlayer/internal/textdiff"
 )
 
 func (a *app) status() *cobra.Command {
@@ -63,6 +65,21 @@ func printStatus(out io.Writer, status *backend.Status) {
 	if status.Failed != nil {
 		role("Failed:", status.Failed)
 		fmt.Fprintf(out, "          %s\n", status.Failed.Cause)
+	}
+	for _, d := range status.Deployments {
+		if d.Pinned {
+			role("Pinned:", &d.Deployment)
+		}
+	}
+	if d := status.Downloaded; d != nil {
+		fmt.Fprintf(out, "Download: %s\n          %s\n", textdiff.Line(d.Image), d.Digest)
+	}
+	if last := status.LastUpgrade; last != nil {
+		since := ""
+		if last.FailingSince.Before(last.Time) && !last.FailingSince.IsZero() {
+			since = ", and has since " + last.FailingSince.Format(time.RFC3339)
+		}
+		fmt.Fprintf(out, "Upgrade:  %s at %s%s\n          %s\n", last.Outcome, last.Time.Format(time.RFC3339), since, textdiff.Line(last.Message))
 	}
 }
 
@@ -121,6 +138,14 @@ func metricsText(status *backend.Status, now time.Time) string {
 		if d != nil {
 			sample(1, "role", roles[i], "image", d.Image, "digest", d.Digest)
 		}
+	}
+	gauge("pinned_deployments", "How many deployments are pinned.")
+	sample(int64(len(slices.DeleteFunc(slices.Clone(status.Deployments), func(d backend.Listed) bool { return !d.Pinned }))))
+	if last := status.LastUpgrade; last != nil {
+		gauge("last_upgrade_timestamp_seconds", "When the last upgrade ended, and how.")
+		sample(last.Time.Unix(), "outcome", last.Outcome)
+		gauge("upgrade_failing_since_timestamp_seconds", "When upgrades began to fail, or 0 if the last one did not.")
+		sample(max(0, last.FailingSince.Unix()))
 	}
 	gauge("status_timestamp_seconds", "When this status was taken.")
 	sample(now.Unix())

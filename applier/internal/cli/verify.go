@@ -14,7 +14,7 @@ import (
 )
 
 func (a *app) verify() *cobra.Command {
-	var restore, logOnce bool
+	var restore, logOnce, local bool
 	cmd := &cobra.Command{
 		Use:   "verify",
 		Short: "Show how the host differs from its booted image",
@@ -34,6 +34,9 @@ image's version is put back at once, and the local one is kept under
 		} else {
 			result, err = host.Verify()
 		}
+		if err == nil && local {
+			result.Local, err = host.LocalChanges(result.Findings)
+		}
 		if err == nil && logOnce {
 			news = host.ReportDrift(cmd.Context(), result.Findings) || len(result.Restored) > 0
 		}
@@ -51,6 +54,7 @@ image's version is put back at once, and the local one is kept under
 		return errdefs.With(errdefs.Drift, command.ErrReported)
 	}
 	cmd.Flags().BoolVar(&restore, "restore", false, "put the image's version back")
+	cmd.Flags().BoolVar(&local, "local", false, "also list the changes in /etc that no config manages, which are no drift")
 	cmd.Flags().BoolVar(&logOnce, "log-once", false, "print only drift that was not printed before, as a timer should")
 	return cmd
 }
@@ -58,6 +62,9 @@ image's version is put back at once, and the local one is kept under
 func printVerification(out io.Writer, result *backend.Verification) {
 	for _, finding := range result.Restored {
 		fmt.Fprintf(out, "Restored %s\n", textdiff.Line(finding.Path))
+	}
+	for _, change := range result.Local {
+		fmt.Fprintf(out, "Local: %-7s %s\n", change.Change, textdiff.Line(change.Path))
 	}
 	if len(result.Findings) == 0 {
 		fmt.Fprintln(out, "The host matches its booted image.")

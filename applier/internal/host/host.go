@@ -123,3 +123,23 @@ func WriteDocument[T any](name string, document *T) error {
 	}
 	return durable.WriteFile(name, append(data, '\n'), 0o600)
 }
+
+// The engine's own records, which are in Root.Records.
+const (
+	BaselineFile    = "baseline.json"
+	HistoryFile     = "history.json"
+	LastUpgradeFile = "last-upgrade.json"
+)
+
+// RecordNeeds returns what the records of one more update take, each of which is written beside the old one.
+func (r *Root) RecordNeeds() layers.Usage {
+	var size int64
+	if info, err := os.Lstat(filepath.Join(r.Records, HistoryFile)); err == nil {
+		size = info.Size()
+	}
+	need := FileNeeds(size + 1<<10)
+	if r.Live {
+		need = need.Plus(FileNeeds(4 * Block)).Plus(FileNeeds(Block))
+	}
+	return need
+}

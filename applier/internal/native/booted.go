@@ -6,12 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/hostlayer/hostlayer/applier/internal/native/etcmerge"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -98,6 +101,19 @@ func (h *Host) Drift() ([]drift.Finding, error) {
 		return nil, err
 	}
 	return system.Check()
+}
+
+// LocalChanges implements backend.Backend.
+func (h *Host) LocalChanges() (changes []backend.LocalChange, err error) {
+	booted, err := h.booted()
+	if err != nil {
+		return nil, err
+	}
+	paths, err := etcmerge.LocalChanges(h.Root, booted)
+	for _, name := range slices.Sorted(maps.Keys(paths)) {
+		changes = append(changes, backend.LocalChange{Path: name, Change: paths[name]})
+	}
+	return changes, err
 }
 
 // Restore implements backend.Backend.

@@ -63,20 +63,22 @@ func (h *Host) collect(settings sysroot.Settings, plan sweep) error {
 		if err == nil {
 			err = s.remove(g)
 		}
-		if err != nil || plan.dropRollback || s.rollback == nil || s.booted == nil {
-			return err
+		// After a rollback that was called off, the booted deployment must outrank the others again.
+		for _, d := range s.slots {
+			kept := d.pinned || d == s.rollback && !plan.dropRollback
+			if err == nil && kept && s.booted != nil && !d.entry.Bad() && d.entry.Version > s.booted.entry.Version && (d != s.staged || plan.dropStaged) {
+				err = s.reissue(d, max(0, s.booted.entry.Version-1))
+			}
 		}
-		// After a rollback that was called off, the booted deployment must outrank its fallback again.
-		if s.rollback.entry.Version > s.booted.entry.Version && (s.rollback != s.staged || plan.dropStaged) {
-			return s.reissue(s.rollback, max(0, s.booted.entry.Version-1))
-		}
-		return nil
+		return err
 	})
 }
 
 // sweep says how far a collection goes. The booted deployment always stays.
 type sweep struct {
 	dropRollback, dropStaged bool
+	// dropPinned only serves to tell what the pins hold.
+	dropPinned bool
 	// spare holds layers of an image that is on its way in.
 	spare []backend.Layer
 }
@@ -97,6 +99,11 @@ func (s *state) garbage(plan sweep) (garbage, error) {
 	if !plan.dropRollback {
 		kept = append(kept, s.rollback)
 	}
+	for _, slot := range s.slots {
+		if slot.pinned && !plan.dropPinned {
+			kept = append(kept, slot)
+		}
+	}
 	kept = slices.DeleteFunc(kept, func(slot *slot) bool { return slot == nil })
 	// These have no entry or kernel to keep, only files.
 	for _, number := range s.inUse {
@@ -111,6 +118,11 @@ func (s *state) garbage(plan sweep) (garbage, error) {
 	for _, slot := range kept {
 		for _, layer := range slot.Layers {
 			needed[digest.Digest(layer.DiffID)] = true
+		}
+	}
+	if s.download != nil {
+		for _, diffID := range s.download.Config.RootFS.DiffIDs {
+			needed[diffID] = true
 		}
 	}
 	for _, layer := range plan.spare {

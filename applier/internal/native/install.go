@@ -11,11 +11,9 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
-	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
 	"github.com/hostlayer/hostlayer/applier/internal/native/store"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
-	"github.com/hostlayer/hostlayer/internal/kargs"
 )
 
 // InstallOptions are the choices for a new host.
@@ -28,13 +26,8 @@ type InstallOptions struct {
 // Install makes the first deployment of an offline host. A host exists from its
 // first boot entry on; until then, an install starts over with the layers it has.
 func (h *Host) Install(ctx context.Context, opts InstallOptions) (*backend.Result, error) {
-	if _, err := bootloader.CommandLine(opts.Settings, &sysroot.Deployment{}); err != nil {
-		return nil, errdefs.With(errdefs.BadInput, err)
-	}
-	if value, given := kargs.Lookup(opts.Settings.KernelArguments, sysroot.BootArgument); given {
-		if _, err := sysroot.BootDevice(value); err != nil {
-			return nil, errdefs.With(errdefs.BadInput, err)
-		}
+	if err := checkArguments(opts.Settings.KernelArguments); err != nil {
+		return nil, err
 	}
 	s, err := h.loadNew(opts.Settings)
 	if err != nil {
@@ -81,7 +74,7 @@ func (h *Host) makeHome(s *state, src *backend.Candidate) error {
 
 func (h *Host) install(ctx context.Context, s *state, src *backend.Candidate, opts InstallOptions) (*backend.Result, error) {
 	if len(s.entries) == 0 {
-		return h.stage(ctx, s, src, &opts.Seed)
+		return h.stage(ctx, s, &staging{src: src, seed: &opts.Seed})
 	}
 	// This very install may have been cut off between its commit and its exit.
 	if s.staged == nil || s.staged.Digest != src.Digest.String() {

@@ -173,9 +173,17 @@ func (h *host) apply(request backend.Request, want backend.Outcome) *backend.Res
 	return result
 }
 
+func (h *host) tryRollback() (result *backend.RollbackResult, err error) {
+	err = h.engine.Rollback(h.t.Context(), update.RollbackOptions{}, func(done *update.RolledBack) error {
+		result = &done.RollbackResult
+		return nil
+	})
+	return result, err
+}
+
 func (h *host) rollback() *backend.RollbackResult {
 	h.t.Helper()
-	result, err := h.engine.Rollback(h.t.Context())
+	result, err := h.tryRollback()
 	testkit.Must(h.t, err)
 	return result
 }

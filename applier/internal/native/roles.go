@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"slices"
@@ -9,12 +10,17 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
 	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
 	"github.com/hostlayer/hostlayer/applier/internal/native/etcmerge"
+	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/internal/durable"
+	"github.com/hostlayer/hostlayer/internal/hostfiles"
 )
 
 // gaveUpFile marks a deployment that was rebooted away from once. If it runs
 // again, the loader does not heed the mark on its entry.
 const gaveUpFile = "gave-up"
+
+// pinnedFile marks a deployment that no collection removes.
+const pinnedFile = "pinned"
 
 // change runs do on the state as it is now.
 func (h *Host) change(do func(*state) error) error {
@@ -44,28 +50,32 @@ func (h *Host) Rename(_ context.Context, slot *backend.Slot, as *backend.Candida
 }
 
 // Unstage implements backend.Backend.
-func (h *Host) Unstage(context.Context) error {
+func (h *Host) Unstage(_ context.Context, spare *backend.Candidate) error {
 	return h.change(func(s *state) error {
 		s.failures.settleAll()
 		if err := h.Root.EvenIfFull(func() error { return s.failures.save(h.Root) }); err != nil {
 			return err
 		}
-		return h.collect(s.settings, sweep{dropStaged: true})
+		return h.collect(s.settings, sweep{dropStaged: true, spare: cmp.Or(spare, &backend.Candidate{}).Layers})
 	})
 }
 
 // QueueRollback implements backend.Backend. It works on a full disk.
-func (h *Host) QueueRollback(context.Context) (left []string, err error) {
+func (h *Host) QueueRollback(_ context.Context, to *backend.Slot) (left []string, err error) {
 	err = h.change(func(s *state) (err error) {
+		target := s.slot(to.Number)
+		if keeps := s.download != nil || slices.ContainsFunc(s.slots, func(d *slot) bool { return d.pinned }); keeps && !hostfiles.KnowsPins(layerfs.Image(h.Root, target.Deployment)) {
+			h.Log.Warnf("the applier of deployment %d knows neither pins nor downloads, so its next apply or gc removes them", to.Number)
+		}
 		// A host that needs a rollback may be in any state.
-		if left, err = etcmerge.LeftBehind(h.Root, s.booted.Deployment, s.rollback.Deployment); err != nil {
+		if left, err = etcmerge.LeftBehind(h.Root, s.booted.Deployment, target.Deployment); err != nil {
 			h.Log.Warnf("cannot list the local changes in /etc: %v", err)
 		}
-		if s.staged != s.rollback {
+		if s.staged != target {
 			if err := s.loader.FollowEntries(h.Log); err != nil {
 				return err
 			}
-			if err := h.Root.EvenIfFull(func() error { return s.reissue(s.rollback, s.nextVersion()) }); err != nil {
+			if err := h.Root.EvenIfFull(func() error { return s.reissue(target, s.nextVersion()) }); err != nil {
 				return err
 			}
 		}
@@ -73,6 +83,15 @@ func (h *Host) QueueRollback(context.Context) (left []string, err error) {
 		return nil
 	})
 	return left, err
+}
+
+// Pin implements backend.Backend.
+func (h *Host) Pin(_ context.Context, d *backend.Slot, pinned bool) error {
+	mark := h.Root.DeploymentPath(d.Number, pinnedFile)
+	if !pinned {
+		return durable.Remove(mark)
+	}
+	return durable.WriteFile(mark, nil, 0o600)
 }
 
 // MarkGood implements backend.Backend.
@@ -85,8 +104,14 @@ func (h *Host) bless(s *state, d slot) error {
 	if err := h.Root.ClearFailure(d.Number); err != nil {
 		return err
 	}
-	if err := h.Root.EvenIfFull(func() error { return h.Root.SetHealthy(d.Number) }); err != nil || !d.entry.Counted {
+	if err := h.Root.EvenIfFull(func() error { return h.Root.SetHealthy(d.Number) }); err != nil {
 		return err
+	}
+	if err := s.adoptArguments(d.Number); err != nil {
+		h.Log.Warnf("the kernel arguments of deployment %d are not yet the host's: %v", d.Number, err)
+	}
+	if !d.entry.Counted {
+		return nil
 	}
 	return s.partition.Bless(d.entry)
 }
@@ -146,7 +171,11 @@ func (s *state) reissue(target *slot, version int) error {
 		return err
 	}
 	if !slices.Contains(entries, entry) {
-		if err := s.partition.Write(entry, s.settings, target.Deployment); err != nil {
+		settings, _, err := s.settingsOf(target.Number)
+		if err == nil {
+			err = s.partition.Write(entry, settings, target.Deployment)
+		}
+		if err != nil {
 			return err
 		}
 	}

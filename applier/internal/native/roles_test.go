@@ -41,7 +41,7 @@ func TestStageReplaceAndUnstage(t *testing.T) {
 
 func TestRollbackNeverToggles(t *testing.T) {
 	h := running(t, image(t, "a"))
-	_, err := h.engine.Rollback(t.Context())
+	_, err := h.tryRollback()
 	wantError(t, err, errdefs.Failure, "none to roll back to")
 
 	h.edit("/etc/early", "both have this")

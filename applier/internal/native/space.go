@@ -117,6 +117,11 @@ func (s *state) advise(refusal error, counted garbage) error {
 	if len(s.entries) > 0 {
 		full.GCFrees, full.RollbackFrees = frees(sweep{}), frees(sweep{dropRollback: true})
 	}
+	for _, d := range s.slots {
+		if d.pinned && d != s.booted && d != s.staged {
+			full.Pinned, full.PinsFree = append(full.Pinned, d.Number), frees(sweep{dropPinned: true, dropRollback: s.rollback != nil && s.rollback.pinned})
+		}
+	}
 	return full
 }
 
@@ -161,6 +166,8 @@ func (h *Host) rootNeeds(s *state, src *backend.Candidate, installing bool) (lay
 	total := kept.Plus(later).Plus(h.Root.ReserveNeeds())
 	if installing {
 		total = total.Plus(blocks(installInodes))
+	} else {
+		total = total.Plus(h.Root.RecordNeeds())
 	}
 	if installing && src.Needs != nil {
 		total = total.Plus(src.Needs.Seed)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
@@ -29,8 +30,13 @@ type staging struct {
 	src *backend.Candidate
 	d   *sysroot.Deployment
 	// seed is set for the first deployment of a host.
-	seed   *activate.SeedOptions
-	kernel bootloader.Kernel
+	seed *activate.SeedOptions
+	// download is set where the layers are only kept, and arguments where the host's own change.
+	download  *download
+	arguments *[]string
+	// settings are the host's, with this deployment's kernel arguments.
+	settings sysroot.Settings
+	kernel   bootloader.Kernel
 	// contents is set once the image has been inspected.
 	contents *layers.Contents
 }
@@ -41,11 +47,11 @@ func (h *Host) Stage(ctx context.Context, src *backend.Candidate) (*backend.Resu
 	if err != nil {
 		return nil, err
 	}
-	return h.stage(ctx, s, src, nil)
+	return h.stage(ctx, s, &staging{src: src})
 }
 
 func (h *Host) preview(s *state, src *backend.Candidate, installing bool) (*backend.Result, error) {
-	if src.Needs == nil {
+	if src.Needs == nil && !src.OnHost {
 		h.Log.Warnf("%s does not declare its sizes as `hostlayer build` does, so the space it needs is an estimate", src.Ref)
 	}
 	plan, err := h.plan(s, src, installing)
@@ -60,7 +66,8 @@ func (h *Host) preview(s *state, src *backend.Candidate, installing bool) (*back
 	return result, nil
 }
 
-func (h *Host) stage(ctx context.Context, s *state, src *backend.Candidate, seed *activate.SeedOptions) (*backend.Result, error) {
+func (h *Host) stage(ctx context.Context, s *state, st *staging) (*backend.Result, error) {
+	src, seed := st.src, st.seed
 	if src.Request.DryRun {
 		return h.preview(s, src, seed != nil)
 	}
@@ -81,10 +88,15 @@ func (h *Host) stage(ctx context.Context, s *state, src *backend.Candidate, seed
 		return nil, err
 	}
 	result.Number = d.Number
-	err = (&staging{Host: h, s: s, src: src, d: d, seed: seed}).run(ctx)
+	st.Host, st.s, st.d = h, s, d
+	err = st.run(ctx)
 	// Finished layers wait for the next try, unless they fill the disk or are of no use.
 	if code := errdefs.KindOf(err); code == errdefs.NoSpace || code == errdefs.BadInput {
 		incoming = sweep{}
+	}
+	if err == nil && st.download == nil && st.arguments == nil {
+		// The deployment has the layers now, or another image has taken the download's place.
+		_ = durable.Remove(h.Root.Path(downloadFile))
 	}
 	h.tidy(s, incoming)
 	if err != nil {
@@ -94,7 +106,13 @@ func (h *Host) stage(ctx context.Context, s *state, src *backend.Candidate, seed
 }
 
 func (st *staging) run(ctx context.Context) error {
-	for _, step := range []func(context.Context) error{st.begin, st.pull, st.restoreParents, st.inspect, st.chooseKernel, st.checkActivation, st.write, st.placeBootFiles, st.commit} {
+	steps := []func(context.Context) error{st.begin, st.pull, st.restoreParents, st.inspect, st.chooseKernel, st.checkActivation}
+	if st.download != nil {
+		steps = append(steps, st.keepDownload)
+	} else {
+		steps = append(steps, st.write, st.placeBootFiles, st.commit)
+	}
+	for _, step := range steps {
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}
@@ -105,7 +123,13 @@ func (st *staging) run(ctx context.Context) error {
 	return nil
 }
 
-func (st *staging) begin(context.Context) error {
+func (st *staging) begin(context.Context) (err error) {
+	if st.settings, err = st.s.nextSettings(); err != nil {
+		return err
+	}
+	if st.arguments != nil {
+		st.settings.KernelArguments = *st.arguments
+	}
 	if err := st.Root.KeepReserve(); err != nil || st.seed == nil {
 		return err
 	}
@@ -138,7 +162,7 @@ func (st *staging) inspect(ctx context.Context) error {
 		}
 	}
 	if problem == nil {
-		_, problem = bootloader.CommandLine(st.s.settings, st.d)
+		_, problem = bootloader.CommandLine(st.settings, st.d)
 	}
 	unbootable, errBoot := checkBootable(image)
 	problem = errors.Join(problem, unbootable)
@@ -192,6 +216,11 @@ func (st *staging) write(context.Context) error {
 	if err := st.Root.WriteDeployment(st.d); err != nil {
 		return err
 	}
+	if !slices.Equal(st.settings.KernelArguments, st.s.settings.KernelArguments) {
+		if err := st.s.writeArguments(st.d.Number, st.settings.KernelArguments); err != nil {
+			return err
+		}
+	}
 	// A hard link takes no space, and keeps the kernel's command line short.
 	image := layerfs.Image(st.Root, st.d)
 	resolved, errResolve := tree.Resolve(image, layers.InitPath)
@@ -239,5 +268,5 @@ func (st *staging) commit(context.Context) error {
 	if st.s.booted != nil {
 		entry.Counted, entry.Left = true, bootloader.Tries
 	}
-	return st.s.partition.Write(entry, st.s.settings, st.d)
+	return st.s.partition.Write(entry, st.settings, st.d)
 }

@@ -18,8 +18,8 @@ import (
 // slot is a deployment with its newest boot entry.
 type slot struct {
 	*sysroot.Deployment
-	entry   bootloader.Entry
-	healthy bool
+	entry           bootloader.Entry
+	healthy, pinned bool
 }
 
 // state is what the disk says about a host. The roles are stored nowhere: they
@@ -36,6 +36,8 @@ type state struct {
 	// Each role may be nil. While a rollback waits for its boot, staged and rollback are the same.
 	booted, staged, rollback *slot
 	failures                 failures
+	// download is nil where there is none.
+	download *download
 	// inUse holds the deployments whose files the running system may still read.
 	inUse []int
 }
@@ -58,9 +60,19 @@ func (h *Host) State(context.Context) (*backend.State, error) {
 		Booted: s.describe(s.booted), Staged: s.describe(s.staged), Rollback: s.describe(s.rollback),
 		RollbackQueued: s.staged != nil && s.staged == s.rollback, NoBootloader: s.settings.NoBootloader,
 	}
+	for _, d := range s.slots {
+		state.Deployments = append(state.Deployments, s.describe(d))
+	}
+	if d := s.download; d != nil {
+		state.Downloaded = &backend.Deployment{Image: d.Image, Digest: d.Digest.String(), IndexDigest: d.IndexDigest.String()}
+	}
 	for _, f := range s.failures.List {
 		failed := backend.Deployment{Number: f.Number, Image: f.Image, Digest: f.Digest, Cause: f.Cause}
-		if state.Banned = append(state.Banned, failed); !f.Settled {
+		// An image that another deployment runs well failed for its kernel arguments.
+		if !slices.ContainsFunc(s.slots, func(d *slot) bool { return d.Digest == f.Digest && d.healthy && !d.entry.Bad() }) {
+			state.Banned = append(state.Banned, failed)
+		}
+		if !f.Settled {
 			state.Failed, state.Superseded = &failed, s.nextNumber() != f.Number+1
 		}
 	}
@@ -80,7 +92,10 @@ func (s *state) describe(d *slot) *backend.Slot {
 	if d == nil {
 		return nil
 	}
-	return &backend.Slot{Deployment: describe(d.Deployment), Healthy: d.healthy, Failure: s.root.Failure(d.Number), Applied: d != s.rollback}
+	return &backend.Slot{
+		Deployment: describe(d.Deployment), Healthy: d.healthy, Failure: s.root.Failure(d.Number), Applied: d != s.rollback,
+		Pinned: d.pinned, Reachable: d != s.booted && d.healthy && !d.entry.Bad(),
+	}
 }
 
 func describe(d *sysroot.Deployment) backend.Deployment {
@@ -130,6 +145,9 @@ func (h *Host) read(settings sysroot.Settings) (*state, error) {
 	if err == nil {
 		s.inUse, err = h.Root.InUse()
 	}
+	if err == nil {
+		s.download, err = h.readDownload()
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -163,11 +181,12 @@ func (s *state) readSlots() (err error) {
 		if err != nil {
 			return err
 		}
-		healthy, err := s.root.Healthy(d.Number)
-		if err != nil {
+		healthy, errHealthy := s.root.Healthy(d.Number)
+		pinned, errPinned := host.Exists(s.root.DeploymentPath(d.Number, pinnedFile))
+		if err := cmp.Or(errHealthy, errPinned); err != nil {
 			return err
 		}
-		s.slots = append(s.slots, &slot{d, entry, healthy})
+		s.slots = append(s.slots, &slot{d, entry, healthy, pinned})
 	}
 	if len(s.slots) == 0 && len(s.entries) > 0 {
 		return errdefs.Mark(ErrForeignEntries, errdefs.Errorf(errdefs.BadInput, "the boot entries in %s belong to another host than the one in %s", s.partition.Dir, s.root.Dir))
@@ -188,7 +207,7 @@ func (s *state) slot(number int) *slot {
 func (s *state) next() slot {
 	for _, entry := range s.entries {
 		if found := s.slot(entry.Deployment); found != nil {
-			return slot{found.Deployment, entry, found.healthy}
+			return slot{found.Deployment, entry, found.healthy, found.pinned}
 		}
 	}
 	return slot{}

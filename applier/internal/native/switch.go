@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/host"
@@ -29,7 +30,20 @@ func (h *Host) Compare(context.Context) (*backend.Difference, error) {
 	if err != nil {
 		return nil, err
 	}
-	return m.Compare()
+	difference, err := m.Compare()
+	if err != nil {
+		return nil, err
+	}
+	s := &state{root: h.Root}
+	if s.settings, err = h.settings(); err != nil {
+		return nil, err
+	}
+	from, _, errFrom := s.settingsOf(m.From.Number)
+	to, _, errTo := s.settingsOf(m.To.Number)
+	if !slices.Equal(from.KernelArguments, to.KernelArguments) {
+		difference.NoSoftReboot = "the host's own kernel arguments change"
+	}
+	return difference, cmp.Or(errFrom, errTo)
 }
 
 // BeginSwitch implements backend.Switcher.

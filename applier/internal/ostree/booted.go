@@ -3,6 +3,8 @@ package ostree
 import (
 	"cmp"
 	"context"
+	"errors"
+	"maps"
 	"slices"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
@@ -10,8 +12,11 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/firstboot"
 	"github.com/hostlayer/hostlayer/applier/internal/health"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
+	"github.com/hostlayer/hostlayer/internal/disruption"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/kargs"
+	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
 // Boot implements backend.Backend. It does not ask the tool, since rpm-ostree needs the bus.
@@ -61,6 +66,29 @@ func (h *Host) Drift() ([]drift.Finding, error) {
 		return nil, err
 	}
 	return system.Check()
+}
+
+// LocalChanges implements backend.Backend. A file that cannot be read is listed.
+func (h *Host) LocalChanges() (changes []backend.LocalChange, err error) {
+	image, now := adopt.Image(h.Root.Top), safefs.Dir(h.Root.Top)
+	kinds := map[string]disruption.Kind{}
+	note := func(kind disruption.Kind) func(string, tree.Node) error {
+		return func(name string, _ tree.Node) error {
+			if _, inBoth := kinds[name]; inBoth {
+				kinds[name] = disruption.Changed
+			} else {
+				kinds[name] = kind
+			}
+			return nil
+		}
+	}
+	err = errors.Join(tree.Walk(now, "/etc", note(disruption.Added)), tree.Walk(image, "/etc", note(disruption.Removed)))
+	for _, name := range slices.Sorted(maps.Keys(kinds)) {
+		if same, _ := adopt.Alike(now, image, name); !same && name != adopt.MarkPath {
+			changes = append(changes, backend.LocalChange{Path: name, Change: kinds[name]})
+		}
+	}
+	return changes, err
 }
 
 // Restore implements backend.Backend.

@@ -123,6 +123,11 @@ func (h *Host) State(ctx context.Context) (*backend.State, error) {
 		// What such a host was told at its installation is out of date.
 		Updated: adopts(adopt.Image(h.Root.Top)) && (s.imageOf(s.Booted).Number > 0 || cmp.Or(s.Arrival, h.arrival()) == updated),
 	}
+	for _, d := range s.All() {
+		slot := s.describe(d)
+		slot.Reachable = d == s.fallback()
+		state.Deployments = append(state.Deployments, slot)
+	}
 	if adopt.UnderMCO(h.Root.Top) {
 		state.MCO = adopt.CurrentConfig
 	}

@@ -2,9 +2,7 @@ package ostree
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -12,12 +10,11 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
 	"github.com/hostlayer/hostlayer/applier/internal/safefs"
-	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
 // Unstage implements backend.Backend.
-func (h *Host) Unstage(ctx context.Context) error {
+func (h *Host) Unstage(ctx context.Context, _ *backend.Candidate) error {
 	return h.change(ctx, func(s *state) error {
 		// An update that has booted and awaits its verdict is not called off.
 		calledOff := s.Update != nil && s.Update.Boot == s.bootID
@@ -33,7 +30,7 @@ func (h *Host) Unstage(ctx context.Context) error {
 }
 
 // QueueRollback implements backend.Backend. Unlike the tools' own rollback, it never toggles.
-func (h *Host) QueueRollback(ctx context.Context) (left []string, err error) {
+func (h *Host) QueueRollback(ctx context.Context, _ *backend.Slot) (left []string, err error) {
 	err = h.change(ctx, func(s *state) error {
 		left = h.leftBehind(s.Rollback)
 		if err := s.queueRollback(ctx); err != nil {
@@ -49,6 +46,18 @@ func (h *Host) QueueRollback(ctx context.Context) (left []string, err error) {
 		return nil
 	})
 	return left, err
+}
+
+// Pin implements backend.Backend.
+func (h *Host) Pin(ctx context.Context, slot *backend.Slot, pinned bool) error {
+	return h.change(ctx, func(s *state) error {
+		for _, d := range s.All() {
+			if d != s.Staged && s.describe(d).Deployment == slot.Deployment {
+				return tool.Pin(ctx, tool.Runner{Top: h.Root.Top, Log: h.Log}, d, pinned)
+			}
+		}
+		return fmt.Errorf("%s no longer has deployment %d", s.tool.Name(), slot.Number)
+	})
 }
 
 // onTrial reports whether the booted deployment is an update of ours that has had no verdict.
@@ -110,26 +119,18 @@ func (s *state) queueRollback(ctx context.Context) error {
 	return fmt.Errorf("%s reported success, and has queued no rollback: see `%[1]s status`", s.tool.Name())
 }
 
-// leftBehind lists the local changes in /etc that the older deployment does not have.
-func (h *Host) leftBehind(older *tool.Deployment) []string {
-	image, now, then := adopt.Image(h.Root.Top), safefs.Dir(h.Root.Top), safefs.Dir(h.path(older.Dir()))
-	left := []string{}
-	// A file that cannot be read is listed, and no damage stops a rollback.
-	alike := func(other tree.FS, name string) bool {
-		same, _ := adopt.Alike(now, other, name)
-		return same
-	}
-	visit := func(name string, _ tree.Node) error {
-		if name != adopt.MarkPath && !alike(image, name) && !alike(then, name) {
-			left = append(left, name)
-		}
-		return nil
-	}
-	if err := errors.Join(tree.Walk(now, "/etc", visit), tree.Walk(image, "/etc", visit)); err != nil {
+// leftBehind lists the local changes in /etc that the older deployment does not have. No damage stops a rollback.
+func (h *Host) leftBehind(older *tool.Deployment) (left []string) {
+	changes, err := h.LocalChanges()
+	if err != nil {
 		h.Log.Warnf("not all local changes in /etc can be listed: %v", err)
 	}
-	slices.Sort(left)
-	return slices.Compact(left)
+	for _, change := range changes {
+		if same, _ := adopt.Alike(safefs.Dir(h.Root.Top), safefs.Dir(h.path(older.Dir())), change.Path); !same {
+			left = append(left, change.Path)
+		}
+	}
+	return left
 }
 
 // GC implements backend.Backend.

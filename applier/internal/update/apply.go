@@ -1,15 +1,18 @@
 package update
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/systemd"
 	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
+	"github.com/hostlayer/hostlayer/internal/registry"
 )
 
 // forceFile is in the host's /run, and lets one apply pass over drift.
@@ -28,6 +31,8 @@ type ApplyOptions struct {
 	NoBootloader bool
 	// Now moves the host to the image at once.
 	Now bool
+	// DownloadOnly checks and pulls the image, and leaves the next boot as it is.
+	DownloadOnly bool
 }
 
 // Applied is the result of an apply.
@@ -40,7 +45,7 @@ type Applied struct {
 // Apply makes an image the next to boot. It gives report the result before it
 // starts any reboot, since the shutdown may end this process at once.
 func (e *Engine) Apply(ctx context.Context, opts ApplyOptions, report func(*Applied) error) error {
-	s, err := e.begin(ctx, opts.DryRun)
+	s, err := e.begin(ctx, "apply", opts.DryRun)
 	if err != nil {
 		return err
 	}
@@ -70,16 +75,34 @@ func (s *session) apply(ctx context.Context, opts ApplyOptions) (*backend.Result
 	if err != nil {
 		return nil, err
 	}
+	if opts.DownloadOnly {
+		return s.download(ctx, next, img)
+	}
 	return s.take(ctx, next, img, byPerson)
+}
+
+// ErrNoDownloads refuses a host whose tools pull and stage in one step.
+var ErrNoDownloads = errdefs.Errorf(errdefs.BadInput, "bootc and rpm-ostree ask the registry whenever they stage an image, so this host cannot download one for later")
+
+func (s *session) download(ctx context.Context, next step, img *backend.Candidate) (*backend.Result, error) {
+	downloader, ok := s.Backend.(backend.Downloader)
+	if !ok {
+		return nil, ErrNoDownloads
+	}
+	if next != stage {
+		return &backend.Result{Outcome: backend.Unchanged, DryRun: img.Request.DryRun, Deployment: cmp.Or(s.state.Staged, s.state.Booted).Deployment}, nil
+	}
+	result, err := downloader.Download(ctx, img)
+	return result, s.adviseOnSpace(err)
 }
 
 // open makes the checks of the host, and then those of the image. It is the one place that resolves a tag.
 func (s *session) open(ctx context.Context, opts *ApplyOptions) (*backend.Candidate, error) {
 	// Under the MCO the force file is not ours to take.
-	if err := checkManaged(s.state, "apply"); err != nil {
+	if err := checkManaged(s.state, s.command); err != nil {
 		return nil, err
 	}
-	forced, err := s.takeForceFile(opts.DryRun)
+	forced, err := s.takeForceFile(opts.DryRun || opts.DownloadOnly)
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +116,64 @@ func (s *session) open(ctx context.Context, opts *ApplyOptions) (*backend.Candid
 			return nil, err
 		}
 	}
-	return s.Backend.Open(ctx, opts.Request)
+	return s.resolve(ctx, opts.Request)
+}
+
+// resolve spares a downloaded image the registry. Its tag is still asked for, if
+// the registry is there, since it may have moved. An upgrade is about nothing else.
+func (s *session) resolve(ctx context.Context, request backend.Request) (*backend.Candidate, error) {
+	downloader, ok := s.Backend.(backend.Downloader)
+	if !ok || s.command == "upgrade" || !isDownloaded(s.state, request.Ref) {
+		return s.ask(ctx, request)
+	}
+	kept, err := downloader.OpenDownloaded(ctx, request)
+	if kept == nil || err != nil {
+		return s.ask(ctx, request)
+	}
+	if request.Ref.Digest != "" {
+		return kept, nil
+	}
+	brief := request
+	brief.Registry.Attempts = 1
+	img, err := s.Backend.Open(ctx, brief)
+	if err == nil {
+		if img.Close(); img.Digest != kept.Digest {
+			return s.ask(ctx, request)
+		}
+	} else if errors.As(err, new(*registry.TryLaterError)) || !request.Ref.Remote() && registry.IsAbsent(err) {
+		s.Log.Warnf("%s cannot be reached, so this is the image that was downloaded, %s", request.Ref, kept.Digest)
+	} else {
+		return nil, err
+	}
+	return kept, nil
+}
+
+// errMirrorBehind marks a mirror's answer that was not followed.
+var errMirrorBehind = errors.New("the mirror may be behind")
+
+// ask resolves a reference. Where a mirror's word on a tag would change the host, the registry itself has the last one.
+func (s *session) ask(ctx context.Context, request backend.Request) (*backend.Candidate, error) {
+	img, err := s.Backend.Open(ctx, request)
+	if err != nil || img.Mirror == "" || request.Ref.Digest != "" || cmp.Or(s.state.Staged, s.state.Booted).Holds(img.Describe()) {
+		return img, err
+	}
+	request.Registry.NoMirrors = true
+	brief := request
+	brief.Registry.Attempts, brief.Registry.Stall = 1, 15*time.Second
+	own, err := s.Backend.Open(ctx, brief)
+	switch {
+	case err == nil:
+		if own.Close(); own.Digest == img.Digest {
+			return img, nil
+		}
+		img.Close()
+		s.Log.Warnf("the mirror %s is behind: it has %s for %s, and the registry has %s", img.Mirror, img.Digest, request.Ref, own.Digest)
+		return s.Backend.Open(ctx, request)
+	case goesBack(s.state, img.Describe()) && !request.Forced:
+		img.Close()
+		return nil, errdefs.Mark(errMirrorBehind, fmt.Errorf("the mirror %s may be behind: it would take the host back to %s, and the registry does not confirm that (%v); to go there, apply it by its digest", img.Mirror, img.Digest, err))
+	}
+	return img, nil
 }
 
 // takeForceFile comes before anything that can fail, so that the file never outlives the run that it was meant for.
@@ -156,24 +236,40 @@ func (s *session) take(ctx context.Context, next step, img *backend.Candidate, b
 	if next == keep {
 		// The applier that staged it may have been cut off, or may keep no baseline.
 		if b, err := s.readBaseline(); err == nil && !b.isFor(&result.Deployment) && !s.state.RollbackQueued {
-			s.openBaseline(ctx, &result.Deployment, img.Request)
+			s.openBaseline(ctx, &result.Deployment, img)
 		}
 		return result, s.Backend.Keep(ctx, img)
 	}
-	if err := s.Backend.Unstage(ctx); err != nil || result.Outcome == backend.Unchanged {
-		return result, err
+	return result, s.unstage(ctx, nil)
+}
+
+// unstage keeps the host on its booted deployment. That also answers a failed update.
+func (s *session) unstage(ctx context.Context, spare *backend.Candidate) error {
+	if err := s.Backend.Unstage(ctx, spare); err != nil || s.state.Staged == nil && s.state.Failed == nil {
+		return err
 	}
-	return result, s.withdrawRebootRequest()
+	s.noteMove(nil)
+	return s.withdrawRebootRequest()
 }
 
 func (s *session) stage(ctx context.Context, img *backend.Candidate) (*backend.Result, error) {
 	result, err := s.Backend.Stage(ctx, img)
+	if err == nil && !result.DryRun {
+		s.noteStaged(ctx, &result.Deployment, img)
+	}
+	return result, s.adviseOnSpace(err)
+}
+
+func (s *session) noteStaged(ctx context.Context, d *backend.Deployment, img *backend.Candidate) {
+	s.record(systemd.Staged, d, "staged %s", d)
+	s.noteMove(d)
+	s.openBaseline(ctx, d, img)
+}
+
+// adviseOnSpace tells a failed space check whether the rollback deployment could go.
+func (s *session) adviseOnSpace(err error) error {
 	if full := (*backend.SpaceError)(nil); errors.As(err, &full) {
 		full.HasRollback = s.state.Rollback != nil && checkDropRollback(s.state) == nil
 	}
-	if err == nil && !result.DryRun {
-		s.record(systemd.Staged, &result.Deployment, "staged %s", &result.Deployment)
-		s.openBaseline(ctx, &result.Deployment, img.Request)
-	}
-	return result, err
+	return err
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -19,12 +18,8 @@ import (
 )
 
 const (
-	// baselineFile is among the host's records.
-	baselineFile = "baseline.json"
 	// baselineOpen, in /run, exists while the running system is the one that the baseline describes.
 	baselineOpen = "hostlayer/baseline-open"
-	// maxRetries keeps the file small. The oldest are forgotten.
-	maxRetries = 100
 	// secondOpinion is how long the previous deployment waits for the registry.
 	secondOpinion = time.Minute
 )
@@ -55,7 +50,8 @@ type source struct {
 	Proxy map[string]string `json:"proxy,omitempty"`
 }
 
-func sourceOf(request backend.Request) *source {
+func sourceOf(ctx context.Context, img *backend.Candidate) *source {
+	request := img.Request
 	if !request.Ref.Remote() {
 		return nil
 	}
@@ -67,6 +63,17 @@ func sourceOf(request backend.Request) *source {
 		if value := cmp.Or(os.Getenv(name), os.Getenv(strings.ToLower(name))); value != "" {
 			s.Proxy[name] = value
 		}
+	}
+	if img.OnHost {
+		return s.ifItAnswers(ctx)
+	}
+	return s
+}
+
+// ifItAnswers is for a staging that has not asked the registry.
+func (s *source) ifItAnswers(ctx context.Context) *source {
+	if s == nil || s.ping(ctx) != nil {
+		return nil
 	}
 	return s
 }
@@ -89,29 +96,14 @@ func (s *source) ping(ctx context.Context) error {
 	return opts.Ping(ctx, ref)
 }
 
-// readBaseline takes a damaged record for none, since the check can do without.
-func (e *Engine) readBaseline() (*baseline, error) {
-	var b baseline
-	err := host.ReadDocument(filepath.Join(e.Backend.Paths().Records, baselineFile), &b)
-	if errors.Is(err, fs.ErrNotExist) || host.IsDamaged(err) {
-		return &baseline{}, nil
-	}
-	return &b, host.AsRoot(err)
-}
+func (e *Engine) readBaseline() (*baseline, error) { return readRecord[baseline](e, host.BaselineFile) }
 
-// changeBaseline needs the lock. It only warns of a failure, since the update is sound without the record.
 func (e *Engine) changeBaseline(change func(*baseline) error) {
-	b, err := e.readBaseline()
-	if err == nil {
-		err = change(b)
-	}
-	if err == nil {
-		b.Format, b.Retries = host.FormatVersion, b.Retries[max(0, len(b.Retries)-maxRetries):]
-		err = host.WriteDocument(filepath.Join(e.Backend.Paths().Records, baselineFile), b)
-	}
-	if err != nil {
-		e.Log.Warnf("cannot keep the record of what works on this host: %v", err)
-	}
+	changeRecord(e, host.BaselineFile, func(b *baseline) error {
+		err := change(b)
+		b.Format, b.Retries = host.FormatVersion, newest(b.Retries)
+		return err
+	})
 }
 
 func (b *baseline) isFor(d *backend.Deployment) bool {
@@ -119,12 +111,19 @@ func (b *baseline) isFor(d *backend.Deployment) bool {
 }
 
 // openBaseline starts the record for a staged update. An offline host runs nothing, and so has none.
-func (s *session) openBaseline(ctx context.Context, update *backend.Deployment, request backend.Request) {
+func (s *session) openBaseline(ctx context.Context, update *backend.Deployment, img *backend.Candidate) {
 	if s.Systemd == nil {
 		return
 	}
 	s.changeBaseline(func(b *baseline) error {
-		*b = baseline{Update: *update, Source: sourceOf(request), Retries: b.Retries}
+		var from *source
+		if img != nil {
+			from = sourceOf(ctx, img)
+		} else if b.Update.Digest == update.Digest {
+			// Other kernel arguments can cost the network too.
+			from = b.Source.ifItAnswers(ctx)
+		}
+		*b = baseline{Update: *update, Source: from, Retries: b.Retries}
 		// Without systemd's answer, the registry's still counts.
 		if err := s.survey(ctx, b); err != nil {
 			s.Log.Warnf("the health check will not know which units ran before: %v", err)

@@ -4,12 +4,15 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
 	"github.com/hostlayer/hostlayer/internal/disruption"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
+	"github.com/hostlayer/hostlayer/internal/kargs"
+	"github.com/hostlayer/hostlayer/internal/registry"
 )
 
 // The refusals that the command line has advice for.
@@ -78,6 +81,17 @@ func decideApply(s *backend.State, wanted *backend.Deployment, force bool) (step
 	return stage, nil
 }
 
+// isDownloaded reports whether ref is the name of the download, or its digest in the same place.
+func isDownloaded(s *backend.State, ref registry.Ref) bool {
+	d := s.Downloaded
+	if d == nil {
+		return false
+	}
+	from, err := registry.Parse(d.Image)
+	named := ref.Digest != "" && (ref.Digest.String() == d.Digest || ref.Digest.String() == d.IndexDigest)
+	return err == nil && (from == ref || named && from.Transport == ref.Transport && from.Name == ref.Name)
+}
+
 // banned returns the last failure that an image was to blame for, or nil.
 func banned(s *backend.State, image *backend.Deployment) *backend.Deployment {
 	for _, failed := range slices.Backward(s.Banned) {
@@ -113,13 +127,100 @@ func overruled(s *backend.State, tag *backend.Deployment, restarts bool) string 
 		return "a rollback is staged: reboot, or apply the booted image to call it off"
 	case s.Staged != nil && !s.Staged.Holds(tag) && s.Staged.Image != tag.Image:
 		return fmt.Sprintf("%s is staged, which is not the followed tag: reboot, or apply %s", s.Staged.Image, tag.Image)
-	case back.Holds(tag) && !s.Booted.Holds(tag) && back.Number > s.Booted.Number:
+	case rejected(s, tag):
 		return fmt.Sprintf("the host was rolled back from %s: move the tag on, or apply it", tag.Digest)
 	// An image that ostree lost at shutdown is not banned. With a reboot after each try, that would be a loop.
 	case restarts && s.Failed.Holds(tag) && !s.Staged.Holds(tag) && !s.Booted.Holds(tag) && !slices.Contains(s.Retry, s.Failed.Number):
 		return fmt.Sprintf("%s failed on this host: %s; apply it to try again", tag.Digest, s.Failed.Cause)
 	}
 	return ""
+}
+
+// rolledBackFrom reports whether the rollback deployment is one that the host has turned away from.
+func rolledBackFrom(s *backend.State) bool { return s.Rollback.Number > s.Booted.Number }
+
+// rejected reports whether a person has rolled back from an image, and has not chosen it since.
+func rejected(s *backend.State, image *backend.Deployment) bool {
+	if s.Booted.Holds(image) || s.Staged.Holds(image) {
+		return false
+	}
+	return slices.Contains(s.Rejected, image.Digest) || fallback(s).Holds(image) && rolledBackFrom(s)
+}
+
+// withdrawn reports whether the staged update came from the tag, which now names
+// another image. That may be nil, for none that the host would take.
+func withdrawn(s *backend.State, tag string, image *backend.Deployment) bool {
+	return s.Staged != nil && !s.RollbackQueued && s.Staged.Image == tag && !s.Booted.Holds(&s.Staged.Deployment) && (image == nil || !s.Staged.Holds(image))
+}
+
+// goesBack reports whether taking an image would undo an update, which only the registry itself may ask for.
+func goesBack(s *backend.State, image *backend.Deployment) bool {
+	if s.Booted.Holds(image) {
+		return s.Staged != nil && !s.Staged.Holds(image)
+	}
+	return !s.Staged.Holds(image) && (slices.Contains(s.Left, image.Digest) || fallback(s).Holds(image))
+}
+
+// findDeployment returns the deployment with a number, or the booted one for nil.
+func findDeployment(s *backend.State, number *int) (*backend.Slot, error) {
+	if number == nil && s.Booted != nil {
+		return s.Booted, nil
+	} else if number == nil {
+		return nil, backend.ErrNotBooted
+	}
+	var known []string
+	for _, d := range s.Deployments {
+		if d.Number == *number {
+			return d, nil
+		}
+		known = append(known, strconv.Itoa(d.Number))
+	}
+	return nil, errdefs.Errorf(errdefs.BadInput, "there is no deployment %d: this host has %s", *number, strings.Join(known, ", "))
+}
+
+// rollbackTarget returns where a rollback goes: to the deployment with a number, or for nil to the rollback deployment.
+func rollbackTarget(s *backend.State, number *int) (*backend.Slot, error) {
+	if number == nil {
+		return s.Rollback, checkRollback(s)
+	}
+	d, err := findDeployment(s, number)
+	switch {
+	case err != nil || d.Reachable && s.Booted != nil:
+		return d, err
+	case s.Booted != nil && d.Number == s.Booted.Number:
+		return nil, errdefs.Errorf(errdefs.BadInput, "deployment %d is the booted one: to call off what is staged, apply its image", d.Number)
+	}
+	return nil, fmt.Errorf("deployment %d has not booted healthy, or this host's tools cannot start it: apply its image, %s", d.Number, d.Image)
+}
+
+// checkPin refuses to keep a deployment that no rollback could go to.
+func checkPin(s *backend.State, d *backend.Slot) error {
+	booted := s.Booted != nil && d.Deployment == s.Booted.Deployment
+	if d.Pinned || d.Reachable || booted && !s.Trial || d.Healthy && !booted {
+		return nil
+	}
+	return fmt.Errorf("deployment %d has not passed its health check, so there is nothing to return to: pin it once it has", d.Number)
+}
+
+// editArguments deletes, then appends. A bare key deletes the argument with any value, and what is there is not appended again.
+func editArguments(present, appended, deleted []string) ([]string, error) {
+	next := slices.Clone(present)
+	for _, arg := range deleted {
+		matches := func(other string) bool {
+			return other == arg || strings.HasPrefix(other, arg+"=") && !strings.Contains(arg, "=")
+		}
+		if !slices.ContainsFunc(present, matches) {
+			return nil, errdefs.Errorf(errdefs.BadInput, "%q is not among this host's own kernel arguments, which are %q: those of the image are changed in its configs", arg, kargs.Join(present))
+		}
+		next = slices.DeleteFunc(next, matches)
+	}
+	kept := slices.Clone(next)
+	for _, arg := range appended {
+		if !slices.Contains(kept, arg) {
+			next = append(next, arg)
+		}
+	}
+	return next, nil
 }
 
 // checkRollback refuses a rollback that has nowhere to go.
@@ -144,7 +245,7 @@ func checkDropRollback(s *backend.State) error {
 	case s.RollbackQueued:
 		return fmt.Errorf("deployment %d is staged by a rollback, so the next boot starts the rollback deployment: boot it, or apply the booted image to call the rollback off", s.Rollback.Number)
 	case s.Rollback.Pinned:
-		return errors.New("the rollback deployment is pinned: run `ostree admin pin --unpin` with its place in `ostree admin status`, from 0")
+		return fmt.Errorf("the rollback deployment is pinned: run `hostlayer-applier unpin %d` first", s.Rollback.Number)
 	case s.Booted != nil && (s.Trial || s.Booted.Failure != "" && !s.Booted.Healthy && fallback(s) != nil):
 		return fmt.Errorf("deployment %d has not passed its health check, and deployment %d is its only fallback: wait for the check, or roll back", s.Booted.Number, s.Rollback.Number)
 	}
@@ -180,6 +281,13 @@ func chooseWay(s *backend.State, plan disruption.Plan, d *backend.Difference, dr
 // summarize returns a host's status. The gravest reason comes first, and the others follow in the message.
 func summarize(s *backend.State, badSettings error, findDrift func() ([]drift.Finding, error)) *backend.Status {
 	status := &backend.Status{State: backend.Done, Booted: s.Booted.Describe(), Staged: s.Staged.Describe(), Rollback: fallback(s).Describe(), Failed: s.Failed}
+	status.Deployments = []backend.Listed{}
+	for _, d := range s.Deployments {
+		status.Deployments = append(status.Deployments, backend.Listed{Deployment: d.Deployment, Pinned: d.Pinned})
+	}
+	if d := s.Downloaded; d != nil {
+		status.Downloaded = &backend.Download{Image: d.Image, Digest: d.Digest}
+	}
 	raise := func(state backend.Phase, reason backend.Reason, format string, args ...any) {
 		status.State, status.Reason = state, reason
 		status.Message = strings.TrimSuffix(fmt.Sprintf(format, args...)+". Also, "+status.Message, ". Also, ")

@@ -59,6 +59,10 @@ func stateOf(text string) *backend.State {
 			s.Retry = append(s.Retry, imageOf(letter).Number)
 		case "checking":
 			s.Checking = true
+		case "rejected":
+			s.Rejected = append(s.Rejected, letter)
+		case "left":
+			s.Left = append(s.Left, letter)
 		case "mco":
 			s.MCO = "/etc/currentconfig"
 		default:
@@ -100,6 +104,12 @@ func TestDecisions(t *testing.T) {
 	}
 	retry := func(letter string, outage bool, earlier ...backend.Deployment) decision {
 		return func(*backend.State) any { return earnsRetry(earlier, imageOf(letter), outage) }
+	}
+	back := func(letter string) decision {
+		return func(s *backend.State) any { return goesBack(s, imageOf(letter)) }
+	}
+	calledOff := func(letter string) decision {
+		return func(s *backend.State) any { return withdrawn(s, "tag", imageOf(letter)) }
 	}
 	var (
 		unusable decision = func(s *backend.State) any {
@@ -158,6 +168,20 @@ func TestDecisions(t *testing.T) {
 		{"b - a", timer("a", true), "go ahead"},
 		{"a - - failed=b", timer("b", true), "failed on this host"},
 		{"a - - failed=b", timer("b", false), "go ahead"},
+
+		{"a - - rejected=b", timer("b", true), "rolled back from"},
+		{"a b - rejected=b", timer("b", true), "go ahead"},
+		{"a c - rejected=b", calledOff("b"), "true"},
+		{"a c - other-name", calledOff("b"), "false"},
+		{"a b -", calledOff("b"), "false"},
+		{"a a -", calledOff("b"), "false"},
+		{"b a a queued", calledOff("c"), "false"},
+		{"c - - left=a", back("a"), "true"},
+		{"c - b", back("b"), "true"},
+		{"c - b", back("d"), "false"},
+		{"c - b", back("c"), "false"},
+		{"c d -", back("c"), "true"},
+		{"c a - left=a", back("a"), "false"},
 
 		{"b - a", rollback, allowed},
 		{"a - -", rollback, "apply the image that you want"},

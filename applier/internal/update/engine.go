@@ -5,13 +5,17 @@ package update
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
+	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
 	"github.com/hostlayer/hostlayer/applier/internal/health"
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/systemd"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -24,6 +28,8 @@ type Engine struct {
 	// Systemd and Journal are nil for an offline host, which runs no unit and counts as healthy.
 	Systemd Systemd
 	Journal systemd.Journal
+	// Caller is the user or unit that runs the command, for the history.
+	Caller string
 	// Check may set the times of the health check.
 	Check health.Check
 }
@@ -45,15 +51,17 @@ type Systemd interface {
 // session is one command's hold on the host. All that it knows was read under its lock.
 type session struct {
 	*Engine
-	state  *backend.State
-	unlock func()
+	// command is the one that the history names.
+	command string
+	state   *backend.State
+	unlock  func()
 	// drift checks once, however often it is asked.
 	drift func() ([]drift.Finding, error)
 }
 
 // begin takes the lock and reads the State. A dry run writes nothing, and so waits for no one.
-func (e *Engine) begin(ctx context.Context, dryRun bool) (*session, error) {
-	s := &session{Engine: e}
+func (e *Engine) begin(ctx context.Context, command string, dryRun bool) (*session, error) {
+	s := &session{Engine: e, command: command}
 	return s, s.acquire(ctx, dryRun)
 }
 
@@ -86,6 +94,8 @@ func (e *Engine) read(ctx context.Context) (*backend.State, error) {
 	for _, retry := range b.Retries {
 		state.Retry = append(state.Retry, retry.Number)
 	}
+	past, _ := readRecord[history](e, host.HistoryFile)
+	state.Rejected, state.Left = past.Rejected, past.Left
 	_, running, _ := e.Backend.Paths().Held(checkingFile)
 	state.Checking = e.Systemd != nil && (running || state.Trial && state.Booted.Failure == "")
 	return state, nil
@@ -137,3 +147,30 @@ func (e *Engine) readFile(name string) ([]byte, error) {
 	}
 	return tree.Read(files, name)
 }
+
+// readRecord takes a damaged record for none, since every command can do without.
+func readRecord[T any](e *Engine, name string) (*T, error) {
+	record := new(T)
+	err := host.ReadDocument(filepath.Join(e.Backend.Paths().Records, name), record)
+	if errors.Is(err, fs.ErrNotExist) || host.IsDamaged(err) {
+		return new(T), nil
+	}
+	return record, host.AsRoot(err)
+}
+
+// changeRecord needs the lock. It only warns of a failure, which is no reason to stop an update or a rollback.
+func changeRecord[T any](e *Engine, name string, change func(*T) error) {
+	record, err := readRecord[T](e, name)
+	if err == nil {
+		err = change(record)
+	}
+	if err == nil {
+		err = host.WriteDocument(filepath.Join(e.Backend.Paths().Records, name), record)
+	}
+	if err != nil {
+		e.Log.Warnf("cannot keep %s up to date: %v", name, err)
+	}
+}
+
+// newest bounds a list in a record. The oldest items are forgotten.
+func newest[T any](list []T) []T { return list[max(0, len(list)-100):] }

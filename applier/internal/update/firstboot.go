@@ -49,7 +49,7 @@ func (f FirstBoot) Resolve(ctx context.Context, ref registry.Ref) (resolved stri
 
 // Stage implements firstboot.Host.
 func (f FirstBoot) Stage(ctx context.Context, from firstboot.Position, ref registry.Ref, resolved string) error {
-	s, err := f.begin(ctx, false)
+	s, err := f.begin(ctx, "firstboot", false)
 	if err != nil {
 		return err
 	}

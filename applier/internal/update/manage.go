@@ -3,11 +3,14 @@ package update
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/systemd"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 // Status only reads, and takes no lock.
@@ -20,40 +23,140 @@ func (e *Engine) Status(ctx context.Context) (*backend.Status, error) {
 	if state.Booted != nil {
 		badSettings = e.checkSettings(state.Booted.Image)
 	}
-	return summarize(state, badSettings, e.Backend.Drift), nil
+	status := summarize(state, badSettings, e.Backend.Drift)
+	if last, err := readRecord[lastUpgrade](e, host.LastUpgradeFile); err == nil && last.Outcome != "" {
+		status.LastUpgrade = &last.LastUpgrade
+	}
+	return status, nil
 }
 
-// Rollback stages the rollback deployment in place of any update. Repeating it changes nothing.
-func (e *Engine) Rollback(ctx context.Context) (*backend.RollbackResult, error) {
-	s, err := e.begin(ctx, false)
+// RollbackOptions are the choices of a rollback.
+type RollbackOptions struct {
+	// To is a deployment's number, or nil for the rollback deployment.
+	To *int
+	// Now moves the host there at once.
+	Now bool
+}
+
+// RolledBack is the result of a rollback.
+type RolledBack struct {
+	backend.RollbackResult
+	Way *Way `json:"way,omitempty"`
+}
+
+// Rollback stages an earlier deployment in place of any update. Repeating it changes nothing. It reports as Apply does.
+func (e *Engine) Rollback(ctx context.Context, opts RollbackOptions, report func(*RolledBack) error) error {
+	s, err := e.begin(ctx, "rollback", false)
+	if err != nil {
+		return err
+	}
+	defer s.end()
+	target, err := rollbackTarget(s.state, opts.To)
+	if err := cmp.Or(checkManaged(s.state, s.command), err); err != nil {
+		return err
+	}
+	left, err := e.Backend.QueueRollback(ctx, target)
+	if err != nil {
+		return err
+	}
+	result := &RolledBack{RollbackResult: backend.RollbackResult{Outcome: backend.Unchanged, Deployment: target.Deployment, LeftBehind: append([]string{}, left...)}}
+	if !s.state.RollbackQueued || s.state.Staged.Deployment != target.Deployment {
+		result.Outcome = backend.Staged
+		s.noteMove(&target.Deployment)
+	}
+	if opts.Now {
+		if result.Way, err = s.move(ctx, &target.Deployment, anyWay); err != nil {
+			return err
+		}
+	}
+	if err := report(result); err != nil {
+		return err
+	}
+	return s.restart(ctx, result.Way)
+}
+
+// Pin keeps a deployment, by default the booted one, from every collection, or ends that.
+func (e *Engine) Pin(ctx context.Context, number *int, pinned bool) (*backend.Listed, error) {
+	s, err := e.begin(ctx, "pin", false)
 	if err != nil {
 		return nil, err
 	}
 	defer s.end()
-	if err := cmp.Or(checkManaged(s.state, "rollback"), checkRollback(s.state)); err != nil {
+	d, err := findDeployment(s.state, number)
+	if err == nil && pinned {
+		err = checkPin(s.state, d)
+	}
+	if err != nil {
 		return nil, err
 	}
-	result := &backend.RollbackResult{Outcome: backend.Staged, Deployment: s.state.Rollback.Deployment}
-	if s.state.RollbackQueued {
-		result.Outcome = backend.Unchanged
+	return &backend.Listed{Deployment: d.Deployment, Pinned: pinned}, e.Backend.Pin(ctx, d, pinned)
+}
+
+// ErrNoArguments refuses a host whose kernel arguments are kept by its own tools.
+var ErrNoArguments = errdefs.Errorf(errdefs.BadInput, "this host's own tools keep its kernel arguments, and give a change no trial: use `rpm-ostree kargs`, or kernelArguments in a config")
+
+// Arguments is the result of Kargs.
+type Arguments struct {
+	Outcome backend.Outcome `json:"outcome"`
+	// KernelArguments are the host's own at its next boot.
+	KernelArguments []string `json:"kernelArguments"`
+	// Staged is the deployment that tries them, or nil.
+	Staged *backend.Deployment `json:"staged"`
+}
+
+// Kargs changes the host's own kernel arguments, by staging the next boot's image again. With no change it only reads.
+func (e *Engine) Kargs(ctx context.Context, appended, deleted []string) (*Arguments, error) {
+	stager, ok := e.Backend.(backend.ArgumentStager)
+	if !ok {
+		return nil, ErrNoArguments
 	}
-	left, err := e.Backend.QueueRollback(ctx)
-	result.LeftBehind = append([]string{}, left...)
-	return result, err
+	s, err := e.begin(ctx, "kargs", len(appended)+len(deleted) == 0)
+	if err != nil {
+		return nil, err
+	}
+	defer s.end()
+	present, err := stager.Arguments()
+	if err != nil {
+		return nil, err
+	}
+	next, err := editArguments(present, appended, deleted)
+	result := &Arguments{Outcome: backend.Unchanged, KernelArguments: append([]string{}, next...)}
+	switch state := s.state; {
+	case err != nil || slices.Equal(next, present):
+		return result, err
+	case state.Booted == nil:
+		return nil, backend.ErrNotBooted
+	case state.RollbackQueued:
+		return nil, errors.New("a rollback is staged: reboot first, or apply the booted image to call it off")
+	}
+	if err := checkDrift(s.drift()); err != nil {
+		return nil, errdefs.Errorf(errdefs.KindOf(err), "%v: `hostlayer-applier verify` shows how", err)
+	}
+	staged, err := stager.StageArguments(ctx, cmp.Or(s.state.Staged, s.state.Booted), next)
+	if err != nil {
+		return nil, s.adviseOnSpace(err)
+	}
+	s.noteStaged(ctx, &staged.Deployment, nil)
+	result.Outcome, result.Staged = backend.Staged, &staged.Deployment
+	return result, nil
 }
 
 // GC removes all but the booted, the staged and the rollback deployment, and on request the last of these too.
 func (e *Engine) GC(ctx context.Context, dropRollback bool) (*backend.Collected, error) {
-	s, err := e.begin(ctx, false)
+	s, err := e.begin(ctx, "gc", false)
 	if err != nil {
 		return nil, err
 	}
 	defer s.end()
-	if err = checkManaged(s.state, "gc"); err == nil && dropRollback {
+	if err = checkManaged(s.state, s.command); err == nil && dropRollback {
 		err = checkDropRollback(s.state)
 	}
 	if err != nil {
 		return nil, err
+	}
+	// The deployment that goes may be all that shows a rollback.
+	if dropRollback && s.state.Rollback != nil {
+		defer s.changeHistory(nil)
 	}
 	return e.Backend.GC(ctx, dropRollback)
 }
@@ -62,6 +165,14 @@ func (e *Engine) GC(ctx context.Context, dropRollback bool) (*backend.Collected,
 func (e *Engine) Verify() (*backend.Verification, error) {
 	findings, err := e.Backend.Drift()
 	return &backend.Verification{Findings: append([]drift.Finding{}, findings...), Restored: []drift.Finding{}}, err
+}
+
+// LocalChanges returns what the host has in /etc that its image has not, apart from drift.
+func (e *Engine) LocalChanges(findings []drift.Finding) ([]backend.LocalChange, error) {
+	changes, err := e.Backend.LocalChanges()
+	return slices.DeleteFunc(append([]backend.LocalChange{}, changes...), func(c backend.LocalChange) bool {
+		return slices.ContainsFunc(findings, func(f drift.Finding) bool { return f.Path == c.Path })
+	}), err
 }
 
 // Restore puts the image's version back wherever the host has drifted, and tells from a second check what that has repaired.

@@ -85,6 +85,7 @@ func (s *session) move(ctx context.Context, target *backend.Deployment, allowed 
 	}
 	err = s.switchLive(ctx, switcher, difference, plan.Steps)
 	way.Switched = err == nil
+	s.noteVerdict(context.WithoutCancel(ctx))
 	// Either way, nothing is left for kured to do.
 	return way, errors.Join(err, s.withdrawRebootRequest())
 }

@@ -70,27 +70,24 @@ func (r *Upgraded) is(outcome UpgradeOutcome, format string, args ...any) *Upgra
 // Upgrade stages what a tag names, with no one watching, and inside the window
 // goes on as the settings say. It reports as Apply does.
 func (e *Engine) Upgrade(ctx context.Context, opts UpgradeOptions, report func(*Upgraded) error) error {
+	// Settings that cannot be used fail again below, where that is recorded.
 	_, schedule, err := e.upgradeSettings(opts)
-	if err != nil {
-		return err
-	}
-	if schedule.Jitter > 0 && !opts.Request.DryRun {
+	if err == nil && schedule.Jitter > 0 && !opts.Request.DryRun {
 		wait := rand.N(schedule.Jitter)
 		e.Log.Infof("waiting %v, as the jitter says; with a jitter of 0 it goes ahead at once", wait.Round(time.Second))
 		if err := sleep(ctx, wait); err != nil {
 			return err
 		}
 	}
-	s, err := e.begin(ctx, opts.Request.DryRun)
+	s, err := e.begin(ctx, "upgrade", opts.Request.DryRun)
 	defer s.end()
 	var result *Upgraded
 	var given settings.Upgrade
 	if err == nil {
 		// The settings may have changed during either wait.
-		if given, schedule, err = e.upgradeSettings(opts); err != nil {
-			return err
+		if given, schedule, err = e.upgradeSettings(opts); err == nil {
+			result, err = s.follow(ctx, given, opts.Request)
 		}
-		result, err = s.follow(ctx, given, opts.Request)
 	}
 	switch {
 	case opts.Request.DryRun:
@@ -105,6 +102,9 @@ func (e *Engine) Upgrade(ctx context.Context, opts UpgradeOptions, report func(*
 		err = s.withdrawRebootRequest()
 	default:
 		err = s.goOn(ctx, result, given, schedule.Sentinel)
+	}
+	if s.unlock != nil {
+		e.noteUpgrade(result, err)
 	}
 	if err == nil {
 		err = report(result)
@@ -139,8 +139,20 @@ func (s *session) follow(ctx context.Context, opts settings.Upgrade, request bac
 	if forced, err := s.takeForceFile(true); forced || err != nil {
 		return result.is(Skipped, "/run/%s waits for an apply: run one, or remove the file", forceFile), err
 	}
+	// What the tag no longer names is called off, whatever becomes of what it does name.
+	callOff := func(img *backend.Candidate) error {
+		if request.DryRun || !withdrawn(s.state, result.Image, result.target) {
+			return nil
+		}
+		s.Log.Infof("%s no longer names %s, so that is called off", result.Image, s.state.Staged.Digest)
+		return s.unstage(context.WithoutCancel(ctx), img)
+	}
 	img, err := s.open(ctx, &apply)
-	if err != nil {
+	if errors.Is(err, errMirrorBehind) {
+		return result.is(Skipped, "%v", err), nil
+	} else if errdefs.KindOf(err) == errdefs.Refused || registry.IsAbsent(err) {
+		return nil, errors.Join(err, callOff(nil))
+	} else if err != nil {
 		return nil, err
 	}
 	defer img.Close()
@@ -148,11 +160,11 @@ func (s *session) follow(ctx context.Context, opts settings.Upgrade, request bac
 	next, err := decideApply(s.state, result.target, false)
 	if err != nil {
 		cause, _, _ := strings.Cut(err.Error(), "\n")
-		return result.is(Skipped, "%s", cause), nil //nolint:nilerr // To the timer, a banned image is no error.
+		return result.is(Skipped, "%s", cause), callOff(nil)
 	}
 	result.Digest = result.target.Digest
 	if reason := overruled(s.state, result.target, opts.Now || opts.Kured); reason != "" {
-		return result.is(Skipped, "%s", reason), nil
+		return result.is(Skipped, "%s", reason), callOff(nil)
 	}
 	by := bySetting
 	if opts.Image == "" {
@@ -160,7 +172,7 @@ func (s *session) follow(ctx context.Context, opts settings.Upgrade, request bac
 	}
 	// Staying calls off what the tag named before, and answers a failure.
 	if _, err := s.take(ctx, next, img, by); err != nil {
-		return nil, err
+		return nil, errors.Join(err, callOff(img))
 	}
 	switch {
 	case s.state.Booted.Holds(result.target):

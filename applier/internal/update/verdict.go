@@ -97,7 +97,7 @@ func (e *Engine) judge(ctx context.Context, boot backend.Boot, cause error, rebo
 	}
 	// This can take a minute, so it precedes the lock.
 	outage := boot.OnTrial == nil && e.askAgain(ctx)
-	s, err := e.begin(limited, false)
+	s, err := e.begin(limited, "health", false)
 	defer s.end()
 	if err == nil {
 		if s.state.Booted == nil || booted != nil && booted.Number != s.state.Booted.Number {
@@ -116,6 +116,7 @@ func (e *Engine) judge(ctx context.Context, boot backend.Boot, cause error, rebo
 		}
 		if err == nil {
 			e.record(systemd.Healthy, booted, "%s is healthy", name(booted))
+			s.noteVerdict(ctx)
 			s.recordRollback(ctx)
 			return booted, nil
 		}
@@ -139,6 +140,7 @@ func (e *Engine) judge(ctx context.Context, boot backend.Boot, cause error, rebo
 		back = boot.CountsTries
 	}
 	if !back {
+		s.noteVerdict(ctx)
 		s.recordRollback(ctx)
 		return booted, fmt.Errorf("%w\nthe host stays up, since this is no trial boot with a deployment to fall back to", failure)
 	}

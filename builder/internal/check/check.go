@@ -105,6 +105,7 @@ func Run(image Image, problems *problem.List) error {
 		c.checkExecutable(f)
 		c.checkDerived(f)
 	}
+	c.checkSettings()
 	c.checkLinks()
 	c.checkAccounts()
 	c.checkBase()

@@ -16,6 +16,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/applier/internal/safefs"
+	"github.com/hostlayer/hostlayer/internal/disruption"
 	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
@@ -171,4 +172,24 @@ func status(stack *layerfs.Stack, name string) (unix.Stat_t, error) {
 		err = os.NewSyscallError("lstat "+name, unix.Lstat(file, &stat))
 	}
 	return stat, err
+}
+
+// LocalChanges returns how each path in d's /etc differs from the image. Caches and the machine ID are left out.
+func LocalChanges(root *sysroot.Root, d *sysroot.Deployment) (map[string]disruption.Kind, error) {
+	host, img, err := readHost(root, d)
+	if err != nil {
+		return nil, err
+	}
+	local, err := compare(img, host, layerfs.Upper(root, d))
+	changes := map[string]disruption.Kind{}
+	for name := range local.deleted {
+		changes[name] = disruption.Removed
+	}
+	for _, name := range local.changed {
+		changes[name] = disruption.Changed
+		if _, err := img.Lstat(name); errors.Is(err, fs.ErrNotExist) {
+			changes[name] = disruption.Added
+		}
+	}
+	return changes, err
 }

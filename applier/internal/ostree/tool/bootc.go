@@ -94,15 +94,11 @@ func (b bootc) change(ctx context.Context, args ...string) error {
 
 func (b bootc) Clean(ctx context.Context, drop *Deployment) error {
 	if drop != nil {
-		list, err := b.run.ask(ctx, "ostree", "admin", "status")
+		index, err := indexOf(ctx, b.run, drop)
+		if err == nil {
+			err = b.run.do(ctx, "ostree", "admin", "undeploy", index)
+		}
 		if err != nil {
-			return err
-		}
-		index := indexIn(string(list), drop)
-		if index < 0 {
-			return fmt.Errorf("`ostree admin status` does not list bootc's rollback deployment, %s.%d", drop.Checksum, drop.Serial)
-		}
-		if err := b.run.do(ctx, "ostree", "admin", "undeploy", strconv.Itoa(index)); err != nil {
 			return err
 		}
 	}
@@ -141,6 +137,7 @@ func parseBootc(answer []byte) (*State, error) {
 		Kind   string
 		Status struct {
 			Staged, Booted, Rollback *bootcEntry
+			OtherDeployments         []*bootcEntry
 			RollbackQueued           bool
 		}
 	}
@@ -169,6 +166,9 @@ func parseBootc(answer []byte) (*State, error) {
 	status := host.Status
 	s := &State{Staged: convert(status.Staged), Booted: convert(status.Booted), Rollback: convert(status.Rollback)}
 	s.RollbackQueued = status.RollbackQueued && s.Rollback != nil
+	for _, entry := range status.OtherDeployments {
+		s.Others = append(s.Others, convert(entry))
+	}
 	return s, failure
 }
 

@@ -140,9 +140,10 @@ func parseRPMOstree(answer []byte) (*State, error) {
 		}
 	}
 	for _, d := range others {
-		if s.Booted != nil && d.Stateroot == s.Booted.Stateroot {
+		if s.Booted != nil && d.Stateroot == s.Booted.Stateroot && s.Rollback == nil {
 			s.Rollback, s.RollbackQueued = d, d.index < s.Booted.index
-			break
+		} else {
+			s.Others = append(s.Others, d)
 		}
 	}
 	return s, nil

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strconv"
 )
 
@@ -29,6 +30,8 @@ type Tool interface {
 // State is a host's deployments.
 type State struct {
 	Booted, Staged, Rollback *Deployment
+	// Others holds the further deployments, such as pinned ones, where the tool lists them.
+	Others []*Deployment
 	// RollbackQueued is true if Rollback precedes Booted in the boot order.
 	RollbackQueued bool
 	// Driver names another program that rpm-ostree expects updates from.
@@ -65,6 +68,33 @@ func (s *State) Pending() *Deployment {
 		return s.Rollback
 	}
 	return nil
+}
+
+// All returns every deployment.
+func (s *State) All() []*Deployment {
+	return slices.DeleteFunc(append([]*Deployment{s.Staged, s.Booted, s.Rollback}, s.Others...), func(d *Deployment) bool { return d == nil })
+}
+
+// Pin goes to ostree, since neither tool has such a command.
+func Pin(ctx context.Context, run Runner, d *Deployment, pinned bool) error {
+	index, err := indexOf(ctx, run, d)
+	if err != nil {
+		return err
+	}
+	if pinned {
+		return run.do(ctx, "ostree", "admin", "pin", index)
+	}
+	return run.do(ctx, "ostree", "admin", "pin", "--unpin", index)
+}
+
+// indexOf returns d's place in the boot order, by which ostree's commands know it.
+func indexOf(ctx context.Context, run Runner, d *Deployment) (string, error) {
+	list, err := run.ask(ctx, "ostree", "admin", "status")
+	index := indexIn(string(list), d)
+	if err == nil && index < 0 {
+		err = fmt.Errorf("`ostree admin status` does not list the deployment %s.%d", d.Checksum, d.Serial)
+	}
+	return strconv.Itoa(index), err
 }
 
 // Find returns the tool that can update the host, and what it reports. That is

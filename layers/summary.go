@@ -38,8 +38,6 @@ type Boot struct {
 	// Kernel and Initramfs are zero where there is no such file.
 	Kernel    BootFile `json:"kernel,omitzero"`
 	Initramfs BootFile `json:"initramfs,omitzero"`
-	// KernelSettings differs between bases whose network, module or sysctl settings do.
-	KernelSettings string `json:"kernelSettings,omitempty"`
 	// KargsD holds the kernel arguments of the other files in kargs.d than KargsPath, as one line.
 	KargsD string `json:"kargsD,omitempty"`
 	// SoftReboot is true if the image's systemd can do one.

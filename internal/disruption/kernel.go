@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -46,27 +47,39 @@ func heldByKernel(name string, kind Kind) string {
 	return ""
 }
 
-// KernelSettings sums up the names, sizes and links of those settings in a base, which
-// an index has without reading a layer. It is "" for a base that has none.
-func KernelSettings(base tree.FS) string {
-	var listing []byte
-	note := func(name string, node tree.Node) error {
-		if node.Exists() && node.Type != layers.TypeDir {
-			listing = fmt.Appendf(listing, "%q %d %q\n", name, node.Size, node.Target)
+// ChangedKernelSetting returns a path of those settings at which two unpacked images
+// differ, or "". The records do not describe a base's files, so only a host can tell.
+func ChangedKernelSetting(before, after tree.FS) (string, error) {
+	var sides [2]map[string]string
+	for i, image := range []tree.FS{before, after} {
+		sides[i] = map[string]string{}
+		note := func(name string, node tree.Node) (err error) {
+			data := []byte(node.Target)
+			if node.Type == layers.TypeFile {
+				data, err = image.ReadFile(name)
+			}
+			if len(data) > 0 {
+				sides[i][name] = fmt.Sprint(sha256.Sum256(data))
+			}
+			return err
 		}
-		return nil
-	}
-	for _, top := range settingTops {
-		for _, place := range slices.Concat(additive, overriding) {
-			// The modules go with the kernel's version, and a hostname is the build machine's.
-			if name := top + place; place != "/hostname" && (place != "/modules" || top == "/etc") {
-				node, _ := tree.Lookup(base, name)
-				_ = cmp.Or(note(name, node), tree.Walk(base, name, note))
+		for _, top := range settingTops {
+			for _, place := range slices.Concat(additive, overriding) {
+				// The modules go with the kernel's version.
+				if place == "/modules" && top != "/etc" {
+					continue
+				}
+				node, err := tree.Lookup(image, top+place)
+				if err := cmp.Or(err, note(top+place, node), tree.Walk(image, top+place, note)); err != nil {
+					return "", err
+				}
 			}
 		}
 	}
-	if listing == nil {
-		return ""
+	for _, name := range slices.Concat(slices.Sorted(maps.Keys(sides[0])), slices.Sorted(maps.Keys(sides[1]))) {
+		if sides[0][name] != sides[1][name] {
+			return name, nil
+		}
 	}
-	return fmt.Sprintf("%x", sha256.Sum256(listing))
+	return "", nil
 }

@@ -100,11 +100,8 @@ func (p *planner) weighImage() {
 	if p.KernelArguments || old.KargsD != next.KargsD {
 		p.full = append(p.full, "the kernel arguments change")
 	}
-	if p.Base && old.KernelSettings != next.KernelSettings {
-		p.full = append(p.full, "the base changes settings that the kernel keeps through a soft reboot, such as the network's")
-	}
 	if p.Base {
-		p.soft = append(p.soft, "the base or its packages change")
+		p.soft = append(p.soft, "the base or its packages change; a host reboots if that changes the network's or the kernel's settings")
 	}
 	if p.Applier {
 		p.soft = append(p.soft, "the applier changes")

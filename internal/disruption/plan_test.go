@@ -119,16 +119,15 @@ func TestPlan(t *testing.T) {
 		"the network's unit": {nil, edits{summary(func(s *layers.Summary) {
 			s.Units = []layers.Unit{{Name: "systemd-networkd.service", Enabled: new(false)}}
 		})}, "reboot []", "sets up the network"},
-		"the base's network": {nil, edits{layer(0), summary(func(s *layers.Summary) { s.Boot.KernelSettings = "other" })}, "reboot []", "the base changes settings"},
-		"a Quadlet":          {nil, edits{file("/etc/containers/systemd/a.container", "1"), rule("/etc/containers/systemd", "Restart a.service")}, "live [daemon-reload restart a.service]", ""},
-		"the applier":        {nil, edits{layer(1)}, "soft-reboot []", "applier"},
-		"the base":           {nil, edits{layer(0), rule("/", "None")}, "soft-reboot []", "base"},
-		"an unknown kernel":  {edits{unhashed}, edits{unhashed, layer(0)}, "reboot []", "same kernel"},
-		"the kernel":         {nil, edits{summary(func(s *layers.Summary) { s.Boot.Kernel.SHA256 = "2" })}, "reboot []", "kernel changes"},
-		"the initramfs":      {nil, edits{summary(func(s *layers.Summary) { s.Boot.Initramfs.SHA256 = "2" })}, "reboot []", "initramfs"},
-		"a foreign image":    {edits{func(img *disruption.Image) { img.Contents = &layers.Contents{} }}, nil, "reboot []", "no hostlayer record"},
-		"a layer on top":     {nil, edits{func(img *disruption.Image) { img.Layers = append(img.Layers, "more") }}, "reboot []", "no hostlayer record"},
-		"a damaged stack":    {nil, edits{summary(func(s *layers.Summary) { s.Stack = layers.Stack{Base: -1, Configs: 4} })}, "reboot []", ""},
+		"a Quadlet":         {nil, edits{file("/etc/containers/systemd/a.container", "1"), rule("/etc/containers/systemd", "Restart a.service")}, "live [daemon-reload restart a.service]", ""},
+		"the applier":       {nil, edits{layer(1)}, "soft-reboot []", "applier"},
+		"the base":          {nil, edits{layer(0), rule("/", "None")}, "soft-reboot []", "base"},
+		"an unknown kernel": {edits{unhashed}, edits{unhashed, layer(0)}, "reboot []", "same kernel"},
+		"the kernel":        {nil, edits{summary(func(s *layers.Summary) { s.Boot.Kernel.SHA256 = "2" })}, "reboot []", "kernel changes"},
+		"the initramfs":     {nil, edits{summary(func(s *layers.Summary) { s.Boot.Initramfs.SHA256 = "2" })}, "reboot []", "initramfs"},
+		"a foreign image":   {edits{func(img *disruption.Image) { img.Contents = &layers.Contents{} }}, nil, "reboot []", "no hostlayer record"},
+		"a layer on top":    {nil, edits{func(img *disruption.Image) { img.Layers = append(img.Layers, "more") }}, "reboot []", "no hostlayer record"},
+		"a damaged stack":   {nil, edits{summary(func(s *layers.Summary) { s.Stack = layers.Stack{Base: -1, Configs: 4} })}, "reboot []", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			after := image("two", c.after...)

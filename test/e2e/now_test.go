@@ -153,3 +153,14 @@ func TestNowRebootsWhereTheHostCannotSwap(t *testing.T) {
 	host.Boot()
 	wantReason(t, host, "Done", "")
 }
+
+func TestABaseThatChangesTheNetworkTakesARealReboot(t *testing.T) {
+	t.Parallel()
+	on := func(network, other string) rig.Image {
+		files := []tarball.File{plain("/usr/lib/systemd/network/80-wired.network", network), plain("/usr/share/other", other)}
+		return softPipeline(t, tarball.WithParents(files, nil)).Build(appVersion("1"))
+	}
+	host := rig.Installed(t, on("Name=eth0", "1"))
+	host.Pull("apply", on("Name=eth0", "2"), "--now").Want(t, 0, "Action: soft-reboot")
+	host.Pull("apply", on("Name=eth9", "2"), "--now").Want(t, 0, "Action: reboot", "80-wired.network")
+}

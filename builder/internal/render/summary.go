@@ -7,7 +7,6 @@ import (
 
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/internal/accounts"
-	"github.com/hostlayer/hostlayer/internal/disruption"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/kargs/kargsd"
@@ -33,7 +32,6 @@ func (r *renderer) describeBoot(base layers.Needs) (boot layers.Boot) {
 	// Both units came with systemd 254, and Find passes over a masked one.
 	all := units.New(r.view)
 	boot.SoftReboot = hasUnit(all, "soft-reboot.target") && hasUnit(all, "systemd-soft-reboot.service")
-	boot.KernelSettings = disruption.KernelSettings(r.view.below)
 	found, ok := kernel.In(r.view)
 	if !ok {
 		return boot

@@ -51,6 +51,14 @@ func (m *Move) Compare() (*backend.Difference, error) {
 	difference := &backend.Difference{Changes: disruption.Compare(sides[0], sides[1]), Unmounted: m.Top == ""}
 	// An older applier may have left the base's arguments out of the running entry.
 	difference.Changes.KernelArguments = difference.Changes.KernelArguments || !slices.Equal(m.From.KernelArguments, m.To.KernelArguments)
+	if difference.Base {
+		name, err := disruption.ChangedKernelSetting(layerfs.Image(m.Root, m.From), layerfs.Image(m.Root, m.To))
+		if err != nil {
+			return nil, err
+		} else if name != "" {
+			difference.NoSoftReboot = name + " changes with the base, and is a setting that the kernel keeps through a soft reboot"
+		}
+	}
 	inUse, err := m.Root.InUse()
 	// Two overlays must not share an upper directory.
 	if slices.Contains(inUse, m.To.Number) {

@@ -58,7 +58,8 @@ func TestADownloadIsAppliedWithNoRegistry(t *testing.T) {
 	down.Store(false)
 	pipeline.Build(livePolicy, appVersion("3"))
 	host.Pull("apply", tag, "--download-only").Want(t, 0)
-	host.Pull("apply", tag).Want(t, 0, pipeline.Build(livePolicy, appVersion("4")).Digest)
+	four := pipeline.Build(livePolicy, appVersion("4"))
+	host.Pull("apply", tag).Want(t, 0, four.Digest)
 }
 
 func TestAPinnedDeploymentOutlastsUpdates(t *testing.T) {

@@ -111,7 +111,7 @@ func followHistory(t *testing.T, random *rand.Rand) {
 		case "upgrade":
 			behind := m.mirrorUp && m.registryUp && m.mirror != m.tag && m.mirror != cmp.Or(m.staged+1, m.booted+1)-1
 			result := host.Run("upgrade", "--tls-verify=false").Want(t, m.upgrade())
-			if behind != strings.Contains(result.Stderr, "the mirror "+mirror) {
+			if behind != strings.Contains(result.Stderr, "the mirror "+mirror+" is behind") {
 				t.Fatalf("after %v the mirror is behind: %t, and the output is %+v", story, behind, result)
 			}
 		case "boot":

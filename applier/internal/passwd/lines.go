@@ -93,18 +93,22 @@ func (m *merger) mergeRanges(file string, old, local, next []byte, image tree.FS
 		if !follows(want.Name) {
 			continue
 		}
-		var former, taken []accounts.Range
-		for _, r := range past {
+		// The user's present places come first, then those that it had, then the image's.
+		var choices []accounts.Range
+		taken := slices.Concat(kept, arriving)
+		for _, r := range accounts.ParseRanges(local) {
 			if r.Name == want.Name {
-				former = append(former, accounts.Range{Name: r.Name, Start: r.Start, Count: want.Count})
-			} else {
-				taken = append(taken, r)
+				choices = append(choices, accounts.Range{Name: r.Name, Start: r.Start, Count: want.Count})
 			}
 		}
-		taken = slices.Concat(taken, kept, arriving)
-		// The ledger's order among a user's ranges is of no account, so the lowest comes first.
-		slices.SortFunc(former, func(a, b accounts.Range) int { return a.Start - b.Start })
-		choices := append(former, want)
+		for _, r := range past {
+			if r.Name != want.Name {
+				taken = append(taken, r)
+			} else if r.Count == want.Count {
+				choices = append(choices, r)
+			}
+		}
+		choices = append(choices, want)
 		if i := slices.IndexFunc(choices, func(r accounts.Range) bool { return !slices.ContainsFunc(taken, r.Overlaps) }); i >= 0 {
 			arriving = append(arriving, choices[i])
 		} else if free, ok := defs.FreeRange(file, want, slices.Concat(taken, accounts.ParseRanges(next))); ok {

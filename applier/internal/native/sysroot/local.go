@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// LinksDir, in a deployment's directory, has a short link to each layer, since mount options end at 4,096 bytes.
+// LinksDir is in a deployment's directory. It has a short link to each layer, since mount options end at 4,096 bytes.
 const LinksDir = "l"
 
 // LayerLink returns the link to the layer of index i, from the deployment's directory.

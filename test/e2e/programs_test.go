@@ -33,7 +33,7 @@ func TestImportRules(t *testing.T) {
 	const applier = module + "applier/internal/"
 	rules := map[string][]string{
 		"cmd/hostlayer":           {module + "applier"},
-		"cmd/hostlayer-applier":   {module + "builder", "github.com/coreos/ignition", "go.yaml.in/"},
+		"cmd/hostlayer-applier":   {module + "builder", "github.com/coreos/ignition", "go.yaml.in/", "sigs.k8s.io/"},
 		"cmd/hostlayer-init":      {module + "builder", "github.com/containers/", "net/http"},
 		"layers":                  {module + "internal", module + "builder", module + "applier"},
 		"applier/internal/native": {applier + "ostree", applier + "update"},

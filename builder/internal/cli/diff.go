@@ -41,7 +41,9 @@ is compared, and the one with the heaviest action is shown in full.
 
 Configs are rendered on their osImageURL, else on --base, else on the base of the
 first image. That takes the base's index: where neither --cache-dir nor
---cache-repo has it, the base is streamed once.`,
+--cache-repo has it, the base is streamed once.
+
+With a project file and no argument, each pool is compared with its own image.`,
 		Example: `  hostlayer diff registry.example.com/os/worker:live registry.example.com/os/worker:next
   hostlayer diff --format markdown registry.example.com/os/worker:live configs/ > comment.md`,
 		Args: func(_ *cobra.Command, args []string) error {
@@ -94,7 +96,7 @@ func (r *diffRun) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	if err := r.print(cmd.OutOrStdout(), diff); err != nil {
+	if err := r.print(cmd, diff); err != nil {
 		return err
 	}
 	if len(r.show) == 0 && diff.HidesPrivate() {
@@ -155,12 +157,13 @@ func (r *diffRun) withConfigs(cmd *cobra.Command, from []*review.Image) (*review
 	return diff, err
 }
 
-func (r *diffRun) print(out io.Writer, diff *review.Diff) (err error) {
+func (r *diffRun) print(cmd *cobra.Command, diff *review.Diff) (err error) {
+	out := cmd.OutOrStdout()
 	switch {
 	case r.asJSON || r.format == "json":
 		err = command.PrintJSON(out, diff)
 	case r.format == "markdown":
-		_, err = io.WriteString(out, diff.Markdown())
+		_, err = io.WriteString(out, diff.Markdown(poolCount(cmd)))
 	default:
 		_, err = io.WriteString(out, diff.Text())
 	}

@@ -16,6 +16,7 @@ func addInputFlags(cmd *cobra.Command, src *build.Source) {
 	flags := cmd.Flags()
 	flags.StringVar(&src.Config.Pool, "pool", "", "take the configs of the pool `NAME`")
 	flags.BoolVar(&src.Strict, "strict", false, "treat warnings as errors")
+	flags.Var(&src.Ignore, "ignore", "leave out the warnings of `CHECK[:GLOB]`; the glob is for a path on the host, a file or a config's name")
 	flags.BoolVar(&src.Config.Offline, "offline", false, "refuse whatever needs the network")
 	flags.StringVar(&src.Cache.Path, "cache-dir", "", "keep the cache in `DIR` (default $XDG_CACHE_HOME/hostlayer)")
 	flags.BoolVar(&src.Input.Butane, "butane", false, "read the Butane files in folders too, in place of their output")
@@ -38,7 +39,6 @@ func addBaseFlags(cmd *cobra.Command, src *build.Source) {
 	flags.StringVar(&src.CacheRepo, "cache-repo", "", "share the cache through the registry repository `NAME`, which must be as trusted and as private as the base")
 	flags.StringVar(&src.Packages.File, "packages", "", "read the packages of extensions and kernel types, and mounts for installing them, from `FILE`")
 	flags.BoolVar(&src.NoApplier, "no-applier", false, "leave the host programs out of the image")
-	flags.Var(&src.Ignore, "ignore", "leave out the warnings of `CHECK[:GLOB]`; the glob is for a path on the host, a file or a config's name")
 	command.AddRegistryFlags(flags, &src.Registry)
 }
 

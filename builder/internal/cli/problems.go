@@ -6,16 +6,15 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/spf13/cobra"
 
 	"github.com/hostlayer/hostlayer/builder/internal/build"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/notice"
@@ -64,7 +63,7 @@ const (
 )
 
 // particulars matches the parts of a message that change from one place to the next.
-var particulars = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`"[^"]*"|\S*[/\d]\S*`) })
+var particulars = document.Pattern(`"[^"]*"|\S*[/\d]\S*`)
 
 // summarize gives each error a line, and groups the other problems.
 func summarize(problems []problem.Problem) (lines []string) {

@@ -74,6 +74,7 @@ type projectRun struct {
 	cmd        *cobra.Command
 	newCommand func() *cobra.Command
 	file       string
+	pools      int
 	// given has the values of the command line, by flag.
 	given  map[string][]string
 	shared build.Shared
@@ -89,6 +90,14 @@ type projectKey struct{}
 func projectOf(cmd *cobra.Command) *projectRun {
 	run, _ := cmd.Context().Value(projectKey{}).(*projectRun)
 	return run
+}
+
+// poolCount returns the number of pools that share the output of cmd.
+func poolCount(cmd *cobra.Command) int {
+	if run := projectOf(cmd); run != nil {
+		return run.pools
+	}
+	return 1
 }
 
 // recorded is a flag that remembers how it was set.
@@ -170,6 +179,7 @@ func (r *projectRun) format() string {
 func (r *projectRun) run(images []string) error {
 	found := problem.List{Advise: advice.Apply}
 	pools := r.load(images, &found)
+	r.pools = len(pools)
 	listProblems(r.cmd, r.add(found.All(), false))
 	err := build.Verdict(&found, false)
 	// No pool is written while another has a wrong config.
@@ -182,7 +192,7 @@ func (r *projectRun) run(images []string) error {
 	}
 	if r.cmd.Name() == "lint" {
 		err = errors.Join(err, printForPrograms(r.cmd.OutOrStdout(), r.format(), &r.problems, r.strict))
-	} else if printErr := r.print(outputs, len(pools) > 1); printErr != nil {
+	} else if printErr := r.print(outputs); printErr != nil {
 		return printErr
 	}
 	return total(r.cmd, &r.problems, err)
@@ -325,12 +335,12 @@ func (r *projectRun) runPool(cmd *cobra.Command, pool project.Pool, images []str
 }
 
 // print joins what the pools have written to stdout.
-func (r *projectRun) print(outputs []poolOutput, several bool) error {
+func (r *projectRun) print(outputs []poolOutput) error {
 	var all bytes.Buffer
 	var objects []json.RawMessage
 	for i, output := range outputs {
 		switch format := r.format(); {
-		case !several:
+		case r.pools == 1:
 		case format == "json":
 			// Each command's result is an object with at least one field.
 			objects = append(objects, fmt.Appendf(nil, `{"pool": %q,%s`, output.pool, output.text[1:]))

@@ -89,6 +89,42 @@ func TestNoPoolIsWrittenWhileAnotherIsWrong(t *testing.T) {
 	}
 }
 
+func TestPoolsReadASharedBaseOnce(t *testing.T) {
+	rs := newRunners(t)
+	twoPools(t, rs.host+"/base:1")
+	var reads atomic.Int32
+	rs.spoilWith(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		if r.Method == http.MethodGet && strings.HasSuffix(r.URL.Path, rs.baseLayer) {
+			reads.Add(1)
+		}
+		return false
+	})
+	for _, command := range [][]string{{"lint"}, {"build", "--dry-run"}} {
+		run(t, "", append(command, "--tls-verify=false", "--project", "repo/hostlayer.yaml")...).Want(t, 0)
+		if got := reads.Swap(0); got != 1 {
+			t.Errorf("%s read the base %d times", command, got)
+		}
+	}
+}
+
+func TestChecksOfContentsNameTheUsersFile(t *testing.T) {
+	const unit = "[Service]\nExecStrat=/bin/true\n"
+	inFolder(t, "a.bu", "variant: fcos\nversion: 1.6.0\nsystemd: {units: [{name: a.service, contents_local: a.service}]}\nstorage: {trees: [{local: tree}]}",
+		"a.service", unit, "tree/etc/systemd/system/b.service", unit,
+		"base/kustomization.yaml", "resources: [c.yaml]", "base/c.yaml", machineConfig(""),
+		"prod/kustomization.yaml", "resources: [../base]\npatches:\n- target: {kind: MachineConfig}\n  patch: |\n    - op: add\n      path: /spec/config/systemd\n"+
+			"      value:\n        units:\n        - name: c.service\n          contents: |\n            [Service]\n            ExecStrat=/bin/true\n")
+	var got []string
+	for _, p := range decode[lintResult](t, run(t, "", "lint", "--json", "--base", newBase(t), "-k", "prod", "a.bu").Want(t, 0)).Problems {
+		if p.Check == problem.UnitKey {
+			got = append(got, fmt.Sprint(p.File, ":", p.Line))
+		}
+	}
+	if want := "a.service:2 prod/kustomization.yaml:12 tree/etc/systemd/system/b.service:2"; strings.Join(got, " ") != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
 func TestProjectProblems(t *testing.T) {
 	const pools = "pools: {worker: {paths: [a]}}\n"
 	for text, want := range map[string]string{
@@ -124,6 +160,7 @@ func TestAProjectIgnoresAndProvisions(t *testing.T) {
 	inFolder(t, "repo/hostlayer.yaml", "version: 1\nstrict: true\nignore: ['config:configs/*.bu']\npools: {a: {paths: configs, provisioningOut: disks.ign}}",
 		"repo/configs/a.bu", butaneFile("/etc/a", ", overwite: true")+"boot_device: {luks: {tpm2: true}}")
 	run(t, "", "lint", "--project", "repo/hostlayer.yaml").Want(t, 0, "0 errors and 0 warnings")
+	run(t, "", "render", "--project", "repo/hostlayer.yaml").Want(t, 0, "luks-root")
 	run(t, "", "lint", "--project", "repo/hostlayer.yaml", "--ignore", "secret").Want(t, 2, "overwite")
 }
 

@@ -22,7 +22,7 @@ func renderCommand() *cobra.Command {
 		Args:    needPaths,
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			completeSource(cmd, &src, paths)
-			problems := problem.List{Advise: advice.Apply}
+			problems := problem.List{Advise: advice.Apply, Ignore: src.Ignore}
 			input := src.Load(cmd.Context(), &problems)
 			if err := report(cmd, &problems, build.Verdict(&problems, src.Strict)); err != nil {
 				return err

@@ -78,7 +78,7 @@ func wantSpec(t *testing.T, in *config.Input, want string) {
 const testKey = "ssh-ed25519 AAAA"
 
 var localFiles = folder{
-	"text": "local\r\n", "a.service": "[Unit]\n", "keys.pub": "\ufeff" + testKey + "1\r\n\r\n" + testKey + "2", "inside": "-> text",
+	"text": "local\r\n", "a.service": "[Unit]\n", "keys.pub": "\ufeff" + testKey + "1\r\n\r\n" + testKey + "2", "sub/inside": "-> ../text",
 	"tree/etc/a": "a", "tree/.hidden": "h", "tree/run": "#!", "linked/localtime": "-> /usr/share/zoneinfo/UTC",
 	"child.ign": `{"ignition": {"version": "3.0.0"}, "storage": {"files": [{"path": "/child"}]}}`,
 }
@@ -90,7 +90,7 @@ func TestButane(t *testing.T) {
 	for _, c := range []struct{ name, text, want string }{
 		{"inline", fcos(files(`{path: /a, mode: 0600, contents: {inline: "100% ü\n"}, append: [{inline: 1}, {local: text}]}`)), `file /a 0600 "100% ü\n" +"1" +"local\r\n"`},
 		{"empty inline", fcos(files(`{path: /a, contents: {inline: ""}}, {path: /b, contents: {inline: null}}`)), `file /a ""; file /b`},
-		{"ways to name a file", fcos(files(`{path: /a, contents: {local: /text}, append: [{local: inside}, {local: tree/../text}]}`)), `file /a "local\r\n" +"local\r\n" +"local\r\n"`},
+		{"ways to name a file", fcos(files(`{path: /a, contents: {local: /text}, append: [{local: sub/inside}, {local: tree/../text}]}`)), `file /a "local\r\n" +"local\r\n" +"local\r\n"`},
 		{"tree", fcos("storage: {trees: [{local: tree}], files: [{path: /etc/a, mode: 0600}]}"), `file /etc/a 0600 "a"; file /.hidden 0644 "h"; file /run 0755 "#!"`},
 		{"tree with modes", fcos("storage: {trees: [{local: tree/etc, path: /opt/, file_mode: 0640, dir_mode: 0750}]}"), `file /opt/a 0640 "a"; dir /opt 0750`},
 		{"link in a tree", fcos("storage: {trees: [{local: linked, path: /etc}]}"), "symlink /etc/localtime -> /usr/share/zoneinfo/UTC"},
@@ -178,6 +178,7 @@ func TestButaneProblems(t *testing.T) {
 		{fcos(units("{name: a.service, contents_local: bad.service}")), "in/bad.service:3: error*contents_local: {{ x }} is an unexpanded"},
 		{fcos(units("{name: a.service, contents_local: wide.service}")), "error*not UTF-8"},
 		{fcos("passwd: {users: [{name: u, ssh_authorized_keys_local: [bad.pub]}]}"), "in/bad.pub:2: warning*no SSH public key"},
+		{fcos("passwd: {users: [{name: u, ssh_authorized_keys_local: [empty.pub]}]}"), "warning*has no key"},
 		{fcos("passwd: {users: [{name: u, ssh_authorized_keys_local: [private]}]}"), "error*is a private key"},
 		{fcos("ignition: {config: {merge: [{local: bad.ign}]}}"), "in/bad.ign:2: error*not absolute"},
 
@@ -199,7 +200,7 @@ func TestButaneProblems(t *testing.T) {
 			localFiles.write(t, "in")
 			folder{
 				"a.bu": c.text, "escape": "-> ../secret", "up": "-> ..", "huge": "", "bad.service": "[Unit]\n\nA={{ x }}\n", "wide.service": "\xff\xfe[\x00",
-				"bad.pub": testKey + "\nnonsense\n", "private": "-----BEGIN OPENSSH PRIVATE KEY-----\n",
+				"empty.pub": "\n", "bad.pub": testKey + "\rnonsense\r", "private": "-----BEGIN OPENSSH PRIVATE KEY-----\n",
 				"bad.ign": "{\"ignition\": {\"version\": \"3.0.0\"},\n\"storage\": {\"files\": [{\"path\": \"a\"}]}}",
 			}.write(t, "in")
 			testkit.Must(t, syscall.Mkfifo("in/fifo", 0o600))
@@ -277,6 +278,14 @@ func TestWhatButaneEmbedsIsNoConfig(t *testing.T) {
 			}
 		})
 	}
+	t.Run("a link in a tree hides no config", func(t *testing.T) {
+		linked := folder{"a.bu": fcos("storage: {trees: [{local: t}]}"), "t/b.yaml": "-> ../y.yaml", "t/dir": "-> ../z", "y.yaml": v3("y", ""), "z/z.yaml": v3("z", "")}
+		for _, from := range []source.Options{wholeFolder, paths("a.bu", ".")} {
+			if in, _ := linked.read(t, from); !slices.Equal(in.Spec.Configs, []string{"y", "z", "a"}) {
+				t.Errorf("got %v", in.Spec.Configs)
+			}
+		}
+	})
 	t.Run("another folder for files", func(t *testing.T) {
 		in, problems := folder{"z/a.bu": fcos("storage: {trees: [{local: t}]}"), "files/t/b.yaml": "["}.read(t, source.Options{Paths: []string{"."}, Butane: true, FilesDir: "files"})
 		wantOnly(t, problems)

@@ -58,6 +58,8 @@ func TestAnOverlayNamesWhatTheUserWrote(t *testing.T) {
 		"component":             {overlay("components: [../c]", folder{"c/kustomization.yaml": "kind: Component\n" + jsonPatch("- {op: add, path: /spec/kernelType, value: fast}")}), "c/kustomization.yaml:5: error*kernel type"},
 		"octal after JSON":      {overlay(jsonPatch("- {op: add, path: /spec/fips, value: false}"), folder{"base/a.yaml": object("a", oneFile("0420"))}), "base/a.yaml:10: warning*is octal"},
 		"syntax":                {overlay("", folder{"base/a.yaml": object("a", "x: %%X%%")}), "base/a.yaml:7: error*placeholder"},
+		"no name":               {overlay("", folder{"base/a.yaml": "kind: MachineConfig\nmetadata: {}"}), "base/a.yaml:2: error*needs a name"},
+		"wrong kind":            {overlay("kind: kustomization", nil), "prod/kustomization.yaml:3: error*write Kustomization"},
 		"missing file":          {overlay("", folder{"base/kustomization.yaml": "resources:\n- a.yaml\n- b.yaml"}), "base/kustomization.yaml:3: error*base/b.yaml does not exist"},
 		"unknown field":         {overlay("namePrefx: a", nil), "prod/kustomization.yaml:3: error*namePrefx"},
 		"patch with no target":  {overlay("patches: [{path: p.yaml}]", folder{"prod/p.yaml": object("absent", "")}), "prod/p.yaml:3: error*absent"},

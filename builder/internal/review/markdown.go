@@ -15,13 +15,14 @@ const maxComment = 60000
 // marker lets a pipeline find its earlier comment.
 const marker = "<!-- hostlayer diff -->\n"
 
-// Markdown is a pull-request comment of at most maxComment bytes. All text from
-// an image is inside code fences, where it can neither mention, link nor command.
-func (d *Diff) Markdown() string {
+// Markdown is a pull-request comment of at most maxComment bytes, or one of as many
+// parts of such a comment. All text from an image is inside code fences, where it
+// can neither mention, link nor command.
+func (d *Diff) Markdown(parts int) string {
 	const roomForEnd = 300
 	var out strings.Builder
 	fmt.Fprintf(&out, "%s### hostlayer: %s\n\nAction: **%s**. Download: %s.\n", marker, d.headline(), d.Action, d.Download)
-	room := func() int { return maxComment - roomForEnd - out.Len() }
+	room := func() int { return maxComment/parts - roomForEnd - out.Len() }
 
 	var linesLeft, diffsLeft int
 	for _, s := range d.sections() {

@@ -40,7 +40,7 @@ func TestTextFromAnImageStaysText(t *testing.T) {
 		From: Identity{Base: text}, Parts: []string{roleBase}, KernelArguments: &Arguments{Added: []string{text}},
 		Changes: []PathChange{{Path: text, Config: text, Diff: " ```\n ````````\n+@team\n ::error::@team\n+##vso[task]\n"}},
 	}
-	comment := d.Markdown()
+	comment := d.Markdown(1)
 	if outside := outsideFences(t, comment); strings.Contains(outside, "@team") || !strings.Contains(comment, "+@team") {
 		t.Errorf("outside the fences:\n%s\nof:\n%s", outside, comment)
 	}
@@ -67,7 +67,7 @@ func TestACommentFitsAndSaysWhatItLeavesOut(t *testing.T) {
 			d.Changes = append(d.Changes, PathChange{Path: fmt.Sprint("/etc/", i), Change: disruption.Added, Diff: c.diff})
 			d.Units = append(d.Units, NamedChange{Name: fmt.Sprint(i, ".service")})
 		}
-		comment := d.Markdown()
+		comment := d.Markdown(1)
 		if outside := outsideFences(t, comment); len(comment) > maxComment || !strings.Contains(outside, c.want) || !strings.Contains(comment, "added   /etc/0\n") {
 			t.Errorf("%d files give %d bytes, with %.400q", c.files, len(comment), outside)
 		}

@@ -26,6 +26,9 @@ func (r *reader) translate(f *file) {
 	byName := hasExtension(f.name, butaneExtensions)
 	files := butane.Files{Dir: cmp.Or(r.FilesDir, filepath.Dir(f.name)), Budget: &r.budget, Entries: &r.entries}
 	defer files.Close()
+	if byName && len(f.documents) == 0 && f.problems.Count(problem.Error) == 0 {
+		f.problems.Warnf(problem.Place{File: f.name}, "the Butane file is empty; fill it, or remove it")
+	}
 	kept, count := f.documents[:0], 0
 	for _, d := range f.documents {
 		switch {
@@ -42,13 +45,21 @@ func (r *reader) translate(f *file) {
 			}
 		}
 	}
-	f.documents, f.embeds = kept, files.Embedded
+	f.documents, f.embeds, f.embedsNames = kept, files.Embedded, files.Names
+}
+
+// mayEmbed reports whether any Butane file will be read.
+func (r *reader) mayEmbed() bool {
+	return r.Butane || slices.ContainsFunc(r.Paths, func(path string) bool { return hasExtension(path, butaneExtensions) })
 }
 
 // embedded reports whether a Butane file embeds f, or a folder above it.
 func (r *reader) embedded(f *file) bool {
 	if len(r.embedders) == 0 {
 		return false
+	}
+	if f.skipped && r.embeddedNames[f.name] {
+		return true // That saves most files a stat.
 	}
 	// A tree may hold the very files that name it, and those stay configs.
 	other := func(by *file) bool { return by != f && !by.embeddedBy(f) }
@@ -78,6 +89,13 @@ func (d *Document) role() string {
 // stem leaves out both extensions of a name such as a.bu.yaml.
 func (d *Document) stem() string { return strings.TrimSuffix(Stem(d.Place.File), ".bu") }
 
+func (d *Document) folder() string {
+	if d.realFolder == "" {
+		d.realFolder = realPath(filepath.Dir(d.Place.File))
+	}
+	return d.realFolder
+}
+
 func (r *reader) addSource(d *Document) {
 	if d.translated {
 		r.sources[d.stem()] = append(r.sources[d.stem()], d)
@@ -96,7 +114,8 @@ func (r *reader) sourceOf(output *Document) (best *Document) {
 	most := 0
 	for _, d := range slices.Concat(r.sources[output.stem()], r.sources[output.name()]) {
 		stem, name := d.stem() == output.stem(), d.name() == output.name() && d.Kind == output.Kind
-		near := stem && nearby(d.Place.File, output.Place.File)
+		// A source is near in its output's folder, and in one directly below.
+		near := stem && (d.folder() == output.folder() || filepath.Dir(d.folder()) == output.folder())
 		score := 0
 		switch same := name && d.role() == output.role(); {
 		case same && near:
@@ -112,12 +131,6 @@ func (r *reader) sourceOf(output *Document) (best *Document) {
 		}
 	}
 	return best
-}
-
-// nearby reports whether a source is in its output's folder, or in one directly below.
-func nearby(source, output string) bool {
-	from, to := realPath(filepath.Dir(source)), realPath(filepath.Dir(output))
-	return from == to || filepath.Dir(from) == to
 }
 
 func (r *reader) addOutput(source, generated Document) {
@@ -164,7 +177,7 @@ func (r *reader) replaceOutput(name string, data []byte) (translated document.Cu
 	return translated, true
 }
 
-// readSourcesNear reads the .bu files that are nearby an output, and have its stem.
+// readSourcesNear reads the .bu files that are near an output, and have its stem.
 func (r *reader) readSourcesNear(output string) {
 	dir, name := filepath.Dir(output), Stem(output)+".bu"
 	candidates := []string{filepath.Join(dir, name)}
@@ -177,7 +190,7 @@ func (r *reader) readSourcesNear(output string) {
 	for _, candidate := range candidates {
 		f := r.newFile(candidate, nil)
 		var err error
-		if f.info, err = os.Stat(candidate); err != nil || !f.info.Mode().IsRegular() || r.excludedBelow(dir, candidate) || !r.first(f.info) {
+		if f.info, err = os.Stat(candidate); err != nil || !f.info.Mode().IsRegular() || r.excludedBelow(dir, candidate) {
 			continue
 		}
 		f.wanted = true

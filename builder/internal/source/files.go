@@ -50,7 +50,9 @@ type file struct {
 	data                  []byte
 	documents             []Document
 	problems              problem.List
-	embeds                []fs.FileInfo
+	// embeds has what the file embeds, and embedsNames some of their names.
+	embeds      []fs.FileInfo
+	embedsNames []string
 }
 
 type fileID struct{ device, inode uint64 }
@@ -143,7 +145,7 @@ func (r *reader) visit(f *file, kind fs.FileMode) {
 	case err != nil && (f.wanted || !errors.Is(err, fs.ErrNotExist)):
 		f.wanted = false
 		f.fail(err)
-	case f.info != nil && f.info.IsDir() && kind == fs.ModeSymlink && r.Butane:
+	case f.info != nil && f.info.IsDir() && kind == fs.ModeSymlink && r.mayEmbed():
 		// In a tree, such a link is meant for the host, and here it may lead anywhere.
 		r.links = append(r.links, f)
 		return
@@ -152,8 +154,6 @@ func (r *reader) visit(f *file, kind fs.FileMode) {
 		return
 	case !f.wanted || !named && !f.info.Mode().IsRegular():
 		f.wanted, f.skipped = false, true
-	case !r.first(f.info):
-		return
 	}
 	r.files = append(r.files, f)
 }
@@ -185,8 +185,9 @@ func (r *reader) load(files []*file, match func(*file) bool) {
 	var loaded []*file
 	for _, f := range files {
 		if f.wanted && match(f) && !r.budget.Spent() && !r.embedded(f) {
-			f.wanted = false
-			r.open(f)
+			if f.wanted = false; r.first(f.info) {
+				r.open(f)
+			}
 		}
 		if f.data != nil {
 			loaded = append(loaded, f)
@@ -199,6 +200,9 @@ func (r *reader) load(files []*file, match func(*file) bool) {
 	for _, f := range loaded {
 		for _, info := range f.embeds {
 			r.embedders[identify(info)] = append(r.embedders[identify(info)], f)
+		}
+		for _, name := range f.embedsNames {
+			r.embeddedNames[name] = true
 		}
 	}
 }

@@ -64,7 +64,8 @@ type Document struct {
 	// translated is true for what was Butane, and generated for what says that Butane wrote it.
 	translated, generated bool
 	// replaced is true once another document stands for this one.
-	replaced bool
+	replaced   bool
+	realFolder string
 }
 
 // reader is one call of Read.
@@ -80,7 +81,8 @@ type reader struct {
 	// links are the links to folders that wait for the Butane files found so far.
 	links []*file
 	// embedders has the Butane files that embed a file or folder.
-	embedders map[fileID][]*file
+	embedders     map[fileID][]*file
+	embeddedNames map[string]bool
 	// sources are the translated documents, by the name of their config and of their file.
 	sources map[string][]*Document
 	outputs []Output
@@ -89,7 +91,10 @@ type reader struct {
 // Read adds all that is wrong with the files to problems.
 func Read(ctx context.Context, opts Options, problems *problem.List) *Input {
 	errorsBefore := problems.Count(problem.Error)
-	r := &reader{Options: opts, problems: problems, seen: map[fileID]bool{}, embedders: map[fileID][]*file{}, sources: map[string][]*Document{}}
+	r := &reader{
+		Options: opts, problems: problems, seen: map[fileID]bool{},
+		embedders: map[fileID][]*file{}, embeddedNames: map[string]bool{}, sources: map[string][]*Document{},
+	}
 	in := &Input{Name: strings.Join(slices.Concat(opts.Paths, opts.Overlays), ", ")}
 	if r.checkPatterns() {
 		documents := r.readPaths()
@@ -99,6 +104,10 @@ func Read(ctx context.Context, opts Options, problems *problem.List) *Input {
 		}
 		built := r.buildOverlays(ctx)
 		in.Documents = withoutRepeats(r.withoutOutputs(documents), built)
+	}
+	// The file that met the limit may have turned out to be no config.
+	if r.budget.Spent() && problems.Count(problem.Error) == errorsBefore {
+		problems.Errorf(problem.Place{File: in.Name}, "%v", document.ErrInputSize)
 	}
 	in.Outputs, in.Failed = r.outputs, problems.Count(problem.Error) > errorsBefore
 	return in

@@ -4,6 +4,7 @@
 package butane
 
 import (
+	"bytes"
 	"encoding/base64"
 	"strings"
 	"unicode/utf8"
@@ -155,6 +156,8 @@ func (t *translator) embedUnitText(entry document.Cursor) {
 	}
 }
 
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
 func (t *translator) embedKeys(user document.Cursor) {
 	list := take(user, "sshAuthorizedKeysLocal")
 	if !isList(list) {
@@ -175,9 +178,12 @@ func (t *translator) embedKeys(user document.Cursor) {
 			at.Errorf("%s is not UTF-8 text; name the .pub file of a key", name)
 			continue
 		}
+		if ok && len(bytes.TrimSpace(decoded)) == 0 {
+			at.Warnf("%s has no key, so it lets nobody in; copy the .pub file again", name)
+		}
 		number := 0
-		for line := range strings.Lines(string(decoded)) {
-			if number++; strings.TrimRight(line, "\r\n") == "" {
+		for line := range strings.SplitSeq(lineEnds.Replace(string(decoded)), "\n") {
+			if number++; line == "" {
 				continue
 			}
 			if strings.Contains(line, "PRIVATE KEY-----") {
@@ -187,7 +193,7 @@ func (t *translator) embedKeys(user document.Cursor) {
 			if !t.files.count(at) {
 				return
 			}
-			keys.Children = append(keys.Children, inFile(at, name, number, strings.TrimRight(line, "\r\n")))
+			keys.Children = append(keys.Children, inFile(at, name, number, line))
 		}
 	}
 }

@@ -36,16 +36,23 @@ type Files struct {
 	Entries *atomic.Int64
 	// Embedded gets each file and each tree's folder that was used.
 	Embedded []fs.FileInfo
+	// Names has the files among them as messages name them.
+	Names []string
 
 	root *os.Root
+	// last is the folder lastName below root, from which the last file came, or nil.
+	last     *os.Root
+	lastName string
 	// full is set once a limit on the whole input has been reported.
 	full bool
 }
 
 // Close releases the folder.
 func (f *Files) Close() {
-	if f.root != nil {
-		_ = f.root.Close() // It was only read.
+	for _, root := range []*os.Root{f.root, f.last} {
+		if root != nil {
+			_ = root.Close() // It was only read.
+		}
 	}
 }
 
@@ -78,13 +85,32 @@ func (f *Files) read(at document.Cursor) (shown string, data []byte, ok bool) {
 	name, err := f.resolve(at.Value())
 	var info fs.FileInfo
 	if err == nil {
-		data, info, err = f.readIn(f.root, name)
+		data, info, err = f.readBelow(name)
 	}
 	if info != nil {
-		f.Embedded = append(f.Embedded, info)
+		f.Embedded, f.Names = append(f.Embedded, info), append(f.Names, shown)
 	}
 	f.report(at, shown, err)
 	return shown, data, err == nil
+}
+
+// readBelow keeps a file's folder open for the next one, since a Root opens each name of a path in turn.
+func (f *Files) readBelow(name string) ([]byte, fs.FileInfo, error) {
+	dir, base := filepath.Split(name)
+	if dir != f.lastName && dir != "" {
+		if f.last != nil {
+			_ = f.last.Close() // It was only read.
+		}
+		f.last, _ = f.root.OpenRoot(dir) // Reading from the top gives that error again.
+		f.lastName = dir
+	}
+	if f.last != nil && dir != "" {
+		if data, info, err := f.readIn(f.last, base); info != nil {
+			return data, info, err
+		}
+	}
+	// A link may leave that folder, and yet stay in Dir.
+	return f.readIn(f.root, name)
 }
 
 var errNotRegular = errors.New("it is not a regular file")

@@ -3,24 +3,30 @@ package document
 import (
 	"regexp"
 	"strings"
+	"sync"
 )
 
 // ExpandFirst is the fix for a placeholder or a template.
 const ExpandFirst = "expand it first (envsubst, helm template, Jinja or oc process) and pass the result"
 
 var (
-	placeholder = regexp.MustCompile(`\$\{[^{}\n]{1,60}\}|\$\(\w[^()\n]{0,60}\)|\{\{[^\n]{0,60}?\}\}+|\{%[ -][^\n]{0,60}?%\}|<[A-Za-z][\w .-]{0,60}>`)
+	placeholder = Pattern(`\$\{[^{}\n]{1,60}\}|\$\(\w[^()\n]{0,60}\)|\{\{[^\n]{0,60}?\}\}+|\{%[ -][^\n]{0,60}?%\}|<[A-Za-z][\w .-]{0,60}>`)
 	// A unit's date +%%FT%%T is too short for a marker.
-	marker   = regexp.MustCompile(`(?m)^[^#;\n]*?(%%[A-Z][A-Z0-9_]{2,60}%%|@@[A-Z][A-Z0-9_]{2,60}@@)`)
-	variable = regexp.MustCompile(`\$[A-Za-z_]\w{0,60}|%%[A-Z][A-Z0-9_]{0,60}%%|@@[A-Z][A-Z0-9_]{0,60}@@`)
+	marker   = Pattern(`(?m)^[^#;\n]*?(%%[A-Z][A-Z0-9_]{2,60}%%|@@[A-Z][A-Z0-9_]{2,60}@@)`)
+	variable = Pattern(`\$[A-Za-z_]\w{0,60}|%%[A-Z][A-Z0-9_]{0,60}%%|@@[A-Z][A-Z0-9_]{0,60}@@`)
 )
+
+// Pattern compiles a regular expression on its first use, which most runs never reach.
+func Pattern(expression string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
+}
 
 // Placeholder returns the first ${X}, $(X), {{ x }}, {% x %} or <X> in text, or "".
 func Placeholder(text string) string {
 	if !strings.ContainsAny(text, "{<(") {
 		return ""
 	}
-	return placeholder.FindString(text)
+	return placeholder().FindString(text)
 }
 
 func hasMarks(text string) bool { return strings.Contains(text, "%%") || strings.Contains(text, "@@") }
@@ -30,7 +36,7 @@ func (c Cursor) SuspectMarker() {
 	if !hasMarks(c.Value()) {
 		return
 	}
-	if found := marker.FindStringSubmatchIndex(c.Text); found != nil {
+	if found := marker().FindStringSubmatchIndex(c.Text); found != nil {
 		c.Within(found[2]).Warnf("%s looks like an unexpanded placeholder, and is kept as written; if it is one, %s", c.Text[found[2]:found[3]], ExpandFirst)
 	}
 }
@@ -43,5 +49,5 @@ func Variable(text string) string {
 	if found := Placeholder(text); found != "" || !strings.Contains(text, "$") && !hasMarks(text) {
 		return found
 	}
-	return variable.FindString(text)
+	return variable().FindString(text)
 }

@@ -16,11 +16,11 @@ import (
 )
 
 var (
-	yamlError     = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
-	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
+	yamlError     = Pattern(`^yaml: (?:line (\d+): )?`)
+	unknownAnchor = Pattern(`^unknown anchor '(.*)' referenced`)
 	// markerAsValue finds a placeholder that no YAML value may start with.
-	markerAsValue = regexp.MustCompile(`(?:^|[\s,\[{])(%%?\w[\w.-]{0,60}%%?|%\{\w{1,60}\}|%\(\w{1,60}\)s|@@?\w[\w.-]{0,60}@@?)`)
-	templateTag   = regexp.MustCompile(`\{\{|\{%[ +-]|\{# `)
+	markerAsValue = Pattern(`(?:^|[\s,\[{])(%%?\w[\w.-]{0,60}%%?|%\{\w{1,60}\}|%\(\w{1,60}\)s|@@?\w[\w.-]{0,60}@@?)`)
+	templateTag   = Pattern(`\{\{|\{%[ +-]|\{# `)
 )
 
 func isYAMLFile(name string) bool {
@@ -61,7 +61,7 @@ func FromYAML(from *yaml.Node) (*Node, error) {
 
 func syntaxFault(text []byte, err error) *fault {
 	line, message := 0, err.Error()
-	if match := yamlError.FindStringSubmatch(message); match != nil {
+	if match := yamlError().FindStringSubmatch(message); match != nil {
 		line, _ = strconv.Atoi(match[1]) // No number gives 0.
 		message = message[len(match[0]):]
 	}
@@ -82,12 +82,12 @@ func syntaxFault(text []byte, err error) *fault {
 	number := 0
 	for row := range bytes.Lines(text) {
 		number++
-		if found := markerAsValue.FindSubmatch(row); found != nil && number >= line-2 && number <= line+1 {
+		if found := markerAsValue().FindSubmatch(row); found != nil && number >= line-2 && number <= line+1 {
 			return &fault{number, fmt.Sprintf("%s is an unexpanded placeholder; %s", found[1], ExpandFirst)}
 		}
 		for _, mistake := range mistakes {
 			// The parser may name the line before or after the cause.
-			if number >= line-2 && number <= line+1 && mistake.pattern.Match(row) {
+			if number >= line-2 && number <= line+1 && mistake.pattern().Match(row) {
 				return &fault{number, "not valid YAML: " + mistake.message}
 			}
 		}
@@ -98,7 +98,7 @@ func syntaxFault(text []byte, err error) *fault {
 // unplacedFault finds the line of the faults for which the parser gives none.
 func unplacedFault(text []byte, message string) *fault {
 	offset, fix := -1, ""
-	if match := unknownAnchor.FindStringSubmatch(message); match != nil {
+	if match := unknownAnchor().FindStringSubmatch(message); match != nil {
 		offset, fix = bytes.Index(text, []byte("*"+match[1])), "define the anchor first, or quote a value that starts with *"
 	} else if strings.Contains(message, "control characters") {
 		offset = bytes.IndexFunc(text, func(r rune) bool { return unicode.IsControl(r) && !strings.ContainsRune("\t\r\n\u0085", r) })
@@ -112,20 +112,20 @@ func unplacedFault(text []byte, message string) *fault {
 
 // mistakes are what copying from a page or an editor does, in words that the parser lacks.
 var mistakes = []struct {
-	pattern *regexp.Regexp
+	pattern func() *regexp.Regexp
 	message string
 }{
-	{regexp.MustCompile("^```"), "the line is a Markdown fence; remove it"},
-	{regexp.MustCompile(`^ *\t`), "the line is indented with a tab; use spaces"},
-	{regexp.MustCompile(`(^ *|[:-])\x{a0}`), "the line has a no-break space; type a plain space instead"},
-	{regexp.MustCompile(`^\s*(//|/\*)`), "neither it nor JSON has such comments; remove the line"},
+	{Pattern("^```"), "the line is a Markdown fence; remove it"},
+	{Pattern(`^ *\t`), "the line is indented with a tab; use spaces"},
+	{Pattern(`(^ *|[:-])\x{a0}`), "the line has a no-break space; type a plain space instead"},
+	{Pattern(`^\s*(//|/\*)`), "neither it nor JSON has such comments; remove the line"},
 }
 
 // templateFault blames the first template tag from a line on, or else the first of all.
 func templateFault(text []byte, from int) *fault {
 	number := 0
 	for line := range bytes.Lines(text) {
-		if number++; number >= from && templateTag.Match(line) {
+		if number++; number >= from && templateTag().Match(line) {
 			return &fault{number, "the file is an unexpanded template; " + ExpandFirst}
 		}
 	}

@@ -12,7 +12,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -252,11 +251,9 @@ func isYAML(name string) bool {
 }
 
 var (
-	alias = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[\s\[{,:]\*[\w-]`) })
+	alias = document.Pattern(`[\s\[{,:]\*[\w-]`)
 	// remote matches what kustomize downloads or clones.
-	remote = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?i)^(git::|[a-z]+://|[a-z][a-z0-9-]*@.*[:/]|github\.com[:/])`)
-	})
+	remote = document.Pattern(`(?i)^(git::|[a-z]+://|[a-z][a-z0-9-]*@.*[:/]|github\.com[:/])`)
 )
 
 func mayHaveAliases(data []byte) bool {
@@ -431,12 +428,8 @@ func (b *builder) refuseLimits(found *problem.List, at problem.Place) {
 
 var (
 	// recursion is how kustomize's errors lead down to the kustomization at fault.
-	recursion = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?s)^.*(?:recursed (?:accumulation of|merging from) path|couldn't make target for path) '([^']*)': `)
-	})
-	noise = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile("(?s)accumulating (resources|components): |accumulation err=|: must build at directory.*| with config: `.*`")
-	})
+	recursion = document.Pattern(`(?s)^.*(?:recursed (?:accumulation of|merging from) path|couldn't make target for path) '([^']*)': `)
+	noise     = document.Pattern("(?s)accumulating (resources|components): |accumulation err=|: must build at directory.*| with config: `.*`")
 )
 
 // explain finds the place that an error of kustomize's is about. Those errors
@@ -451,6 +444,9 @@ func (b *builder) explain(dir string, err error) {
 			b.problems.Add(last.problems.All()...)
 			return
 		}
+	}
+	if b.checkObjects(); b.refused {
+		return
 	}
 	message, at := err.Error(), b.files[0]
 	if found := recursion().FindStringSubmatch(message); found != nil {
@@ -481,6 +477,28 @@ func (b *builder) explain(dir string, err error) {
 		b.problems.Errorf(place, "kustomize reads only files below %s; %v", filepath.Dir(at.name), ErrOutside)
 	default:
 		b.problems.Errorf(place, "kustomize: %.600s", message)
+	}
+}
+
+// checkObjects looks for what kustomize asks of every object, and hostlayer does not.
+func (b *builder) checkObjects() {
+	for _, f := range b.files {
+		if f.resource {
+			f.parse()
+		}
+		for _, at := range f.documents {
+			switch kind, name := at.Get("kind").Value(), at.At("metadata", "name"); {
+			case f.dir != "" && !slices.Contains([]string{"", types.KustomizationKind, types.ComponentKind}, kind):
+				b.refuse(at.At("kind").Place, "%q is no kind of kustomization; write Kustomization or Component", kind)
+			case !f.resource || !at.Is(document.Map) || strings.HasSuffix(kind, "List"):
+			case kind == "" && at.Get("variant") != nil:
+				b.refuse(at.At("variant").Place, "kustomize cannot read Butane input; list its output, or name this file beside the overlay")
+			case kind == "":
+				b.refuse(at.At("kind").Place, "kustomize needs the kind of each object; add it")
+			case name.Value() == "" || strings.Contains(name.Value(), ","):
+				b.refuse(name.Place, "kustomize needs a name for each object, with no comma in it; write one")
+			}
+		}
 	}
 }
 

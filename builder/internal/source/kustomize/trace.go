@@ -110,10 +110,12 @@ func fingerprint(n *document.Node) string {
 	if n.Kind == document.List || n.Kind == document.Map {
 		return strconv.Itoa(len(n.Children)) + " of " + identity(n)
 	}
-	if number, ok := n.Int(); ok {
-		return strconv.Itoa(number)
+	if n.Kind == document.Plain {
+		if number, ok := n.Int(); ok {
+			return strconv.Itoa(number)
+		}
 	}
-	return n.Text
+	return strings.TrimRight(n.Text, "\n") // kustomize trims a patch that is given as text.
 }
 
 // identity tells the entries of Ignition's lists apart.
@@ -135,7 +137,7 @@ func same(a, b *document.Node) bool {
 			return false
 		}
 	}
-	return a.Text == b.Text || a.Kind == document.Plain && b.Kind == document.Plain && fingerprint(a) == fingerprint(b)
+	return a.Text == b.Text || a.Kind == b.Kind && fingerprint(a) == fingerprint(b)
 }
 
 // original returns the resource that an object started as, or nil for a generated one.
@@ -223,7 +225,10 @@ func (t *tracer) trace(n, written *document.Node, target string, unchanged bool)
 	}
 	switch {
 	case unchanged && written != nil:
-		n.Line, n.Origin, n.TextLine, n.Text = written.Line, written.Origin, written.TextLine, written.Text
+		n.Line, n.Origin, n.TextLine = written.Line, written.Origin, written.TextLine
+		if n.Kind == document.Plain && fingerprint(n) == fingerprint(written) {
+			n.Text = written.Text // Messages about a mode go by how it is written.
+		}
 	case written != nil:
 		n.Line, n.Origin = written.Line, written.Origin
 	case len(n.Children) > 0 && n.Children[0].Origin != nil:

@@ -61,3 +61,13 @@ func (c *checker) checkKeys(user spec.User) {
 		}
 	}
 }
+
+// checkAuthorizedKeys is for a file of keys that is declared as a file. Sshd reads it as its user.
+func (c *checker) checkAuthorizedKeys(f *file) {
+	switch mode := f.stat.Mode; {
+	case mode&0o002 != 0:
+		c.report(problem.FileMode, f, 0, "sshd refuses it with mode %04o: give it mode 0600", mode)
+	case mode&0o004 == 0 && f.User == (spec.Owner{}) && f.Group == (spec.Owner{}) && f.stat.UID == 0 && strings.Contains(f.Path, "/home/"):
+		c.report(problem.FileMode, f, 0, "it is root's with mode %04o, so sshd cannot read it for its user: give it that user", mode)
+	}
+}

@@ -14,6 +14,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"unsafe"
 
 	"github.com/hostlayer/hostlayer/builder/internal/base"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
@@ -64,6 +65,7 @@ type checker struct {
 	vendorLines map[string]bool
 	programs    map[string][]byte
 	newSystemd  *bool
+	modules     []string
 	readers     *places
 }
 
@@ -93,7 +95,8 @@ func Run(image Image, problems *problem.List) error {
 		if declared.Type == layers.TypeFile {
 			f := &file{Declared: declared, failed: failed[problem.Place{Config: declared.Config, Field: declared.Field}]}
 			if f.stat, _ = host.Node(f.Resolved); len(f.Data) <= maxText {
-				f.text = string(f.Data)
+				// Nothing writes to Data, and a copy would double the memory of a large input.
+				f.text = unsafe.String(unsafe.SliceData(f.Data), len(f.Data))
 			}
 			files, c.files[f.Resolved] = append(files, f), f
 		}
@@ -210,6 +213,16 @@ func (c *checker) read(name string) []byte {
 func (c *checker) declaredAt(name string) *file {
 	resolved, _, _ := tree.Find(c.host, name)
 	return c.files[resolved]
+}
+
+// isCopy reports whether f takes the place of a file of the base, and so may name what its vendor left optional.
+func (c *checker) isCopy(f *file) bool {
+	if c.Base == nil {
+		return false
+	}
+	_, _, same := tree.Find(c.Base, f.Path)
+	_, _, vendors := tree.Find(c.Base, "/usr/lib"+strings.TrimPrefix(f.Path, "/etc"))
+	return same || vendors
 }
 
 func (c *checker) has(name string) bool {

@@ -29,16 +29,18 @@ var formats = []struct {
 		"/var/a 0755": "TYPE PATH", "w /sys/a never": "no mode", "L /a - - - /b": "no age",
 	}},
 	{"/etc/sysusers.d/a.conf", "u app - \"An app\" /var/a\nm app wheel", map[string]string{"user app": "refuses", "u app - An app of ours /var/a": "refuses"}},
-	{"/etc/udev/rules.d/a.rules", "ACTION!=\"add\", GOTO=\"e\"\nKERNEL==\"sd*\" ATTR{queue/x}=\"a\\\"b\",, \\\n RUN+=\"/bin/optional\"\nLABEL=\"e\"", map[string]string{
+	{"/etc/udev/rules.d/a.rules", "ACTION!=\"add\", GOTO=\"e\"\nKERNEL==\"sd*\" ATTR{queue/x}=\"a\\\"b\",, \\\n RUN+=\"/bin/true %k\"\nLABEL=\"e\"", map[string]string{
 		`KERNEL=="sd*, MODE="0660"`: "quotes", `ACTION="add", MODE="0660"`: "ACTION==", `SUBSYTEM=="net"`: "SUBSYSTEM?", `MODE=="0660"`: "only be set",
 		`KERNEL==sda`: "quotes", `GOTO="x"`: "LABEL", `KERNEL=="a", MODE="0660" # why`: "comment",
 	}},
 	{"/etc/ssh/sshd_config.d/a.conf", "permitrootlogin=No # why\nPort 2222\nProtocol 2\nMatch User a\n\tX11Forwarding \"yes\"", map[string]string{
 		"PermitRootLogn no": "PermitRootLogin?", "PasswordAuthentication false": "yes, no", "PermitRootLogin prohibit_password": "prohibit-password?",
 		"Port 22 2222": "one number", "Port 70000": "one number", "AllowUsers": "no value", "ForwardAgent yes": "no keyword", "UseDNS: no": "UseDNS?",
+		"Ciphers a, b": "no spaces", "Match Usr a": "User?",
 	}},
 	{"/etc/sudoers.d/a", `#includedir /etc/x
-Defaults:ops !requiretty, env_keep += "A B"
+Defaults:ops !requiretty, env_keep += "A # B"
+ann ALL=ALL#why
 Cmnd_Alias NET = /sbin/ip, /bin/ss
 %wheel ALL=(ALL:ALL) NOPASSWD:SETENV: ALL # why
 #1000, ann ALL = (root, bob) CWD=/ /bin/mount -o a\,b, !NET, PASSWD : sudoedit /etc/x : other = ALL
@@ -46,6 +48,7 @@ ops ALL=NOPASSWD: /bin/systemctl restart a, \
   /bin/chown a\:b /x, /usr/bin/env A=b c, ^/bin/(a|b){1,2}$`, map[string]string{
 		"ops ALL=(ALL) NOPASSWD ALL": "colon after NOPASSWD", "ops ALL=(ALL) NOPASSWORD: ALL": "NOPASSWD?", "ops ALL=(ALL) systemctl": "absolute path",
 		"ops ALL=(ALL NOPASSWD: ALL": "WHO HOSTS", "ops (ALL) ALL": "WHO HOSTS", "ops ALL=(ALL)": "WHO HOSTS", "Default !requiretty": "Defaults?", `Defaults a="b`: "quote",
+		"Defaults !requirety": "requiretty?",
 	}},
 	{"/etc/cron.d/a", "MAILTO = \"\"\n*/5 1-3 * jan mon-fri root A=b run\n@reboot root run", map[string]string{"* * * * * /bin/run now": "the user", "* * * * root run": "five fields"}},
 	{"/etc/fstab", "UUID=a /var/a ext4 defaults,nofail 0 2\n/var/s none swap sw\ntmpfs /var/t tmpfs", map[string]string{"/dev/a /var/a ext4 defaults, nofail 0 0": "no space", "/dev/a var ext4": "PATH"}},
@@ -83,6 +86,7 @@ func TestFormats(t *testing.T) {
 
 func TestNamesAndModes(t *testing.T) {
 	const rule, script = "ops ALL=(ALL) ALL\n", "#!/bin/sh\n"
+	const modules = "/usr/lib/modules/6.1.0/"
 	debian := files{"/etc/debian_version": "13"}
 	sshd := files{"/etc/ssh/sshd_config": "Include sshd_config.d/*.conf\nUsePAM yes\n", "/etc/ssh/sshd_config.d/50-os.conf": "X11Forwarding yes\n"}
 	play(t, []scene{
@@ -102,6 +106,14 @@ func TestNamesAndModes(t *testing.T) {
 		{declared: files{"/etc/NetworkManager/system-connections/a": "[connection]\n"}, want: "file-mode:0 0600 | reader-missing:0 NetworkManager"},
 		{declared: files{"/etc/systemd/network/a.network 0600": "[Match]\n"}, want: "file-mode:0 cannot read"},
 		{declared: files{"/etc/udev/rules.d/a.rules": `RUN+="/opt/a b"`, "/opt/a": script}, want: "file-mode:1 udev cannot run"},
+		{declared: files{"/etc/udev/rules.d/a.rules": `RUN+="/opt/a b"`}, want: "file-reference-missing:1 no /opt/a"},
+		{name: "the vendor's rule", declared: files{"/etc/udev/rules.d/a.rules": `RUN+="/opt/a b"`}, base: files{"/usr/lib/udev/rules.d/a.rules": "x"}},
+		{declared: files{"/etc/cron.d/a": "@daily root /opt/a b\n"}, want: "file-reference-missing:1 no /opt/a"},
+		{declared: files{"/home/ann/.ssh/authorized_keys 0600": "x", "/root/.ssh/authorized_keys 0666": "x"}, want: "file-mode:0 give it that user | file-mode:0 0666"},
+		{
+			declared: files{"/etc/modules-load.d/a.conf": "br-netfilter\nbr_netfiltr\nbr_netfilter2\nbr_netfilter3\nother_one\n"}, want: "file-reference-missing:2 br_netfilter?",
+			base: files{modules + "kernel/br_netfilter.ko.xz": "x", modules + "modules.builtin": "a/br_netfilter2.ko\n", modules + "modules.alias": "alias br-netfilter3 a\n"},
+		},
 		{declared: files{"/etc/limits.d/a.conf": "#"}, want: "file-unread:0 /etc/security/limits.d?"},
 		{declared: files{"/etc/systemd/sytem/a.service": "#"}, want: "file-unread:0 /etc/systemd/system?"},
 		{declared: files{"/etc/module-load.d/a.conf": "#"}, want: "file-unread:0 /etc/modules-load.d?"},

@@ -112,7 +112,9 @@ func (s scene) spec() *spec.Spec {
 		if s.appends {
 			node.Append, node.AppendStarts = [][]byte{f.Data}, []spec.TextStart{start}
 		} else {
-			node.Mode, node.User.ID = &f.Mode, &f.UID
+			if node.Mode = &f.Mode; f.UID != 0 {
+				node.User.ID = &f.UID
+			}
 			node.HasContents, node.Contents, node.ContentsStart = true, f.Data, start
 		}
 		all.Nodes = append(all.Nodes, node)

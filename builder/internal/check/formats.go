@@ -15,6 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/internal/kernel"
 	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
@@ -83,8 +84,38 @@ func (c *checker) checkModulesLoad(f *file) {
 	for n, line := range f.lines("#;", false) {
 		if strings.ContainsAny(line, " \t,") || strings.HasSuffix(line, ".ko") {
 			c.badLine(f, n, "the whole line is taken for a module's name: write one bare name on each, and its options in /etc/modprobe.d")
+		} else if near := c.misspeltModule(line); near != "" {
+			c.report(problem.FileReference, f, n, "the image has no module %s: did you mean %s?", line, near)
 		}
 	}
+}
+
+// misspeltModule returns the module that a name is one letter away from, if the name is no module or alias itself.
+func (c *checker) misspeltModule(name string) string {
+	found, ok := kernel.In(c.host)
+	if !ok || len(name) < 6 {
+		return ""
+	}
+	dir, _, _ := tree.Find(c.host, "/lib/modules/"+found.Version)
+	if c.modules == nil && dir != "" {
+		tree.Each(c.host, dir, func(file string, _ tree.Node) {
+			if module, _, ok := strings.Cut(path.Base(file), ".ko"); ok {
+				c.modules = append(c.modules, strings.ReplaceAll(module, "-", "_"))
+			}
+		})
+	}
+	name = strings.ReplaceAll(name, "-", "_")
+	if slices.Contains(c.modules, name) {
+		return ""
+	}
+	near := c.nearest(name, c.modules, 1)
+	lists := func(file, word string) bool {
+		return strings.Contains(strings.ReplaceAll(string(c.read(dir+file)), "-", "_"), word)
+	}
+	if near == "" || lists("/modules.builtin", "/"+name+".ko") || lists("/modules.alias", "alias "+name+" ") {
+		return ""
+	}
+	return near
 }
 
 // fields splits a line of systemd's tables, and fills it up with "-".
@@ -257,6 +288,9 @@ func (c *checker) checkCrontab(f *file) {
 			c.badLine(f, n, "cron refuses the line: write five fields of time, the user, and the command")
 		} else {
 			c.checkAccount(f, n, "user", row[times])
+			if program := row[times+1]; !strings.ContainsAny(program, ";&|<>") {
+				c.checkCalled(f, n, "cron", program, false)
+			}
 		}
 	}
 	if !strings.HasSuffix(f.text, "\n") && last == strings.Count(f.text, "\n")+1 {

@@ -23,6 +23,7 @@ var (
 	shells   = []string{"sh", "bash", "dash"}
 	// takesOperators are programs to which a > or a | is an argument like any other.
 	takesOperators = []string{"ssh", "su", "runuser", "watch", "nft", "expr", "test", "[", "tcpdump", "tc", "dpkg", "tmux", "screen"}
+	dateFormat     = lazily(`\bdate( -\w+)* \\?["']?\+\\?["']?%[a-zA-Z]`)
 	operators      = []string{"|", "||", "&&", "&", ">", ">>", "<", "2>", "&>", "2>&1", ">/dev/null", "2>/dev/null", "&>/dev/null"}
 )
 
@@ -77,6 +78,9 @@ func (c *checker) checkCommands(u *unit) {
 			c.report(problem.UnitExecSyntax, s.in, s.Number, "systemd cannot read %s=: close its quote, or end each line that it goes on from with a backslash", s.Key)
 			continue
 		}
+		if fault := specifierFault(s.Value); fault != "" && !c.inVendorUnits(s.Key+"="+s.Value) {
+			c.report(problem.UnitExecSyntax, s.in, s.Number, "%s: write %%%% for each %% that is the program's", fault)
+		}
 		// A lone semicolon parts two commands.
 		for len(words) > 0 {
 			end := slices.Index(append(words, word{";", true}), word{";", true})
@@ -86,6 +90,20 @@ func (c *checker) checkCommands(u *unit) {
 			words = words[min(end+1, len(words)):]
 		}
 	}
+}
+
+// specifierFault finds a % that systemd takes for its own, and that was not meant so.
+func specifierFault(command string) string {
+	command = strings.ReplaceAll(command, "%%", "")
+	if strings.Contains(command, "date ") && dateFormat().MatchString(command) {
+		return "systemd replaces the % sequences of this date format with values of its own"
+	}
+	for _, rest := range strings.Split(command, "%")[1:] {
+		if rest != "" && strings.IndexByte("eFkKOQxXzZ0123456789", rest[0]) >= 0 {
+			return "systemd refuses the command, since it has no specifier %" + rest[:1]
+		}
+	}
+	return ""
 }
 
 func (c *checker) checkCommand(u *unit, s setting, words []word) {
@@ -99,8 +117,11 @@ func (c *checker) checkCommand(u *unit, s setting, words []word) {
 		return slices.Contains(shells, path.Base(arg)) || slices.Contains(takesOperators, path.Base(arg))
 	})
 	switch operator := slices.IndexFunc(words, func(w word) bool { return w.bare && slices.Contains(operators, w.text) }); {
-	case strings.Contains(prefixes, "|"), program == "", strings.Contains(program, "%"):
+	case strings.Contains(prefixes, "|"), strings.Contains(program, "%"):
 		return // The first asks for a shell.
+	case program == "":
+		c.report(problem.UnitExecSyntax, s.in, s.Number, "%s= names no program: write it right after its prefix, with no space", s.Key)
+		return
 	case !path.IsAbs(program) && strings.ContainsAny(program, "/$="):
 		c.report(problem.UnitExecSyntax, s.in, s.Number, "%s= must start with an absolute path or a program's bare name: write the path out, and set variables with Environment=", s.Key)
 		return
@@ -207,7 +228,10 @@ func (c *checker) checkProgram(f *file, caller string) {
 	}
 	f.asProgram = true
 	if bytes.HasPrefix(f.Data, []byte(elf.ELFMAG)) {
-		c.checkBinary(f)
+		// Any other may be firmware, or be served to other machines.
+		if caller != "" || slices.Contains(programDirs, path.Dir(f.Path)) {
+			c.checkBinary(f)
+		}
 		return
 	}
 	head := string(f.Data[:min(len(f.Data), 256)])
@@ -217,7 +241,7 @@ func (c *checker) checkProgram(f *file, caller string) {
 	case isScript && strings.HasSuffix(command, "\r"):
 		c.report(problem.ScriptLineEnds, f, 1, "the script has CRLF line ends, so its interpreter is not found: save it with LF")
 	case isScript:
-		c.checkInterpreter(f, strings.Fields(command))
+		c.checkInterpreter(f, strings.Fields(command), caller != "")
 	case caller == "":
 	case strings.HasPrefix(strings.TrimLeft(head, bom+" \t\r\n"), "#!"):
 		c.report(problem.ScriptShebang, f, 1, "%s cannot run it, since #! is not its very start: remove the blank line, space or byte order mark before it", caller)
@@ -227,9 +251,12 @@ func (c *checker) checkProgram(f *file, caller string) {
 	}
 }
 
-func (c *checker) checkInterpreter(f *file, words []string) {
+func (c *checker) checkInterpreter(f *file, words []string, isRun bool) {
 	if len(words) == 0 || !path.IsAbs(words[0]) {
-		c.report(problem.ScriptShebang, f, 1, "#! must be followed by an absolute path: write #!/bin/sh, or the like")
+		// Any other may be a template.
+		if isRun || slices.Contains(programDirs, path.Dir(f.Path)) {
+			c.report(problem.ScriptShebang, f, 1, "#! must be followed by an absolute path: write #!/bin/sh, or the like")
+		}
 		return
 	}
 	name := path.Base(words[0])
@@ -237,8 +264,8 @@ func (c *checker) checkInterpreter(f *file, words []string) {
 		name = words[1]
 	}
 	switch {
-	// What lies in machine state or has no known caller may be meant for a container.
-	case layers.IsState(f.Resolved) && !strings.Contains(f.Path, "/bin/") && !c.isRun(f):
+	// A script in machine state that has no known caller may be meant for a container.
+	case !isRun && layers.IsState(f.Resolved) && !slices.Contains(programDirs, path.Dir(f.Path)):
 	case c.lacks(words[0]):
 		c.report(problem.ScriptInterpreter, f, 1, "the image has no %s: %s", words[0], c.fixPath(words[0], "add it to the base, or use another interpreter"))
 	case name != path.Base(words[0]) && c.lacksProgram(name):
@@ -248,16 +275,6 @@ func (c *checker) checkInterpreter(f *file, words []string) {
 	if slices.Contains(shells, name) {
 		c.checkShell(f)
 	}
-}
-
-// isRun reports whether a declared unit has f as its program.
-func (c *checker) isRun(f *file) bool {
-	for _, other := range c.files {
-		if other.unit != nil && strings.Contains(other.text, "="+f.Path) {
-			return true
-		}
-	}
-	return false
 }
 
 // checkShell reports only what the end of the file leaves open. Of other errors,
@@ -293,7 +310,7 @@ var machines = map[string][]elf.Machine{
 func (c *checker) checkBinary(f *file) {
 	binary, err := elf.NewFile(bytes.NewReader(f.Data))
 	runs := machines[c.Architecture]
-	if err != nil || runs == nil || !c.isRun(f) && !slices.Contains(programDirs, path.Dir(f.Path)) {
+	if err != nil || runs == nil {
 		return
 	}
 	if !slices.Contains(runs, binary.Machine) {
@@ -308,5 +325,20 @@ func (c *checker) checkBinary(f *file) {
 		if loader := strings.TrimRight(string(name), "\x00"); path.IsAbs(loader) && c.lacks(loader) {
 			c.report(problem.ProgramPlatform, f, 0, "the program needs %s, which the image lacks: link it statically, or against the base's C library", loader)
 		}
+	}
+}
+
+// checkCalled is for a program that a rule or a table names by its absolute path.
+func (c *checker) checkCalled(f *file, n int, caller, name string, optional bool) {
+	switch program := c.declaredAt(name); {
+	case !path.IsAbs(name):
+	case program == nil:
+		if !optional && c.lacks(name) && !c.isCopy(f) {
+			c.report(problem.FileReference, f, n, "the image has no %s: %s", name, c.fixPath(name, "declare it, add it to the base, or correct the path"))
+		}
+	case program.stat.Mode&0o111 == 0 && !program.failed:
+		c.report(problem.FileMode, f, n, "%s cannot run %s, which has mode %04o: give it mode 0755", caller, name, program.stat.Mode)
+	case caller != "cron": // It starts a shell, which needs no #!.
+		c.checkProgram(program, caller)
 	}
 }

@@ -126,13 +126,15 @@ type places struct {
 	dirs, files map[string]*reader
 	// inEtc lists the directories below /etc, sorted.
 	inEtc []string
+	// near keeps the answers of nearestDir.
+	near map[string]string
 }
 
 func (c *checker) places() *places {
 	if c.readers != nil {
 		return c.readers
 	}
-	p := &places{dirs: map[string]*reader{}, files: map[string]*reader{}, inEtc: []string{units.Dir, "/etc/containers/systemd"}}
+	p := &places{dirs: map[string]*reader{}, files: map[string]*reader{}, near: map[string]string{}, inEtc: []string{units.Dir, "/etc/containers/systemd"}}
 	add := func(to map[string]*reader, names []string, r *reader) {
 		for _, name := range names {
 			if path.IsAbs(name) {
@@ -176,6 +178,9 @@ func (c *checker) checkReader(f *file) {
 		return
 	case strings.Contains(f.Path, "/containers/systemd/") && path.Ext(dir) != ".d":
 		c.checkQuadlet(f)
+		return
+	case strings.Contains(f.Path, "/.ssh/authorized_keys"):
+		c.checkAuthorizedKeys(f)
 		return
 	case r == nil:
 		c.checkUnread(f)
@@ -261,7 +266,12 @@ func (c *checker) checkUnread(f *file) {
 		c.report(problem.FileUnread, f, 0, "a directory of drop-ins has the unit's whole name: did you mean %s.service.d?", strings.TrimSuffix(dir, ".d"))
 		return
 	}
-	if near := c.nearestDir(dir); near != "" && !c.isMentioned(dir) && !c.isMentioned(f.Path) {
+	near, known := c.places().near[dir]
+	if !known {
+		near = c.nearestDir(dir)
+		c.places().near[dir] = near
+	}
+	if near != "" && !c.isMentioned(dir) && !c.isMentioned(f.Path) {
 		c.report(problem.FileUnread, f, 0, "nothing reads %s: did you mean %s?", dir, near)
 	}
 }

@@ -16,8 +16,8 @@ type secretPattern struct {
 	// A pattern is tried only where one of its markers occurs, which keeps large files quick.
 	markers []string
 	pattern func() *regexp.Regexp
-	// guessed is for a pattern that goes by a name. It counts in text only, and its
-	// last group is the value, which must not look like a reference or a placeholder.
+	// guessed is for a pattern that goes by a name. It counts in a line of text, and
+	// its group is the value, which must not look like a reference or a placeholder.
 	guessed bool
 }
 
@@ -27,29 +27,49 @@ var secretPatterns = []secretPattern{
 	{"a password hash", list(":$"), lazily(`:\$(1|2[aby]|5|6|7|y|gy|apr1)\$[./\w=]+\$[./\w$]{16}`), false},
 	{
 		"a password or token in a variable", list("SECRET PASSW PASSPHRASE TOKEN _KEY APIKEY"),
-		lazily(`(?m)^[ \t]*(?:export +|(?:Default)?Environment *=(?:.*[ "'])?)?\w*(?:SECRET|PASSWORD|PASSWD|PASSPHRASE|TOKEN|(?:API|SECRET|SECRET_ACCESS|PRIVATE|AUTH|LICENSE)_?KEY)=["']?([^\s"']+)`), true,
+		lazily(`^[ \t]*(?:export +|(?:Default)?Environment *=(?:.*[ "'])?)?\w*(?:SECRET|PASSWORD|PASSWD|PASSPHRASE|TOKEN|(?:API|SECRET|SECRET_ACCESS|PRIVATE|AUTH|LICENSE)_?KEY)=["']?([^\s"']+)`), true,
 	},
 	{"an access token", list("ghp_ ghs_ github_pat_ glpat- xoxb- xoxp- tskey-"), lazily(`\b((?:gh[ps]_|github_pat_|glpat-|xox[bp]-|tskey-)[\w-]{20,})`), true},
-	{"a password in a URL", list("@"), lazily(`(?m)^[^#;\n]*\b[a-z]+://[^\s/:@]+:([^\s/@]+)@\w`), true},
-	{"a key or password for a network", list("PrivateKey PresharedKey psk="), lazily(`(?m)^[ \t]*(?:PrivateKey|PresharedKey|psk) *= *"?([^\s"]{8,})`), true},
+	{"a password in a URL", list("://"), lazily(`^[^#;\n]*\b[a-z]+://[^\s/:@]+:([^\s/@]+)@\w`), true},
+	{"a key or password for a network", list("PrivateKey PresharedKey psk="), lazily(`^[ \t]*(?:PrivateKey|PresharedKey|psk) *= *"?([^\s"]{8,})`), true},
 }
 
 // checkSecrets looks at the config's own bytes only; the base's are in a registry already.
 func (c *checker) checkSecrets(f *file) {
-	own := f.Data[f.Kept:]
 	isText := f.text != "" && !strings.Contains(f.text, "\x00")
 	for _, secret := range secretPatterns {
-		if secret.guessed && !isText || !slices.ContainsFunc(secret.markers, func(marker string) bool { return bytes.Contains(own, []byte(marker)) }) {
+		if secret.guessed && !isText {
 			continue
 		}
-		for _, match := range secret.pattern().FindAllSubmatchIndex(own, 100) {
-			if value := match[len(match)-2:]; !secret.guessed || isLiteral(string(own[value[0]:value[1]])) {
-				at, _ := f.place(1 + bytes.Count(f.Data[:f.Kept+match[0]], []byte("\n")))
-				c.problems.Report(problem.Secret, at, f.Path, "%s holds %s, %s", f.Path, secret.what, secretAdvice)
-				break
-			}
+		if start := secret.find(f.Data[f.Kept:]); start >= 0 {
+			at, _ := f.place(1 + bytes.Count(f.Data[:f.Kept+start], []byte("\n")))
+			c.problems.Report(problem.Secret, at, f.Path, "%s holds %s, %s", f.Path, secret.what, secretAdvice)
 		}
 	}
+}
+
+func (s *secretPattern) isMarked(data []byte) bool {
+	return slices.ContainsFunc(s.markers, func(marker string) bool { return bytes.Contains(data, []byte(marker)) })
+}
+
+// find returns the offset of the first secret, or of its line, or -1.
+func (s *secretPattern) find(data []byte) int {
+	if !s.isMarked(data) {
+		return -1
+	}
+	if !s.guessed {
+		return append(s.pattern().FindIndex(data), -1)[0]
+	}
+	start := 0
+	for line := range bytes.Lines(data) {
+		if s.isMarked(line) {
+			if match := s.pattern().FindSubmatch(line); match != nil && isLiteral(string(match[1])) {
+				return start
+			}
+		}
+		start += len(line)
+	}
+	return -1
 }
 
 // isLiteral is false for a value that stands for a secret and is none.

@@ -48,7 +48,7 @@ var (
 // sshdSetting returns the keyword in its usual spelling, if it is known.
 func sshdSetting(line string) (keyword string, args []string, known bool) {
 	end := strings.IndexAny(line+" ", " \t=")
-	keyword = line[:end]
+	keyword = strings.Trim(line[:end], `"`)
 	for arg := range strings.FieldsSeq(strings.TrimLeft(line[end:], " \t=")) {
 		if arg[0] == '#' {
 			break
@@ -100,9 +100,16 @@ func (c *checker) sshdFault(keyword string, args []string, known bool) string {
 		return keyword + " has no value: give it one"
 	case choices != nil && (len(args) > 1 || !slices.Contains(choices, strings.ToLower(args[0]))):
 		return keyword + " cannot have this value: " + c.fix(args[0], choices, "write one of "+strings.Join(choices, ", "))
+	case slices.Contains(list("Ciphers MACs KexAlgorithms HostKeyAlgorithms PubkeyAcceptedAlgorithms"), keyword) && len(args) > 1:
+		return keyword + " takes one list: write it with commas and no spaces"
+	case keyword == "Match":
+		criteria := list("User Group Host Address LocalAddress LocalPort")
+		if near := c.nearest(args[0], criteria, 1); near != "" && !strings.EqualFold(near, args[0]) {
+			return "Match has no " + shown(args[0]) + ": " + meant(near, "")
+		}
 	case slices.Contains(sshdNumbers, keyword):
 		// A port may be a service's name.
-		if number, err := strconv.ParseUint(args[0], 10, 31); len(args) > 1 || keyword == "Port" && number > 65535 || err != nil && (keyword != "Port" || !isLetter(rune((args[0] + "0")[0]))) {
+		if number, err := strconv.ParseUint(args[0], 10, 31); len(args) > 1 || keyword == "Port" && (number > 65535 || args[0] == "0") || err != nil && (keyword != "Port" || !isLetter(rune((args[0] + "0")[0]))) {
 			return keyword + " cannot have this value: write one number"
 		}
 	}

@@ -10,14 +10,17 @@ var (
 	// sudoCommand has a command's run-as list and options, its tags, and its first word.
 	sudoCommand = lazily(`^\s*(?:\([^()]*\)\s*)?(?:[A-Z_]+\s*=\s*(?:"[^"]*"|\S+)\s+)*((?:[A-Za-z_]+\s*:\s*)*)[!\s]*(\S*)\s*(\S?)`)
 	// sudoOpaque matches what may hold a comma or a colon of its own.
-	sudoOpaque  = lazily(`\\.|\([^()]*\)|sha\d+:\S+|\^[^$]*\$`)
-	sudoComment = lazily(`(^|\s)#(\D.*|$)`)
+	sudoOpaque = lazily(`\\.|\([^()]*\)|sha\d+:\S+|\^[^$]*\$`)
+	// sudoComment has the line before a comment. A # before a digit starts an ID.
+	sudoComment = lazily(`^((?:"[^"]*"|\\.|#\d|[^#\\"])*)#(?:\D.*|$)`)
+	// No other option is one letter away from these common ones.
+	sudoOptions = list("requiretty secure_path env_keep env_reset timestamp_timeout use_pty logfile passwd_tries authenticate")
 )
 
 // checkSudoers knows the shape of a rule, not the whole grammar, which is visudo's to check.
 func (c *checker) checkSudoers(f *file) {
 	for n, line := range f.lines("", true) {
-		if line = sudoComment().ReplaceAllString(line, ""); line == "" || line[0] == '@' {
+		if line = strings.TrimSpace(sudoComment().ReplaceAllString(line, "$1")); line == "" || line[0] == '@' {
 			continue
 		}
 		if fault := c.sudoFault(line); fault != "" {
@@ -33,6 +36,9 @@ func (c *checker) sudoFault(line string) string {
 	switch keywords := list("Defaults User_Alias Runas_Alias Host_Alias Cmnd_Alias Cmd_Alias"); {
 	case first == "Defaults" && strings.Count(strings.ReplaceAll(line, `\"`, ""), `"`)%2 == 1:
 		return "close its quote"
+	case first == "Defaults":
+		option := strings.TrimLeft(append(strings.Fields(who), "", "")[1], "!")
+		return meant(c.nearest(strings.TrimRight(option, "+-,"), sudoOptions, 1), "")
 	case slices.Contains(keywords, first) || line[0] == '#' && !assigns:
 		return ""
 	case !assigns || len(strings.Fields(who)) < 2:

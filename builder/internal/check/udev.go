@@ -1,11 +1,8 @@
 package check
 
 import (
-	"path"
 	"slices"
 	"strings"
-
-	"github.com/hostlayer/hostlayer/builder/internal/problem"
 )
 
 var (
@@ -38,7 +35,8 @@ func (c *checker) checkUdev(f *file) {
 			case "LABEL":
 				delete(jumps, value)
 			case "RUN", "PROGRAM":
-				c.checkUdevProgram(f, n, value)
+				name, _, _ := strings.Cut(value, " ")
+				c.checkCalled(f, n, "udev", name, strings.Contains(f.text, "TEST"))
 			}
 		}
 	}
@@ -57,15 +55,4 @@ func (c *checker) udevFault(key, operator string) string {
 		return key + " can only be set: write " + key + "="
 	}
 	return ""
-}
-
-// checkUdevProgram says nothing of a missing one: rules often name the programs of optional packages.
-func (c *checker) checkUdevProgram(f *file, n int, command string) {
-	name, _, _ := strings.Cut(command, " ")
-	if program := c.declaredAt(name); program != nil && path.IsAbs(name) {
-		if program.stat.Mode&0o111 == 0 {
-			c.report(problem.FileMode, f, n, "udev cannot run %s, which has mode %04o: give it mode 0755", name, program.stat.Mode)
-		}
-		c.checkProgram(program, "udev")
-	}
 }

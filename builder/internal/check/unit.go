@@ -375,6 +375,13 @@ func (c *checker) isDynamic(name string) bool {
 
 func (c *checker) checkUnitFiles(u *unit) {
 	for _, s := range append(u.all("EnvironmentFile"), u.last("WorkingDirectory")) {
+		if f := c.declaredAt(strings.TrimPrefix(s.Value, "-")); f != nil && s.Key == "EnvironmentFile" && !c.isCopy(f) {
+			for n, line := range f.lines("#;", true) {
+				if strings.HasPrefix(line, "export ") && strings.Contains(line, "=") {
+					c.report(problem.FileSyntax, f, n, "systemd ignores this line of an EnvironmentFile=: remove export")
+				}
+			}
+		}
 		made := len(u.all("ConfigurationDirectory")) > 0 && s.Key == "WorkingDirectory"
 		if s.in != nil && path.IsAbs(s.Value) && !made && c.lacks(s.Value) && !u.hasOwnRoot() && !c.excused(u, s) {
 			c.report(problem.UnitFileMissing, s.in, s.Number, "%s cannot start, since the image lacks %s: %s", u.name, s.Value,

@@ -41,6 +41,8 @@ var (
 		"Service.StandardOutput": outputs,
 		"Service.StandardError":  outputs,
 	}
+	sizeKeys = list("MemoryMax MemoryHigh MemoryLow MemoryMin MemorySwapMax MemoryLimit")
+	size     = lazily(`^(infinity|[\d.]+[%‰‱]|([\d.]+ *[BKMGTPE]? *)+)$`)
 	// unitLists are the keys whose values are names of units.
 	unitLists = []string{"After", "Before", "Wants", "Requires", "Requisite", "BindsTo", "PartOf", "Upholds", "Conflicts", "OnFailure", "OnSuccess"}
 )
@@ -79,6 +81,12 @@ func (c *checker) valueFault(line units.Line) string {
 		if mode, err := strconv.ParseUint(value, 8, 32); err != nil || mode > 0o7777 {
 			return "write an octal mode such as 0750"
 		}
+	case strings.HasPrefix(line.Key, "Limit") && strings.Contains(value, "unlimited"):
+		return "write infinity"
+	case line.Key == "CPUQuota" && isNumber(value):
+		return "write a percentage such as 50%"
+	case slices.Contains(sizeKeys, line.Key) && !size().MatchString(value):
+		return "write a size such as 512M or 2G, a percentage, or infinity"
 	case line.Key == "OnCalendar" && !isCalendar(value) && !strings.Contains(value, "%"):
 		return "write daily, weekly, or an event such as Mon..Fri *-*-* 03:00"
 	case line.Key == "Environment" && line.Section != "Container":
@@ -92,7 +100,7 @@ func (c *checker) valueFault(line units.Line) string {
 				return "write whole names of units, such as a.service b.target, with spaces between them"
 			}
 		}
-	case line.Section == "Unit" && isPathCondition(line.Key) && !strings.ContainsAny(strings.TrimLeft(value, "|! ")+"/", "%") && !path.IsAbs(strings.TrimLeft(value, "|! ")):
+	case line.Section == "Unit" && isPathCondition(line.Key) && !strings.Contains(value, "%") && !path.IsAbs(strings.TrimLeft(value, "|! ")):
 		return "write an absolute path, with no quotes"
 	}
 	known := choices[line.Section+"."+line.Key]

@@ -35,11 +35,11 @@ func (c Check) info() (Info, bool) {
 var (
 	UnitExecMissing   = define("unit-exec-missing", Warning, "A program of `ExecStart=` or its like, or the script that it is given, which the image lacks")
 	UnitExecMode      = define("unit-exec-mode", Warning, "A unit's program that is not executable, or not for the unit's `User=`")
-	UnitExecSyntax    = define("unit-exec-syntax", Warning, "A command line with an open quote, a relative path, or a shell's `>` or `&&` and no shell")
+	UnitExecSyntax    = define("unit-exec-syntax", Warning, "A command line with an open quote, a relative path, a `%` that systemd takes for its own, or a shell's `>` or `&&` and no shell")
 	UnitSyntax        = define("unit-syntax", Warning, "A line that is neither a section's header nor `Key=value`, or stands before the first section")
 	UnitSection       = define("unit-section-unknown", Warning, "A section that this type of unit does not have")
 	UnitKey           = define("unit-key-unknown", Warning, "A key that systemd does not have, or has in another section")
-	UnitValue         = define("unit-value", Warning, "A value that systemd cannot read: a boolean, a time span, a mode, `Type=`, `Restart=`, `Environment=`, a unit's name")
+	UnitValue         = define("unit-value", Warning, "A value that systemd cannot read: a boolean, a time span, a size, a mode, `Type=`, `Restart=`, `Environment=`, a unit's name")
 	UnitCalendar      = define("unit-calendar", Warning, "An `OnCalendar=` that is no calendar event")
 	UnitInvalid       = define("unit-invalid", Warning, "A unit that systemd refuses with its drop-ins: no or two `ExecStart=`, a timer with no time, a socket with no address")
 	UnitUser          = define("unit-user-missing", Warning, "A `User=` or `Group=` that nothing defines")

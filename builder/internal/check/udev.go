@@ -41,7 +41,9 @@ func (c *checker) checkUdev(f *file) {
 		}
 	}
 	for _, n := range jumps {
-		c.badLine(f, n, "udev ignores this GOTO: add its LABEL further down")
+		if !c.isCopy(f) {
+			c.badLine(f, n, "udev ignores this GOTO: add its LABEL further down")
+		}
 	}
 }
 

@@ -101,6 +101,7 @@ func Run(image Image, problems *problem.List) error {
 			files, c.files[f.Resolved] = append(files, f), f
 		}
 	}
+	c.checkSettings()
 	c.checkUnits()
 	for _, f := range files {
 		c.checkSecrets(f)
@@ -108,7 +109,6 @@ func Run(image Image, problems *problem.List) error {
 		c.checkExecutable(f)
 		c.checkDerived(f)
 	}
-	c.checkSettings()
 	c.checkLinks()
 	c.checkAccounts()
 	c.checkBase()

@@ -63,9 +63,9 @@ ops ALL=NOPASSWD: /bin/systemctl restart a, \
 	{"/etc/systemd/network/a.network", "[Match]\nName=a\n[SR-IOV]\nTrust=yes\n[Network]\nAddress=192.0.2.2/24\nGateway=_dhcp4", map[string]string{
 		"Adress=192.0.2.2/24": "Address=?", "Gateway=192.0.2": "one address", "[Netwrok]": "[Network]?", "MTUBytes=1": "move it to",
 	}},
-	{"/etc/containers/registries.conf", "[[registry]]\nlocation = \"a\"", map[string]string{"[[registry]": "TOML", "prefix = hunter2": "TOML"}},
+	{"/etc/crio/crio.conf.d/a", "[[registry]]\nlocation = \"a\"", map[string]string{"[[registry]": "TOML", "prefix = hunter2": "TOML"}},
 	{"/etc/docker/daemon.json", "{\n\"a\": 1}", map[string]string{"hunter2": "JSON"}},
-	{"/etc/containers/registries.d/a.yaml", "docker:\n  a: b", map[string]string{"\tc: d": "YAML"}},
+	{"/etc/nmstate/a.yml", "docker:\n  a: b", map[string]string{"\tc: d": "YAML"}},
 }
 
 func TestFormats(t *testing.T) {
@@ -139,6 +139,16 @@ func TestNamesAndModes(t *testing.T) {
 		{name: "a newer sshd", declared: files{"/etc/ssh/sshd_config.d/a.conf": "QuantumResistance yes"}, base: files{"/usr/sbin/sshd": "\x00quantumresistance\x00"}},
 		{name: "only the appended lines", declared: files{"/etc/fstab": "# ours\nbad\n"}, appends: true, base: files{"/etc/fstab": "bad\nbad\nbad\n"}, want: "file-syntax:2 line 5"},
 		{name: "five at most", declared: files{"/etc/hosts": strings.Repeat("bad\n", 99)}, want: "file-syntax:1 | file-syntax:2 | file-syntax:3 | file-syntax:4 | file-syntax:5"},
+	})
+}
+
+func TestTheAppliersSettings(t *testing.T) {
+	const dir = "/etc/containers/"
+	play(t, []scene{
+		{declared: files{dir + "registries.conf": "#\n[[registry]\nlocation = \"a\"\n"}, want: "applier-settings:2 never update again"},
+		{declared: files{dir + "registries.conf": "a = hunter2\nb = 1\n"}, want: "applier-settings:1 found ..."},
+		{declared: files{dir + "policy.json": "{\n\"default\": [],\n}\n"}, want: "applier-settings:3"},
+		{declared: files{dir + "registries.d/a.yaml": "docker: hunter2\n"}, want: "applier-settings:0 cannot unmarshal"},
 	})
 }
 

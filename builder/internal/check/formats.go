@@ -331,19 +331,14 @@ func (c *checker) checkKeyfile(f *file) {
 // The parsers' own messages quote the text, so only their lines are passed on.
 
 func (c *checker) checkTOML(f *file) {
-	var fault toml.ParseError
-	if _, err := toml.Decode(f.text, new(struct{})); errors.As(err, &fault) {
-		// The parser counts the line break at which it stops to the next line.
-		n := 1 + strings.Count(strings.TrimRight(f.text[:min(fault.Position.Start+1, len(f.text))], "\r\n"), "\n")
+	if n, bad := tomlFault(f.text); bad {
 		c.badLine(f, n, "this is not valid TOML, so the program does not start: close each bracket, quote each string, and give each key and table once")
 	}
 }
 
 func (c *checker) checkJSON(f *file) {
-	var fault *json.SyntaxError
-	text := strings.TrimPrefix(f.text, bom)
-	if errors.As(json.Unmarshal([]byte(text), new(json.RawMessage)), &fault) {
-		c.badLine(f, 1+strings.Count(strings.TrimRight(text[:fault.Offset], "\r\n"), "\n"), "this is not valid JSON: look for a comma too many or too few, a comment, or an open quote")
+	if n, bad := jsonFault(f.text); bad {
+		c.badLine(f, n, "this is not valid JSON: look for a comma too many or too few, a comment, or an open quote")
 	}
 }
 
@@ -351,14 +346,41 @@ func (c *checker) checkYAMLFile(f *file) {
 	if ending := path.Ext(f.Path); ending != ".yaml" && ending != ".yml" {
 		return
 	}
-	documents := yaml.NewDecoder(strings.NewReader(f.text))
+	if n, bad := yamlFault(f.text); bad {
+		c.badLine(f, n, "this is not valid YAML: check the indentation (spaces only) and the quotes")
+	}
+}
+
+// lineBefore counts a line break at which a parser has stopped to the line that it ends.
+func lineBefore(text string, end int) int {
+	return 1 + strings.Count(strings.TrimRight(text[:min(end, len(text))], "\r\n"), "\n")
+}
+
+func tomlFault(text string) (line int, bad bool) {
+	var fault toml.ParseError
+	text = strings.TrimPrefix(text, bom)
+	if _, err := toml.Decode(text, new(struct{})); !errors.As(err, &fault) {
+		return 0, false
+	}
+	return lineBefore(text, max(fault.Position.Start+1, 0)), true
+}
+
+func jsonFault(text string) (line int, bad bool) {
+	var fault *json.SyntaxError
+	text = strings.TrimPrefix(text, bom)
+	if !errors.As(json.Unmarshal([]byte(text), new(json.RawMessage)), &fault) {
+		return 0, false
+	}
+	return lineBefore(text, int(fault.Offset)), true
+}
+
+func yamlFault(text string) (line int, bad bool) {
+	documents := yaml.NewDecoder(strings.NewReader(text))
 	var err error
 	for err == nil {
 		err = documents.Decode(new(yaml.Node))
 	}
-	if !errors.Is(err, io.EOF) {
-		number, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "yaml: line "), ":")
-		n, _ := strconv.Atoi(number) // With no number, it is the whole file.
-		c.badLine(f, n, "this is not valid YAML: check the indentation (spaces only) and the quotes")
-	}
+	number, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "yaml: line "), ":")
+	line, _ = strconv.Atoi(number) // With no number, it is the whole file.
+	return line, !errors.Is(err, io.EOF)
 }

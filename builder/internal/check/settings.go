@@ -3,6 +3,8 @@ package check
 import (
 	"cmp"
 	"io/fs"
+	"path"
+	"strings"
 
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/internal/settings"
@@ -15,9 +17,26 @@ func (c *checker) checkSettings() {
 	c.err = cmp.Or(c.err, err)
 	for _, p := range problems {
 		if f := c.declaredAt(p.Path); f != nil {
-			c.report(problem.ApplierSettings, f, 0, "a host with this file could never update again: %v", p.Err)
+			cause := quotedValue().ReplaceAllString(strings.Join(strings.Fields(p.Err.Error()), " "), "${1}...")
+			c.report(problem.ApplierSettings, f, syntaxLine(f), "a host with this file could never update again: %s", cause)
+			f.failed = true
 		}
 	}
+}
+
+// quotedValue is how the parsers of TOML and YAML repeat the text.
+var quotedValue = lazily("(found )\"[^\"]*\"|`[^`]*`")
+
+func syntaxLine(f *file) (n int) {
+	switch path.Ext(f.Path) {
+	case ".json":
+		n, _ = jsonFault(f.text)
+	case ".yaml":
+		n, _ = yamlFault(f.text)
+	default:
+		n, _ = tomlFault(f.text)
+	}
+	return n
 }
 
 // declaredFiles leaves out the base's own files, each of which could cost a pass over a layer. The applier checks those before it stages.

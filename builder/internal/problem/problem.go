@@ -46,11 +46,16 @@ func (p Problem) String() string {
 	if p.Line > 0 {
 		file = fmt.Sprintf("%s:%d", file, p.Line)
 	}
-	if p.Check != General && p.Check != "" {
-		p.Message += " [" + string(p.Check) + "]"
-	}
-	parts := []string{file, string(p.Severity), p.Config, p.Field, p.Message}
+	parts := []string{file, string(p.Severity), p.Config, p.Field, p.Text()}
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ": ")
+}
+
+// Text is the message, with the name of its check if it has one of its own.
+func (p Problem) Text() string {
+	if p.Check == General || p.Check == "" {
+		return p.Message
+	}
+	return p.Message + " [" + string(p.Check) + "]"
 }
 
 // List is safe for concurrent use, and its zero value is empty.

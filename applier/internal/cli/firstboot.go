@@ -33,7 +33,8 @@ the host's image and reboot into it. The image is named by the first of:
 
 The seed is hostlayer/seed on the boot partition, and credentials called hostlayer.*.
 An absent network or registry is waited out. Once the image has booted healthy,
-firstboot does nothing ever again. With --sysroot it stages and does not reboot.
+firstboot erases the seed's secrets from the boot partition, and does nothing ever
+again. With --sysroot it stages and does not reboot.
 
 hostlayer-seed.service and hostlayer-firstboot.service run this at boot.`,
 		Example: `  journalctl -u hostlayer-seed -u hostlayer-firstboot

@@ -130,9 +130,9 @@ func (j Job) Run(ctx context.Context) (*Result, error) {
 		return nil, err
 	}
 	result := &Result{Seeded: []string{}}
-	if p.finished {
+	if p.finished || p.Reached.Digest != "" {
 		result.Outcome, result.Target = Unchanged, p.Reached
-		return result, nil
+		return result, j.finish(p)
 	}
 	if p.Origin == "" && (!j.SeedOnly || !j.Places.LatePosition) {
 		at, err := j.Host.Position(ctx)
@@ -188,10 +188,10 @@ func (j Job) advance(ctx context.Context, p *progress) (Outcome, Target, error) 
 	}
 	// The sources are not asked again, since they may have come with the generic image.
 	if arrived := p.attempt(at.Booted); arrived != nil {
-		return p.end(at, Done, arrived.Target)
+		return j.end(p, at, Done, arrived.Target)
 	}
 	if at.Booted != "" && at.Booted != p.Origin || at.Moved && len(p.Attempts) == 0 {
-		return p.end(at, Superseded, Target{Digest: at.Booted})
+		return j.end(p, at, Superseded, Target{Digest: at.Booted})
 	}
 	staged := p.attempt(at.Staged)
 	if staged == nil && at.Staged != "" && at.Booted != "" {
@@ -219,7 +219,7 @@ func (j Job) advance(ctx context.Context, p *progress) (Outcome, Target, error) 
 				return "", target, err
 			}
 		}
-		return p.end(at, Done, target)
+		return j.end(p, at, Done, target)
 	}
 	if err := p.begin(target); err != nil {
 		return "", target, err

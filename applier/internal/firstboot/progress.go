@@ -85,18 +85,6 @@ func (p *progress) begin(target Target) error {
 	return p.save()
 }
 
-// end closes the first boot for good, unless the booted deployment may yet be rolled back.
-func (p *progress) end(at Position, outcome Outcome, reached Target) (Outcome, Target, error) {
-	if !at.Proven {
-		return Pending, reached, nil
-	}
-	p.Reached, p.Seeded = reached, nil
-	if err := p.save(); err != nil {
-		return "", reached, err
-	}
-	return outcome, reached, durable.Rename(filepath.Join(p.dir, progressFile), filepath.Join(p.dir, doneFile))
-}
-
 // lock does not wait, since the run that holds it may be waiting without end.
 func lock(run string) (unlock func(), err error) {
 	name := filepath.Join(run, lockFile)

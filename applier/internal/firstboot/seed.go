@@ -1,6 +1,7 @@
 package firstboot
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,13 +13,17 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+	"unicode/utf8"
+
+	encodings "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
+	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
 const (
-	seedDir          = "hostlayer/seed"
 	credentialPrefix = "hostlayer."
 	hostnameFile     = "/etc/hostname"
 	// secretsDir is where LoadCredential= looks.
@@ -30,106 +35,180 @@ const (
 // seedFolders hold any number of files: network/NAME, or the credential hostlayer.network.NAME.
 var seedFolders = []string{"network", "secrets"}
 
+// litter matches, in lower case, what desktops leave in any folder that they show.
+var litter = regexp.MustCompile(`^(\._.*|\.ds_store|\.localized|\.fseventsd|\.spotlight-v100|\.temporaryitems|\.trashes|\.trash-\d+|__macosx|` +
+	`\.directory|(eh)?thumbs\.db|desktop\.ini|\$recycle\.bin|system volume information|.*:zone\.identifier)$`)
+
+// fold returns a name as FAT compares it.
+func fold(name string) string { return strings.ToLower(strings.TrimRight(name, ". ")) }
+
+// seedEntry is a file that was given as part of a seed.
+type seedEntry struct {
+	path string
+	// folder is one of seedFolders, or empty.
+	folder, name string
+	isDir        bool
+}
+
 // seedFile is a file of the seed, as it goes into /etc.
 type seedFile struct {
 	mode uint32
 	data []byte
 }
 
-// readSeed returns the seed by destination, or else every problem that it has.
-func (j Job) readSeed() (map[string]seedFile, error) {
-	files := map[string]seedFile{}
-	var problems []error
-	list := func(dir string) []fs.DirEntry {
-		entries, err := os.ReadDir(dir)
-		if !errors.Is(err, fs.ErrNotExist) {
-			problems = append(problems, err)
-		}
-		return entries
-	}
-	add := func(from, folder, name string) {
-		// Desktops leave hidden files of their own on FAT.
-		if strings.HasPrefix(name, ".") {
-			return
-		}
-		to, mode := destination(folder, name)
-		if to == "" {
-			j.Log.Warnf("%q is ignored: a seed holds hostname, auth.json, secrets, and network files that end in .network, .netdev, .link or .nmconnection", from)
-			return
-		}
-		data, err := readSeedFile(from, to)
-		if err != nil {
-			problems = append(problems, fmt.Errorf("seed %q: %w", from, err))
-		}
-		files[to] = seedFile{mode, data}
-	}
+func list(dir string) ([]fs.DirEntry, error) {
+	entries, err := os.ReadDir(dir)
+	return entries, tree.IgnoreMissing(err)
+}
 
-	top := filepath.Join(j.Places.Boot, seedDir)
-	for _, entry := range list(top) {
-		dir := filepath.Join(top, entry.Name())
-		if !entry.IsDir() || !isSeedFolder(entry.Name()) {
-			add(dir, "", entry.Name())
+// listPartition returns what hostlayer/seed holds. An offline host's boot
+// partition may be a plain directory, so the filesystem is not left to match names.
+func listPartition(boot string) (all []seedEntry, err error) {
+	each := func(dir string, visit func(path string, entry fs.DirEntry)) {
+		entries, errList := list(dir)
+		err = errors.Join(err, errList)
+		for _, entry := range entries {
+			visit(filepath.Join(dir, entry.Name()), entry)
+		}
+	}
+	named := func(dir, name string, visit func(path string)) {
+		each(dir, func(path string, entry fs.DirEntry) {
+			if fold(entry.Name()) == name {
+				visit(path)
+			}
+		})
+	}
+	named(boot, "hostlayer", func(own string) {
+		named(own, "seed", func(seed string) {
+			each(seed, func(path string, entry fs.DirEntry) {
+				folder := fold(entry.Name())
+				if !entry.IsDir() || !slices.Contains(seedFolders, folder) {
+					all = append(all, seedEntry{path, "", entry.Name(), entry.IsDir()})
+					return
+				}
+				each(path, func(path string, inner fs.DirEntry) {
+					all = append(all, seedEntry{path, folder, inner.Name(), inner.IsDir()})
+				})
+			})
+		})
+	})
+	return all, err
+}
+
+func listCredentials(dir string) (all []seedEntry, err error) {
+	entries, err := list(dir)
+	for _, entry := range entries {
+		name, ours := strings.CutPrefix(entry.Name(), credentialPrefix)
+		if !ours || entry.Name() == imageKey {
 			continue
 		}
-		for _, inner := range list(dir) {
-			add(filepath.Join(dir, inner.Name()), entry.Name(), inner.Name())
+		given := seedEntry{path: filepath.Join(dir, entry.Name()), name: name, isDir: entry.IsDir()}
+		if folder, inner, _ := strings.Cut(name, "."); slices.Contains(seedFolders, folder) && inner != "" {
+			given.folder, given.name = folder, inner
 		}
+		all = append(all, given)
 	}
+	return all, err
+}
+
+// readSeed returns the seed by destination, or else every problem that it has.
+func (j Job) readSeed() (map[string]seedFile, error) {
+	onPartition, err := listPartition(j.Places.Boot)
+	problems := []error{err}
+	var credentials []seedEntry
 	for _, dir := range j.Places.Credentials {
-		for _, entry := range list(dir) {
-			name, ours := strings.CutPrefix(entry.Name(), credentialPrefix)
-			if !ours || entry.Name() == imageKey {
-				continue
-			}
-			if folder, inner, _ := strings.Cut(name, "."); isSeedFolder(folder) && inner != "" {
-				add(filepath.Join(dir, entry.Name()), folder, inner)
-			} else {
-				add(filepath.Join(dir, entry.Name()), "", name)
-			}
+		entries, err := listCredentials(dir)
+		credentials, problems = append(credentials, entries...), append(problems, err)
+	}
+
+	files := map[string]seedFile{}
+	// taken holds, by folded destination, the last file of the partition that leads there.
+	taken := map[string]seedEntry{}
+	for i, entry := range slices.Concat(onPartition, credentials) {
+		if litter.MatchString(fold(entry.name)) {
+			continue
 		}
+		to, mode := entry.destination()
+		if to == "" {
+			j.Log.Warnf("%q is ignored: a seed holds hostname, auth.json, secrets, and network files that end in .network, .netdev, .link or .nmconnection", entry.path)
+			continue
+		}
+		data, err := j.readSeedFile(entry, to)
+		if rival, found := taken[fold(to)]; found && i >= len(onPartition) {
+			j.Log.Infof("%q is not used, since the credential %q outranks it", rival.path, filepath.Base(entry.path))
+			theirs, _ := rival.destination()
+			delete(files, theirs)
+			delete(taken, fold(to))
+		} else if found {
+			err = errors.Join(err, fmt.Errorf("to FAT it has the same name as %q: keep one of them", rival.path))
+		} else if i < len(onPartition) {
+			taken[fold(to)] = entry
+		}
+		if err != nil {
+			problems = append(problems, fmt.Errorf("seed %q: %w", entry.path, err))
+		}
+		files[to] = seedFile{mode, data}
 	}
 	return files, errdefs.With(errdefs.BadInput, errors.Join(problems...))
 }
 
-func isSeedFolder(name string) bool { return slices.Contains(seedFolders, name) }
-
 // destination returns "" for a name that is no part of a seed.
-func destination(folder, name string) (to string, mode uint32) {
-	switch kind := path.Ext(name); {
-	case strings.ContainsFunc(name, unicode.IsControl):
+func (e seedEntry) destination() (to string, mode uint32) {
+	name, hidden := fold(e.name), strings.HasPrefix(e.name, ".")
+	// The programs that read network files know their endings in lower case only.
+	stem, kind := strings.TrimRight(e.name, ". "), path.Ext(name)
+	stem = strings.TrimSuffix(stem, path.Ext(stem))
+	switch {
+	case name == "", strings.ContainsFunc(name, unicode.IsControl), hidden && (e.isDir || e.folder != "secrets"):
 		return "", 0
-	case folder == "" && name == "hostname":
+	case e.folder == "" && name == "hostname":
 		return hostnameFile, 0o644
-	case folder == "" && name == "auth.json":
+	case e.folder == "" && name == "auth.json":
 		return host.AuthFile, 0o600
-	case folder == "secrets":
-		return path.Join(secretsDir, name), 0o600
-	case folder == "network" && kind == ".nmconnection":
-		return path.Join("/etc/NetworkManager/system-connections", name), 0o600
-	case folder == "network" && (kind == ".network" || kind == ".netdev" || kind == ".link"):
+	case e.folder == "secrets":
+		return path.Join(secretsDir, e.name), 0o600
+	case e.folder == "network" && kind == ".nmconnection":
+		return path.Join("/etc/NetworkManager/system-connections", stem+kind), 0o600
+	case e.folder == "network" && (kind == ".network" || kind == ".netdev" || kind == ".link"):
 		// systemd-networkd reads them as a user of its own.
-		return path.Join("/etc/systemd/network", name), 0o644
+		return path.Join("/etc/systemd/network", stem+kind), 0o644
 	}
 	return "", 0
 }
 
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
+// text returns a text file as an editor on the host would have saved it.
+func text(data []byte) (string, error) {
+	data, _, err := transform.Bytes(encodings.BOMOverride(transform.Nop), data)
+	if err != nil || bytes.IndexByte(data, 0) >= 0 {
+		return "", errdefs.Errorf(errdefs.BadInput, "it is not text, or is UTF-16 with no byte-order mark: save it as UTF-8")
+	}
+	return lineEnds.Replace(string(data)), nil
+}
+
 var hostnamePattern = regexp.MustCompile(`^(?i)[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$`)
 
-func readSeedFile(from, to string) ([]byte, error) {
-	info, err := os.Stat(from)
+func (j Job) readSeedFile(from seedEntry, to string) ([]byte, error) {
+	info, err := os.Stat(from.path)
 	if err != nil {
 		return nil, err
 	}
 	if !info.Mode().IsRegular() || info.Size() > maxSeedFile {
 		return nil, errors.New("it must be a plain file of at most 1 MiB")
 	}
-	data, err := os.ReadFile(from)
+	data, err := os.ReadFile(from.path)
+	if err != nil || from.folder == "secrets" {
+		return data, err
+	}
+	contents, err := text(data)
 	if err != nil {
 		return nil, err
 	}
+	data = []byte(contents)
 	switch to {
 	case hostnameFile:
-		name := strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff"))
+		name := strings.TrimSpace(contents)
 		if len(name) > 64 || !hostnamePattern.MatchString(name) {
 			return nil, fmt.Errorf("%.80q is no hostname: write up to 64 letters, digits, hyphens and dots", name)
 		}
@@ -142,6 +221,9 @@ func readSeedFile(from, to string) ([]byte, error) {
 		if json.Unmarshal(data, &logins) != nil {
 			return nil, errors.New("it is not a JSON file of logins: make one with `podman login --authfile`")
 		}
+	}
+	if !utf8.Valid(data) {
+		j.Log.Warnf("%q is not UTF-8, so a setting with an accent or the like will not work: save it as UTF-8", from.path)
 	}
 	return data, nil
 }

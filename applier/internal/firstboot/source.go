@@ -50,8 +50,8 @@ func (s Source) place() string {
 // is an error, since the next would lead to an image that was not meant.
 func (p Places) findImage() (Target, registry.Ref, error) {
 	for _, source := range []Source{KernelArgument, Credential, Encapsulated, Pullspec} {
-		text, err := p.read(source)
-		target := Target{Source: source, Image: strings.TrimSpace(text)}
+		image, err := p.read(source)
+		target := Target{Source: source, Image: strings.TrimSpace(image)}
 		if errors.Is(err, fs.ErrNotExist) || err == nil && target.Image == "" {
 			continue
 		}
@@ -75,13 +75,13 @@ func (p Places) read(source Source) (string, error) {
 	case Credential:
 		for _, dir := range slices.Backward(p.Credentials) {
 			if data, err := os.ReadFile(filepath.Join(dir, imageKey)); !errors.Is(err, fs.ErrNotExist) {
-				return string(data), err
+				return textOf(data, err)
 			}
 		}
 		return "", nil
 	case Encapsulated:
-		data, err := tree.Read(p.Files, encapsulatedFile)
-		if err != nil || strings.TrimSpace(string(data)) == "" {
+		document, err := textOf(tree.Read(p.Files, encapsulatedFile))
+		if err != nil || strings.TrimSpace(document) == "" {
 			return "", err
 		}
 		var config struct {
@@ -89,14 +89,20 @@ func (p Places) read(source Source) (string, error) {
 				OSImageURL string `json:"osImageURL"`
 			} `json:"spec"`
 		}
-		if err := json.Unmarshal(data, &config); err != nil {
+		if err := json.Unmarshal([]byte(document), &config); err != nil {
 			return "", errdefs.Errorf(errdefs.BadInput, "%w: write a MachineConfig as JSON, with the image in spec.osImageURL", err)
 		}
 		return config.Spec.OSImageURL, nil
 	default:
-		data, err := tree.Read(p.Files, pullspecFile)
-		return string(data), err
+		return textOf(tree.Read(p.Files, pullspecFile))
 	}
+}
+
+func textOf(data []byte, err error) (string, error) {
+	if err != nil {
+		return "", err
+	}
+	return text(data)
 }
 
 // Managed returns the paths that an image's configs own.

@@ -25,9 +25,29 @@ const (
 	SignaturesDir  = "/etc/containers/registries.d"
 )
 
+// Requirement is the part of a signature policy's requirement that names keys.
+// The library's own types are not exported.
+type Requirement struct {
+	Type                        string
+	KeyPath, RekorPublicKeyPath string
+	KeyPaths                    []string
+	KeyData                     []byte
+	KeyDatas                    [][]byte
+	Fulcio                      struct{ CAPath string }
+}
+
 // PolicyKeys parses a signature policy. It returns the files of the keys and
 // certificates that judging ref would read; ref may be nil.
-func PolicyKeys(data []byte, ref *Ref) ([]string, error) {
+func PolicyKeys(data []byte, ref *Ref) (files []string, err error) {
+	requirements, err := Requirements(data, ref)
+	for _, r := range requirements {
+		files = append(append(files, r.KeyPath, r.RekorPublicKeyPath, r.Fulcio.CAPath), r.KeyPaths...)
+	}
+	return slices.DeleteFunc(files, func(name string) bool { return name == "" }), err
+}
+
+// Requirements parses a signature policy, and returns all that it asks of ref, which may be nil.
+func Requirements(data []byte, ref *Ref) (all []Requirement, err error) {
 	rules, err := signature.NewPolicyFromBytes(data)
 	if err != nil {
 		return nil, fmt.Errorf("%w: see containers-policy.json(5)", err)
@@ -39,27 +59,8 @@ func PolicyKeys(data []byte, ref *Ref) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	requirements := rules.Default
-	for _, scope := range slices.Concat([]string{image.PolicyConfigurationIdentity()}, image.PolicyConfigurationNamespaces(), []string{""}) {
-		if own, ok := rules.Transports[string(Docker)][scope]; ok {
-			requirements = own
-			break
-		}
-	}
-	// The library's types for the requirements are not exported.
-	var named []struct {
-		KeyPath, RekorPublicKeyPath string
-		KeyPaths                    []string
-		Fulcio                      struct{ CAPath string }
-	}
-	if data, err = json.Marshal(requirements); err == nil {
-		err = json.Unmarshal(data, &named)
-	}
-	var files []string
-	for _, r := range named {
-		files = append(append(files, r.KeyPath, r.RekorPublicKeyPath, r.Fulcio.CAPath), r.KeyPaths...)
-	}
-	return slices.DeleteFunc(files, func(name string) bool { return name == "" }), err
+	err = json.Unmarshal([]byte((&policy{rules: rules}).rule(image)), &all)
+	return all, err
 }
 
 // ParseSettings has the library read files, by their paths on a host, as a pull would: RegistriesFile

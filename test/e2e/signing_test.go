@@ -3,8 +3,10 @@ package e2e_test
 import (
 	"crypto/ed25519"
 	"crypto/x509"
+	"encoding/base64"
 	"encoding/pem"
 	"net/http"
+	"os"
 	"os/exec"
 	"strings"
 	"sync/atomic"
@@ -143,4 +145,32 @@ func TestSigningFlags(t *testing.T) {
 	image := rig.Built(t, testkit.RunCommand(t, build))
 	policy := rig.SignedPolicy(rig.File(t, string(locked.PublicKey)), rig.ExactRepository("registry.example.com/os"))
 	rig.NewHost(t).Pull("install", image, "--dry-run", "--policy", rig.File(t, policy)).Want(t, 0)
+}
+
+func TestABuildWarnsOfAKeyThatItsOwnPolicyRefuses(t *testing.T) {
+	t.Parallel()
+	pipeline := rig.NewPipeline(t).Light()
+	trusted, public := keyPair(t)
+	other, _ := keyPair(t)
+	pem, err := os.ReadFile(public)
+	testkit.Must(t, err)
+	repository := strings.TrimSuffix(pipeline.To, ":latest")
+	for _, c := range []struct {
+		scope, keys, signer string
+		code                int
+	}{
+		{repository, `"keyPath": "/etc/pki/a.pub"`, trusted, 0},
+		{repository, `"keyPath": "/etc/pki/a.pub"`, other, 2},
+		{repository, `"keyData": "` + base64.StdEncoding.EncodeToString(pem) + `"`, other, 2},
+		// The host may get this key by other means.
+		{repository, `"keyPaths": ["/etc/pki/a.pub", "/var/b.pub"]`, other, 0},
+		{"registry.example.com", `"keyPath": "/etc/pki/a.pub"`, other, 0},
+	} {
+		policy := `{"default": [{"type": "insecureAcceptAnything"}], "transports": {"docker": {"` + c.scope + `": [{"type": "sigstoreSigned", ` + c.keys + `}]}}}`
+		configs := rig.Folder(t, rig.FileConfig("50-trust", "/etc/containers/policy.json", policy, "/etc/pki/a.pub", string(pem)))
+		result := pipeline.Try("--strict", "--dry-run", "--sign-key", c.signer, configs).Want(t, c.code)
+		if strings.Contains(result.Stderr, "/etc/containers/policy.json does not trust") != (c.code != 0) {
+			t.Errorf("with %s:\n%s", policy, result.Stderr)
+		}
+	}
 }

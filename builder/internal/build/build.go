@@ -88,6 +88,7 @@ func Run(ctx context.Context, opts Options, problems *problem.List) (*Result, er
 	}
 	checkNotInput(opts.MachineConfigOut, drafts[0].input, problems)
 	checkNotInput(opts.ProvisioningOut, drafts[0].input, problems)
+	checkOwnKey(drafts[0], targets.Refs(), opts.Signing, problems)
 	programs := programsFor(drafts, opts.Source, problems)
 	if err := Verdict(problems, opts.Strict); err != nil {
 		return nil, err

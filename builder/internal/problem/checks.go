@@ -70,6 +70,7 @@ var (
 	GroupMissing      = define("user-group-missing", Warning, "A name in `groups` that nothing defines")
 	OwnerIDNotFixed   = define("owner-id-not-fixed", Warning, "A file for an ostree host, whose owner has no `uid` or `gid`")
 	Secret            = define("secret", Warning, "A private key, password, password hash or token, which anyone who can pull the image can read")
+	SignKeyUntrusted  = define("sign-key-untrusted", Warning, "A build that is signed with a key which the image's own `policy.json` does not trust for that repository")
 	StateNoApplier    = define("state-no-applier", Warning, "A path in `/var` or `/home` in an image that has no applier to deliver it")
 	Ostree            = define("ostree", Warning, "What bootc or ostree would drop or pass over")
 	NotRegenerated    = define("not-regenerated", Notice, "A kernel module or a setting that takes effect only once `modules.dep` or the initramfs is made again")

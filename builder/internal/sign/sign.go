@@ -18,6 +18,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/secure-systems-lab/go-securesystemslib/encrypted"
+	"github.com/sigstore/sigstore/pkg/cryptoutils"
 	"github.com/sigstore/sigstore/pkg/signature"
 	"github.com/sigstore/sigstore/pkg/signature/payload"
 
@@ -134,6 +135,13 @@ func (k *Key) Sign(identity string, manifest digest.Digest) (Signature, error) {
 		return Signature{}, fmt.Errorf("sign %s: %w", manifest, err)
 	}
 	return Signature{manifest, mediaType, claim, map[string]string{annotation: base64.StdEncoding.EncodeToString(value)}, k}, nil
+}
+
+// Matches reports whether public, in PEM, is the key's own other half.
+func (k *Key) Matches(public []byte) bool {
+	theirs, errTheirs := cryptoutils.UnmarshalPEMToPublicKey(public)
+	own, errOwn := k.signer.PublicKey()
+	return errTheirs == nil && errOwn == nil && cryptoutils.EqualKeys(own, theirs) == nil
 }
 
 // Tag is where a registry keeps a manifest's signatures, as the layers of one image.

@@ -243,3 +243,16 @@ func TestFirstBootWaitsForTheRegistryAndSurvivesBeingKilled(t *testing.T) {
 	firstboot(t, host, "done")
 	host.Root.WantFile("/etc/role", "worker")
 }
+
+func TestFirstBootReadsTheBootEntryOfAnOfflineHost(t *testing.T) {
+	t.Parallel()
+	pipeline := rig.NewPipeline(t).Light()
+	host, target := rig.Installed(t, role(pipeline, "generic")), role(pipeline, "worker")
+	const entry = "/boot/loader/entries/hostlayer-1-1.conf"
+	text, err := os.ReadFile(host.Disk().Path(entry))
+	testkit.Must(t, err)
+	host.Disk().Write(entry, string(text)+"options\thostlayer.image="+target.Image+"\r\n")
+	if got := firstboot(t, host, "staged"); got.Digest != target.Digest || got.Source != "kernel-argument" {
+		t.Errorf("staged %+v", got)
+	}
+}

@@ -28,7 +28,7 @@ func follower(t *testing.T) (*rig.Pipeline, *rig.Host, func(flags ...string) tes
 
 // window opens that many hours from now, for two hours.
 func window(hours time.Duration) string {
-	opens := time.Now().Add(hours * time.Hour)
+	opens := time.Now().UTC().Add(hours * time.Hour)
 	return opens.Format("15:04") + opens.Add(2*time.Hour).Format("-15:04")
 }
 
@@ -168,4 +168,15 @@ func TestNoConfigLeavesAHostUnableToUpdate(t *testing.T) {
 		}
 		host.Pull("apply", image, "--force", "--dry-run").Want(t, 0)
 	}
+}
+
+func TestTheWindowIsInTheHostsTimeZone(t *testing.T) {
+	t.Parallel()
+	pipeline, host, upgrade := follower(t)
+	pipeline.Build(livePolicy, appVersion("2"))
+	// This is a zone file of version 1, with one type of time: nine hours east of UTC.
+	host.Root.Write("/etc/east", "TZif"+strings.Repeat("\x00", 35)+"\x01\x00\x00\x00\x04"+"\x00\x00\x7e\x90\x00\x00"+"JST\x00")
+	testkit.Must(t, os.Symlink("/etc/east", host.Root.Path("/etc/localtime")))
+	upgrade("--now", "--window", window(-1)).Want(t, 0, "waits for the window")
+	upgrade("--now", "--window", window(8)).Want(t, 0, "switched")
 }

@@ -186,6 +186,8 @@ func (h *Host) Places(context.Context) (places firstboot.Places, err error) {
 		// A /var of its own covers the one on the physical root.
 		places.Var = filepath.Join(h.Root.Top, "var")
 		places.KernelArguments, err = host.CommandLine(h.Root.Top)
+	} else if current.entry.Deployment != 0 {
+		places.KernelArguments, err = s.partition.Arguments(current.entry)
 	}
 	return places, err
 }

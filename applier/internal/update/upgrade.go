@@ -92,7 +92,7 @@ func (e *Engine) Upgrade(ctx context.Context, opts UpgradeOptions, report func(*
 	switch {
 	case opts.Request.DryRun:
 	// Also a registry that is down must not keep kured's request open past the window.
-	case !schedule.Window.Contains(opts.Clock()):
+	case !schedule.Window.Contains(opts.Clock().In(e.zone())):
 		if err == nil && result.Outcome == Staged {
 			result.is(Staged, "%s is staged, and waits for the window %q", result.Digest, given.Window)
 		}
@@ -113,6 +113,15 @@ func (e *Engine) Upgrade(ctx context.Context, opts UpgradeOptions, report func(*
 		return err
 	}
 	return s.restart(ctx, result.Way)
+}
+
+// zone returns the host's time zone, which need not be the caller's. As for libc, none means UTC.
+func (e *Engine) zone() *time.Location {
+	data, _ := e.readFile("/etc/localtime")
+	if zone, err := time.LoadLocationFromTZData("", data); err == nil {
+		return zone
+	}
+	return time.UTC
 }
 
 func (e *Engine) upgradeSettings(opts UpgradeOptions) (given settings.Upgrade, schedule settings.Schedule, err error) {

@@ -111,6 +111,21 @@ func (p Partition) path(e Entry) (string, error) {
 	return filepath.Join(p.entryDir(), e.FileName()), err
 }
 
+// Arguments returns the kernel arguments in an entry's file, which a person may have edited.
+func (p Partition) Arguments(e Entry) (args []string, err error) {
+	name, err := p.path(e)
+	if err != nil {
+		return nil, err
+	}
+	text, err := os.ReadFile(name)
+	for line := range strings.Lines(string(text)) {
+		if words := kargs.Split(strings.TrimSpace(line)); len(words) > 0 && words[0] == "options" {
+			args = append(args, words[1:]...)
+		}
+	}
+	return args, err
+}
+
 // Remove deletes an entry for good. It is safe to repeat.
 func (p Partition) Remove(e Entry) error {
 	name, err := p.path(e)

@@ -39,7 +39,9 @@ func TestDerivedFilesOnDebian(t *testing.T) {
 	logMode := rig.Config("45-log", "3.4.0", "storage: {directories: [{path: /var/log, mode: 0750}]}")
 	bare := pipeline.Build(live, probe, logMode)
 	host := rig.Installed(t, bare)
-	inside := func(script string) testkit.Result { return testkit.Run(t, "chroot", host.Root.Dir, "sh", "-ec", script) }
+	inside := func(script string) testkit.Result {
+		return testkit.Run(t, "chroot", host.Root.Dir, "sh", "-ec", script)
+	}
 	host.Root.WantAbsent("/etc/hostname")
 	host.Root.WantAbsent("/etc/resolv.conf")
 	// The base's own bundle and database are up to date, and are not made again.

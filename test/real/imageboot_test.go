@@ -21,8 +21,7 @@ func unbootable(t *testing.T) rig.Image {
 	for _, program := range []string{"qemu-system-x86_64", "sfdisk", "mkfs.ext4", "debugfs", "mkfs.vfat", "mcopy"} {
 		testkit.NeedProgram(t, program)
 	}
-	loader := tarball.Regular("/usr/lib/systemd/boot/efi/systemd-bootx64.efi", 0o644, []byte("no program"))
-	return rig.NewPipeline(t, tarball.WithParents([]tarball.File{loader}, nil)).Light().Build(rig.FileConfig("50-a", "/etc/a", "a"))
+	return rig.NewPipeline(t, loader).Light().Build(rig.FileConfig("50-a", "/etc/a", "a"))
 }
 
 func TestABootThatLeadsNowhereShowsTheConsole(t *testing.T) {

@@ -43,6 +43,8 @@ type Plan struct {
 	// Estimated is true for an image that does not declare its sizes.
 	Estimated bool       `json:"estimated"`
 	Space     space.Plan `json:"space"`
+	// OnBoot is the boot partition's share of Space.
+	OnBoot layers.Usage `json:"-"`
 }
 
 // RollbackResult is what a rollback staged.

@@ -11,9 +11,12 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
+	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
+	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/store"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
+	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
 // InstallOptions are the choices for a new host.
@@ -33,7 +36,7 @@ func (h *Host) Install(ctx context.Context, opts InstallOptions) (*backend.Resul
 	if err != nil {
 		return nil, err
 	}
-	src, err := h.open(ctx, s, opts.Request)
+	src, err := h.openNew(ctx, s, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -57,6 +60,27 @@ func (h *Host) Install(ctx context.Context, opts InstallOptions) (*backend.Resul
 		return nil, err
 	}
 	return h.install(ctx, s, src, opts)
+}
+
+func (h *Host) openNew(ctx context.Context, s *state, opts InstallOptions) (*backend.Candidate, error) {
+	if !opts.Seed.Generic {
+		return h.open(ctx, s, opts.Request)
+	}
+	// A new disk has no registry settings, so those of this machine and its user count.
+	own := func() (string, func(), error) { return "", func() {}, nil }
+	return backend.Open(ctx, opts.Request, backend.Site{NeedsKernel: true, Settings: own, Log: h.Log})
+}
+
+// checkLoader refuses an image from which no whole disk can be made, since nobody adds a loader to that.
+func (st *staging) checkLoader(context.Context) error {
+	if st.seed == nil || !st.seed.Generic {
+		return nil
+	}
+	program, source, err := bootloader.ReadLoader(layerfs.Image(st.Root, st.d), st.src.Config.Architecture)
+	if err = tree.IgnoreMissing(err); err == nil && len(program) == 0 {
+		return st.src.Refuse("it has no boot loader at %s, so the disk would not boot: add systemd-boot to the base", source)
+	}
+	return err
 }
 
 func (h *Host) makeHome(s *state, src *backend.Candidate) error {

@@ -37,6 +37,7 @@ func (h *Host) plan(s *state, src *backend.Candidate, installing bool) (*backend
 		return nil, err
 	}
 	onBoot := s.loader.Needs(s.newKernelSize(src))
+	plan.OnBoot = onBoot
 	plan.Space = space.Measure([]space.Need{{Dir: h.Root.Dir, Usage: onRoot}, {Dir: s.partition.Dir, Usage: onBoot}}, src.Request.MinFree)
 
 	// A real run has collected its garbage by now, and a dry one counts it as gone.

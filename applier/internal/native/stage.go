@@ -106,7 +106,7 @@ func (h *Host) stage(ctx context.Context, s *state, st *staging) (*backend.Resul
 }
 
 func (st *staging) run(ctx context.Context) error {
-	steps := []func(context.Context) error{st.begin, st.pull, st.restoreParents, st.inspect, st.chooseKernel, st.checkActivation}
+	steps := []func(context.Context) error{st.begin, st.pull, st.restoreParents, st.inspect, st.checkLoader, st.chooseKernel, st.checkActivation}
 	if st.download != nil {
 		steps = append(steps, st.keepDownload)
 	} else {

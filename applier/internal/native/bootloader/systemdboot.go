@@ -95,17 +95,22 @@ func (p Partition) hasLoader(arch string) (bool, error) {
 	return true, nil
 }
 
+// ReadLoader returns the image's systemd-boot, the signed one if it has that, and where it is looked for.
+func ReadLoader(image tree.FS, arch string) (program []byte, source string, err error) {
+	source = "/usr/lib/systemd/boot/efi/systemd-boot" + efiNames[arch] + ".efi"
+	if program, err = tree.Read(image, source+".signed"); errors.Is(err, fs.ErrNotExist) {
+		program, err = tree.Read(image, source)
+	}
+	return program, source, err
+}
+
 // InstallLoader copies the image's systemd-boot, and warns if it has none. It
 // leaves an installed one alone, since no rollback could undo a bad loader.
 func (p Partition) InstallLoader(image tree.FS, arch string, log *notice.Log) error {
 	if installed, err := p.hasLoader(arch); installed || err != nil {
 		return err
 	}
-	source := "/usr/lib/systemd/boot/efi/systemd-boot" + efiNames[arch] + ".efi"
-	program, err := tree.Read(image, source+".signed")
-	if errors.Is(err, fs.ErrNotExist) {
-		program, err = tree.Read(image, source)
-	}
+	program, source, err := ReadLoader(image, arch)
 	if errors.Is(err, fs.ErrNotExist) {
 		log.Warnf("the image has no boot loader at %s, so %s gets entries only: add systemd-boot to the base, or install a loader there yourself", source, p.Dir)
 		return nil

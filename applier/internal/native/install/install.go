@@ -4,25 +4,25 @@
 package install
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/opencontainers/go-digest"
-	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/native"
 	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
+	"github.com/hostlayer/hostlayer/applier/internal/native/store"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/space"
-	"github.com/hostlayer/hostlayer/internal/tarball"
+	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
@@ -52,12 +52,14 @@ type Options struct {
 	Wipe bool
 }
 
-// Install makes a bootable disk. It uses host for its log and its programs.
+// Install makes a bootable disk. It uses host for its log and its programs. Only
+// an image's files tell whether it boots, so a dry run too puts the host together.
 func Install(ctx context.Context, host native.Host, opts Options, install native.InstallOptions) (*backend.Result, error) {
 	if err := checkSettings(install.Settings); err != nil {
 		return nil, err
 	}
-	if !install.DryRun && !isRealRoot() {
+	dryRun := install.DryRun
+	if !dryRun && !isRealRoot() {
 		return nil, ErrNotRealRoot
 	}
 	to, err := openTarget(opts)
@@ -69,47 +71,79 @@ func Install(ctx context.Context, host native.Host, opts Options, install native
 	if err != nil {
 		return nil, err
 	}
+	parent, err := scratchParent()
+	if err != nil {
+		return nil, err
+	}
 	plan := newLayout(to.sector)
 	install.Settings.KernelArguments = slices.Concat(plan.kernelArguments(), install.Settings.KernelArguments)
 	// Any disk may be copied before it boots.
 	install.Seed.Generic = true
-	scratch := filepath.Join(scratchParent(), "hostlayer-disk-"+plan.rootID)
-	host.Root = sysroot.Offline(filepath.Join(scratch, "root"))
-	host.Root.Boot = filepath.Join(scratch, "boot")
+	scratch := filepath.Join(parent, scratchPrefix+plan.rootID)
+	host.Root = sysroot.Offline(filepath.Join(scratch, rootDir))
+	host.Root.Boot, host.Root.Run = filepath.Join(scratch, bootDir), filepath.Join(scratch, runDir)
 
-	planned, err := dryRun(ctx, host, install, to, plan)
-	if err != nil || install.DryRun {
-		return planned, err
+	if !isRealRoot() {
+		host.Log.Infof("notice: without root the image is not unpacked, so this does not tell whether it would boot")
+		return preview(ctx, host, install, to, plan)
 	}
-	if err := os.Mkdir(scratch, 0o700); err != nil {
+	if err := errors.Join(store.CheckWritable(parent), to.checkWritable()); err != nil {
 		return nil, err
 	}
-	defer func() { _ = os.RemoveAll(scratch) }()
-	if install.ExpectDigest == "" {
-		install.ExpectDigest = digest.Digest(planned.Digest)
+	// What killed installs have left may be what fills the folder.
+	sweepScratch(parent)
+	// The install repeats every notice.
+	quiet := host
+	quiet.Log = nil
+	planned, err := preview(ctx, quiet, install, to, plan)
+	if err != nil {
+		return nil, err
 	}
+	remove, err := makeScratch(scratch)
+	if err != nil {
+		return nil, err
+	}
+	defer remove()
+	install.DryRun, install.ExpectDigest = false, cmp.Or(install.ExpectDigest, digest.Digest(planned.Digest))
 	result, err := host.Install(ctx, install)
 	if err != nil {
 		return nil, err
 	}
-	result.Plan.Space = planned.Plan.Space
-	if err := plan.fit(to, diskUsage(host.Root.Dir), diskUsage(host.Root.Boot).Bytes); err != nil {
-		return nil, err
+	result.DryRun, result.Plan.Space = dryRun, planned.Plan.Space
+	contents, err := finish(host.Root)
+	if err == nil {
+		err = errors.Join(plan.fit(to, contents.onRoot, contents.onBoot.Bytes), tools.needFor(contents))
 	}
-	// This becomes the mode of the root directory, whatever the umask is.
-	if err := os.Chmod(host.Root.Dir, 0o755); err != nil {
-		return nil, err
+	if err != nil || dryRun {
+		return result, err
 	}
 	host.Log.Infof("writing %s: %s, with a boot partition of %s", opts.Path, space.Format(plan.size), space.Format(plan.bootSize))
-	return result, to.write(plan.size, func(name string) error { return tools.format(ctx, name, plan, host.Root) })
+	return result, to.write(plan.size, func(name string) error { return tools.format(ctx, name, plan, contents) })
 }
 
-// dryRun is the space check: of the disk, the scratch folder and a file's filesystem.
-func dryRun(ctx context.Context, host native.Host, install native.InstallOptions, to *target, plan *layout) (*backend.Result, error) {
-	if !install.DryRun {
-		// The real run repeats every notice.
-		host.Log, install.DryRun = nil, true
-	}
+// contents is a host that is ready to be copied to a disk.
+type contents struct {
+	// scratch holds rootDir and bootDir.
+	scratch        string
+	onRoot, onBoot layers.Usage
+	// labels are attributes of this machine, which the files cannot shed here.
+	labels []string
+}
+
+func finish(root *sysroot.Root) (*contents, error) {
+	c := &contents{scratch: filepath.Dir(root.Dir)}
+	// On XFS the layer store keeps a node of the device that it is on, and makes it again when it is opened.
+	errDevice := tree.IgnoreMissing(os.Remove(root.Path("storage/overlay/backingFsBlockDev")))
+	var errRoot, errBoot, errLabels error
+	c.onRoot, errRoot = diskUsage(root.Dir)
+	c.onBoot, errBoot = diskUsage(root.Boot)
+	c.labels, errLabels = labels(root.Dir)
+	return c, errors.Join(errDevice, errRoot, errBoot, errLabels)
+}
+
+// preview is the space check before the pull: of the disk, the scratch folder and a file's filesystem.
+func preview(ctx context.Context, host native.Host, install native.InstallOptions, to *target, plan *layout) (*backend.Result, error) {
+	install.DryRun = true
 	const fix = "the host is put together in the scratch folder first: set TMPDIR to move that"
 	result, err := host.Install(ctx, install)
 	if errdefs.KindOf(err) == errdefs.NoSpace {
@@ -122,8 +156,11 @@ func dryRun(ctx context.Context, host native.Host, install native.InstallOptions
 	for _, fs := range result.Plan.Space {
 		total = total.Plus(fs.Needed)
 	}
-	if err := plan.fit(to, total, 0); err != nil {
-		return nil, err
+	// Declared sizes bound the true ones, so the size that a refusal asks for is enough. A guess does not.
+	if onBoot := result.Plan.OnBoot.Bytes; !result.Plan.Estimated || !isRealRoot() {
+		if err := plan.fit(to, layers.Usage{Bytes: total.Bytes - onBoot, Inodes: total.Inodes}, onBoot); err != nil {
+			return nil, err
+		}
 	}
 	needs := []space.Need{{Dir: filepath.Dir(filepath.Dir(host.Root.Dir)), Usage: total}}
 	if to.device == nil {
@@ -150,28 +187,3 @@ func checkSettings(settings sysroot.Settings) error {
 
 // isRealRoot is false in a user namespace too, where layers get xattrs that a boot would ignore.
 func isRealRoot() bool { return os.Geteuid() == 0 && !activate.InUserNamespace() }
-
-// scratchParent passes over an overlay, as a container or a live system has, since that cannot hold layers.
-func scratchParent() string {
-	if dir, err := filepath.Abs(os.Getenv("TMPDIR")); err == nil && os.Getenv("TMPDIR") != "" {
-		return dir
-	}
-	for _, dir := range []string{"/var/tmp", "/tmp", "/dev/shm"} {
-		var stat unix.Statfs_t
-		if unix.Statfs(dir, &stat) == nil && stat.Type != unix.OVERLAYFS_SUPER_MAGIC {
-			return dir
-		}
-	}
-	return "/var/tmp"
-}
-
-// diskUsage estimates from above what a copy of dir takes.
-func diskUsage(dir string) (total layers.Usage) {
-	_ = filepath.Walk(dir, func(_ string, info fs.FileInfo, _ error) error {
-		if info != nil {
-			total = total.Plus(layers.Usage{Bytes: tarball.Blocks(info.Size()), Inodes: 1})
-		}
-		return nil
-	})
-	return total
-}

@@ -20,7 +20,8 @@ const (
 	kernelsKept = 4
 	minBootSize = 512 * mib
 	// metadataSize bounds what new filesystems write beyond their files.
-	metadataSize = 96 * mib
+	metadataSize     = 96 * mib
+	minBytesPerInode = 4 << 10
 )
 
 // layout is a boot partition, and a root that takes the rest of the disk.
@@ -45,20 +46,23 @@ func (l *layout) rootSize() int64  { return l.size/mib*mib - margin - l.rootStar
 // fit sizes the partitions for their contents, and refuses a disk that is too small.
 func (l *layout) fit(to *target, onRoot layers.Usage, onBoot int64) error {
 	l.bootSize = max(minBootSize, roundUp((kernelsKept+1)*onBoot, mib))
-	least := l.rootStart() + roundUp(onRoot.Bytes+onRoot.Bytes/8+metadataSize, mib) + margin
-	if l.size = to.size; l.size == 0 {
+	// An inode costs at least a block of the filesystem's size, even for an empty file.
+	files := max(onRoot.Bytes, onRoot.Inodes*minBytesPerInode)
+	least := l.rootStart() + roundUp(files+files/8+metadataSize, mib) + margin
+	if l.size = to.size; l.size == 0 || to.mayGrow && l.size < least {
 		// A host holds up to three images.
-		l.size = roundUp(least+2*onRoot.Bytes+gib, gib)
+		l.size = roundUp(least+2*files+gib, gib)
 	}
 	if l.size < least {
-		err := errdefs.Errorf(errdefs.NoSpace, "not enough space in %s: needed %s, of which %s are the boot partition; it has %s",
-			to.path, space.Format(least), space.Format(l.bootSize), space.Format(l.size))
+		// The first figure is exact, since people copy it.
+		err := errdefs.Errorf(errdefs.NoSpace, "not enough space in %s: needed %d MiB, of which %s are the boot partition; it has %s",
+			to.path, least/mib, space.Format(l.bootSize), space.Format(l.size))
 		if to.device != nil {
 			return fmt.Errorf("%w: use a larger disk", err)
 		}
 		return errdefs.Mark(ErrTooSmall, err)
 	}
-	l.bytesPerInode = min(16<<10, max(4<<10, l.rootSize()/(3*onRoot.Inodes+1)))
+	l.bytesPerInode = min(16<<10, max(minBytesPerInode, l.rootSize()/(3*onRoot.Inodes+1)))
 	return nil
 }
 

@@ -23,6 +23,8 @@ type target struct {
 	path string
 	// size is 0 where it is ours to choose.
 	size, sector int64
+	// mayGrow is true for a file that is replaced, and keeps its size only if that is enough.
+	mayGrow bool
 	// device is nil for a file. While it is open, nobody can mount the disk.
 	device *os.File
 }
@@ -59,7 +61,7 @@ func openTarget(opts Options) (*target, error) {
 		return nil, err
 	}
 	if opts.Size != nil {
-		to.size = roundUp(max(*opts.Size, 1), mib)
+		to.size, to.mayGrow = roundUp(max(*opts.Size, 1), mib), false
 	}
 	return to, nil
 }
@@ -95,12 +97,16 @@ func (t *target) checkFile(info fs.FileInfo, wipe bool) error {
 	if err := t.checkUnused(file, info); err != nil {
 		return err
 	}
-	if !wipe {
-		if err := t.checkBlank(file, 0, info.Size()); err != nil {
-			return err
-		}
-		// A blank file was made for its size.
-		t.size = info.Size()
+	if t.size, t.mayGrow = info.Size(), wipe; wipe {
+		return nil
+	}
+	return t.checkBlank(file, 0, info.Size())
+}
+
+// checkWritable finds before the pull that a file could not be made.
+func (t *target) checkWritable() error {
+	if err := unix.Access(filepath.Dir(t.path), unix.W_OK); err != nil && t.device == nil {
+		return errdefs.Errorf(errdefs.BadInput, "cannot make %s: %w: name a file in another directory", t.path, err)
 	}
 	return nil
 }

@@ -35,7 +35,7 @@ func (t *target) writeFile(size int64, format func(name string) error) (err erro
 		return fmt.Errorf("another install is writing %s: wait for it", t.path)
 	}
 	for _, step := range []func() error{
-		func() error { return errors.Join(file.Truncate(0), file.Truncate(size)) },
+		func() error { return errors.Join(file.Chmod(0o600), file.Truncate(0), file.Truncate(size)) },
 		func() error { return format(temp) },
 		file.Sync,
 		func() error { return durable.Rename(temp, t.path) },

@@ -216,6 +216,15 @@ func TestTheRegistryItself(t *testing.T) {
 	}
 }
 
+func TestWithoutMirrorsATagCostsOneManifest(t *testing.T) {
+	m := newMirrored(t)
+	m.opts.Insecure = true
+	_, err := open(t, m.origin.host+"/os:1", m.opts)
+	if testkit.Must(t, err); m.origin.reads.Load() != 3 {
+		t.Errorf("%d requests, want a ping, the manifest and the config", m.origin.reads.Load())
+	}
+}
+
 func TestSignatureSettingsForOtherScopesDoNotCount(t *testing.T) {
 	for _, settings := range []string{
 		"docker:\n  HOST/os:1-rc:\n    use-sigstore-attachments: false\n",

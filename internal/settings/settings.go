@@ -92,7 +92,7 @@ func Check(root tree.FS, image string) (problems []Problem, err error) {
 	})
 	c.check(registry.PolicyFile, func(data []byte) error { return c.checkPolicy(data, image) })
 	for _, name := range registry.HostAuthFiles {
-		if c.check("/"+name, checkLogins) {
+		if c.check("/"+name, CheckLogins) {
 			break
 		}
 	}
@@ -135,8 +135,8 @@ func (c *checker) checkPolicy(data []byte, image string) error {
 	return problem
 }
 
-// checkLogins never repeats the parser's message, which would quote the file.
-func checkLogins(data []byte) error {
+// CheckLogins parses an auth file. It never repeats the parser's message, which would quote the file.
+func CheckLogins(data []byte) error {
 	var logins struct {
 		Auths map[string]struct{ Auth []byte }
 	}

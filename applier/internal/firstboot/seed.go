@@ -2,7 +2,6 @@ package firstboot
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
+	"github.com/hostlayer/hostlayer/internal/settings"
 	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
@@ -214,12 +214,8 @@ func (j Job) readSeedFile(from seedEntry, to string) ([]byte, error) {
 		}
 		return []byte(name + "\n"), nil
 	case host.AuthFile:
-		var logins struct {
-			Auths map[string]struct{} `json:"auths"`
-		}
-		// The parser's own message would quote the file.
-		if json.Unmarshal(data, &logins) != nil {
-			return nil, errors.New("it is not a JSON file of logins: make one with `podman login --authfile`")
+		if err := settings.CheckLogins(data); err != nil {
+			return nil, err
 		}
 	}
 	if !utf8.Valid(data) {

@@ -111,6 +111,7 @@ func TestNoFileOfASeedIsDroppedInSilence(t *testing.T) {
 func TestAnAmbiguousSeedIsRefused(t *testing.T) {
 	for phrase, seed := range map[string]map[string]string{
 		"save it as UTF-8": {"network/lan.network": utf16(unicode.LittleEndian, unicode.IgnoreBOM)(lan)},
+		"file of logins":   {"auth.json": `{"auths": {"registry.invalid": {"auth": "user:pass"}}}`},
 		"keep one of them": {"hostname": "a", "HOSTNAME": "b"},
 	} {
 		_, job, _ := seededJob(t, seed)

@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"bufio"
+	"fmt"
 	"net/http"
 	"os"
 	"os/exec"
@@ -254,5 +255,19 @@ func TestFirstBootReadsTheBootEntryOfAnOfflineHost(t *testing.T) {
 	host.Disk().Write(entry, string(text)+"options\thostlayer.image="+target.Image+"\r\n")
 	if got := firstboot(t, host, "staged"); got.Digest != target.Digest || got.Source != "kernel-argument" {
 		t.Errorf("staged %+v", got)
+	}
+}
+
+func TestFirstBootDoesNotEndOnAStaleMirrorsWord(t *testing.T) {
+	t.Parallel()
+	pipeline, mirror := rig.NewPipeline(t).Light(), testkit.Registry(t)
+	origin, name, _ := strings.Cut(pipeline.To, "/")
+	generic := role(pipeline, "generic")
+	testkit.Run(t, rig.Builder(t), "promote", "--tls-verify=false", generic.Image, mirror+"/"+name).Want(t, 0)
+	host, target := rig.Installed(t, generic), role(pipeline, "worker")
+	give(t, host.Root, "/etc/containers/registries.conf", fmt.Sprintf("[[registry]]\nlocation = %q\n[[registry.mirror]]\nlocation = %q\n", origin, mirror))
+	give(t, host.Root, pullspec, pipeline.To)
+	if got := firstboot(t, host, "staged"); got.Digest != target.Digest {
+		t.Errorf("staged %s, want %s", got.Digest, target.Digest)
 	}
 }

@@ -32,6 +32,8 @@ type Request struct {
 	MinFree *int64
 	// Forced takes an image whose settings this applier cannot read, as a newer applier may.
 	Forced bool
+	// Once is true where the tag will not be looked up again, so a mirror that is behind could never catch up.
+	Once bool
 	// DryRun checks all that needs no layer, and writes nothing.
 	DryRun bool
 }
@@ -85,11 +87,20 @@ func Open(ctx context.Context, request Request, site Site) (_ *Candidate, err er
 	if err = src.check(ctx, site.NeedsKernel); err == nil {
 		err = src.listLayers()
 	}
-	if err != nil {
-		src.Close()
+	if err == nil {
+		return src, nil
+	}
+	src.Close()
+	if src.Mirror == "" || request.Ref.Digest != "" || !errors.As(err, new(*DigestError)) {
 		return nil, err
 	}
-	return src, nil
+	// The mirror may be behind.
+	request.Registry.NoMirrors = true
+	own, errOwn := Open(ctx, request, site)
+	if errOwn != nil {
+		return nil, fmt.Errorf("the mirror %s has %s for that tag; %w", src.Mirror, src.Digest, errOwn)
+	}
+	return own, nil
 }
 
 // Reopen returns an image that has passed Open before, from its manifest and config alone.

@@ -154,7 +154,7 @@ var errMirrorBehind = errors.New("the mirror may be behind")
 // ask resolves a reference. Where a mirror's word on a tag would change the host, the registry itself has the last one.
 func (s *session) ask(ctx context.Context, request backend.Request) (*backend.Candidate, error) {
 	img, err := s.Backend.Open(ctx, request)
-	if err != nil || img.Mirror == "" || request.Ref.Digest != "" || cmp.Or(s.state.Staged, s.state.Booted).Holds(img.Describe()) {
+	if err != nil || img.Mirror == "" || request.Ref.Digest != "" || !request.Once && cmp.Or(s.state.Staged, s.state.Booted).Holds(img.Describe()) {
 		return img, err
 	}
 	request.Registry.NoMirrors = true

@@ -61,7 +61,7 @@ ops ALL=NOPASSWD: /bin/systemctl restart a, \
 	{"/etc/NetworkManager/conf.d/a.conf", "[main]\ndns=none", map[string]string{"dns none": "key=value"}},
 	{"/etc/systemd/journald.conf.d/a.conf", "[Journal]\nStorage=auto", map[string]string{"SystemMaxUsage=1G": "SystemMaxUse=?", "[Journald]": "[Journal]?"}},
 	{"/etc/systemd/network/a.network", "[Match]\nName=a\n[SR-IOV]\nTrust=yes\n[Network]\nAddress=192.0.2.2/24\nGateway=_dhcp4", map[string]string{
-		"Adress=192.0.2.2/24": "Address=?", "Gateway=192.0.2": "one address", "[Netwrok]": "[Network]?", "MTUBytes=1": "move it to",
+		"Addres=192.0.2.2/24": "Address=?", "Gateway=192.0.2": "one address", "[Netwrok]": "[Network]?", "MTUBytes=1": "move it to",
 	}},
 	{"/etc/crio/crio.conf.d/a", "[[registry]]\nlocation = \"a\"", map[string]string{"[[registry]": "TOML", "prefix = hunter2": "TOML"}},
 	{"/etc/docker/daemon.json", "{\n\"a\": 1}", map[string]string{"hunter2": "JSON"}},
@@ -115,7 +115,7 @@ func TestNamesAndModes(t *testing.T) {
 			base: files{modules + "kernel/br_netfilter.ko.xz": "x", modules + "modules.builtin": "a/br_netfilter2.ko\n", modules + "modules.alias": "alias br-netfilter3 a\n"},
 		},
 		{declared: files{"/etc/limits.d/a.conf": "#"}, want: "file-unread:0 /etc/security/limits.d?"},
-		{declared: files{"/etc/systemd/sytem/a.service": "#"}, want: "file-unread:0 /etc/systemd/system?"},
+		{declared: files{"/etc/systemd/systen/a.service": "#"}, want: "file-unread:0 /etc/systemd/system?"},
 		{declared: files{"/etc/module-load.d/a.conf": "#"}, want: "file-unread:0 /etc/modules-load.d?"},
 		{declared: files{etc + "chronyd.d/a.conf": "#"}, want: "file-unread:0 chronyd.service.d?"},
 		{declared: files{etc + "a.container": "#"}, want: "file-unread:0 /etc/containers/systemd"},

@@ -219,8 +219,8 @@ func (c *checker) isDebian() bool { return c.has("/etc/debian_version") }
 
 // checkName reports whether the reader takes a file of this name.
 func (c *checker) checkName(f *file, r *reader) bool {
-	name, advice := path.Base(f.Path), ""
-	switch {
+	var advice string
+	switch name := path.Base(f.Path); {
 	case r.endings != nil && !slices.Contains(r.endings, path.Ext(name)):
 		stem := name
 		if ending := path.Ext(name); len(ending) < 8 && !strings.ContainsAny(ending, "-_0123456789") {
@@ -286,7 +286,7 @@ func (c *checker) nearestDir(dir string) string {
 	for _, known := range c.places().inEtc {
 		last := path.Base(known)
 		distinct := last != "rules.d" && last != "conf.d" && path.Ext(last) == ".d"
-		if distinct && dir == "/etc/"+last || dir+".d" == known && path.Dir(known) == "/etc" && strings.Contains("sysctl.d modprobe.d modules-load.d tmpfiles.d", last) ||
+		if distinct && dir == "/etc/"+last || dir+".d" == known && slices.Contains(list("sysctl.d modprobe.d modules-load.d tmpfiles.d"), last) ||
 			strings.Replace(dir, ".conf.d", ".d", 1) == known {
 			return known
 		}
@@ -326,8 +326,8 @@ func (c *checker) isText(f *file, takes encodings) bool {
 	case strings.HasPrefix(f.text, bom) && takes&takesBOM == 0:
 		c.report(problem.FileEncoding, f, 1, "its reader takes the byte order mark for part of the first line: save the file without one")
 	case takes&takesCRLF == 0 && strings.Contains(f.text, "\r\n"):
-		line := 1 + strings.Count(f.text[:strings.Index(f.text, "\r\n")], "\n")
-		c.report(problem.FileEncoding, f, line, "its reader takes the CR of a CRLF line end for part of the line: save the file with LF")
+		before, _, _ := strings.Cut(f.text, "\r\n")
+		c.report(problem.FileEncoding, f, 1+strings.Count(before, "\n"), "its reader takes the CR of a CRLF line end for part of the line: save the file with LF")
 	}
 	return f.text != ""
 }

@@ -160,3 +160,16 @@ func TestTheDocsListEveryValidator(t *testing.T) {
 		t.Errorf("docs/testing.md lists\n%s\nand the program\n%s", documented, names)
 	}
 }
+
+func TestAnImageOfAnotherArchitecturePassesNothing(t *testing.T) {
+	t.Parallel()
+	needUserNamespaces(t)
+	pipeline := rig.PipelineOn(t, rig.MultiBase(t, "riscv64"), testkit.Registry(t)+"/node:latest")
+	pipeline.Flags = []string{"--no-applier"}
+	image := pipeline.Build(sshdConfig, rig.Config("60-sshd", "3.4.0",
+		`storage: {files: [{path: /usr/bin/sshd, mode: 0755, contents: {source: "`+rig.DataURL(rig.EmptyProgram(t, "riscv64"))+`"}}]}`))
+	script := rig.File(t, "#!/usr/bin/sshd\n")
+	report := rig.Tested(t, rig.ImageTest(t, "--cache-dir", t.TempDir(), "--run", script, image.Image), 1)
+	report.Want("sshd", "skipped", "cannot run programs for riscv64")
+	report.Want(script, "failed", "cannot run programs for riscv64")
+}

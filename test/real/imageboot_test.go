@@ -31,7 +31,10 @@ func TestABootThatLeadsNowhereShowsTheConsole(t *testing.T) {
 	report.Want("boot", "failed", "the machine has stopped", "BdsDxe: failed to load")
 	report.Want(script, "skipped", "since boot failed")
 
-	report = rig.Tested(t, rig.ImageTest(t, "--boot", "--timeout", "100ms", "--from", image.Image, image.Image), 1)
+	// The applier gets a manifest in Docker's format as it is, too.
+	docker := "dir:" + t.TempDir()
+	testkit.Run(t, testkit.NeedProgram(t, "skopeo"), "--insecure-policy", "copy", "--format", "v2s2", "--src-tls-verify=false", "docker://"+image.Image, docker).Want(t, 0)
+	report = rig.Tested(t, rig.ImageTest(t, "--boot", "--timeout", "100ms", "--from", docker, image.Image), 1)
 	report.Want("boot-from", "failed", "the time limit of 100ms has passed")
 	report.Want("boot", "skipped")
 

@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -36,11 +38,17 @@ type Requirement struct {
 	Fulcio                      struct{ CAPath string }
 }
 
+// ErrRejectedByName means that a policy accepts no image of a name, however it is signed.
+var ErrRejectedByName = errors.New("it rejects every image of that name")
+
 // PolicyKeys parses a signature policy. It returns the files of the keys and
 // certificates that judging ref would read; ref may be nil.
 func PolicyKeys(data []byte, ref *Ref) (files []string, err error) {
 	requirements, err := Requirements(data, ref)
 	for _, r := range requirements {
+		if r.Type == "reject" {
+			err = ErrRejectedByName
+		}
 		files = append(append(files, r.KeyPath, r.RekorPublicKeyPath, r.Fulcio.CAPath), r.KeyPaths...)
 	}
 	return slices.DeleteFunc(files, func(name string) bool { return name == "" }), err
@@ -130,4 +138,19 @@ func pullSources(sys *types.SystemContext, ref Ref) ([]sysregistriesv2.PullSourc
 		return []sysregistriesv2.PullSource{{Reference: named}}, err
 	}
 	return settings.PullSourcesFromReference(named)
+}
+
+// RejectsAll reports whether a signature policy has no rule but "reject".
+func RejectsAll(data []byte) bool {
+	rules, err := signature.NewPolicyFromBytes(data)
+	if err != nil {
+		return false
+	}
+	all := []signature.PolicyRequirements{rules.Default}
+	for _, scopes := range rules.Transports {
+		all = slices.AppendSeq(all, maps.Values(scopes))
+	}
+	return !slices.ContainsFunc(all, func(rule signature.PolicyRequirements) bool {
+		return !slices.ContainsFunc(rule, func(r signature.PolicyRequirement) bool { return reflect.DeepEqual(r, signature.NewPRReject()) })
+	})
 }

@@ -80,9 +80,7 @@ func Check(root tree.FS, image string) (problems []Problem, err error) {
 		if err := parse(data, &s, upgradeFields); err != nil {
 			return err
 		}
-		if image != "" {
-			image = cmp.Or(s.Image, image)
-		}
+		c.followed = cmp.Or(s.Image, image)
 		_, err := s.schedule()
 		return err
 	})
@@ -90,7 +88,7 @@ func Check(root tree.FS, image string) (problems []Problem, err error) {
 		_, err := ParseHealth(data)
 		return err
 	})
-	c.check(registry.PolicyFile, func(data []byte) error { return c.checkPolicy(data, image) })
+	c.check(registry.PolicyFile, func(data []byte) error { return c.checkPolicy(data, cmp.Or(c.followed, image), image != "") })
 	for _, name := range registry.HostAuthFiles {
 		if c.check("/"+name, CheckLogins) {
 			break
@@ -101,7 +99,9 @@ func Check(root tree.FS, image string) (problems []Problem, err error) {
 }
 
 type checker struct {
-	root     tree.FS
+	root tree.FS
+	// followed is the image that the timer asks for, if it runs.
+	followed string
 	problems []Problem
 	err      error
 }
@@ -119,12 +119,25 @@ func (c *checker) check(name string, parse func([]byte) error) bool {
 	return true
 }
 
-func (c *checker) checkPolicy(data []byte, image string) error {
+func (c *checker) checkPolicy(data []byte, image string, onHost bool) error {
 	var followed *registry.Ref
 	if ref, err := registry.Parse(image); err == nil {
 		followed = &ref
 	}
 	keys, problem := registry.PolicyKeys(data, followed)
+	if onHost && registry.RejectsAll(data) {
+		return errors.New("it rejects every image: add a rule for the one that the host takes its updates from")
+	}
+	if errors.Is(problem, registry.ErrRejectedByName) {
+		// An image that a person applied once, as from a registry for trying things, says nothing of the next.
+		if c.followed == "" {
+			return nil
+		}
+		return fmt.Errorf("the host takes its updates from %s, and %w: add a rule for it", image, problem)
+	}
+	if !onHost {
+		return problem
+	}
 	for _, key := range keys {
 		_, node, err := tree.Stat(c.root, key)
 		// An image and an offline host show nothing in /run.

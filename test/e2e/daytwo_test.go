@@ -83,6 +83,7 @@ func TestAPinnedDeploymentOutlastsUpdates(t *testing.T) {
 	host.Pull("apply", last).Want(t, 0, "Unstaged")
 	host.Boot()
 	wantVersion(host, "4")
+	host.Run("status").Want(t, 0, "Rollback: "+host.Status().Rollback.Image+" (deployment 3)")
 
 	host.Run("rollback", "--to", "1", "--now").Want(t, 0, "Action: live", "The host now runs deployment 1")
 	wantVersion(host, "1")
@@ -121,11 +122,15 @@ func TestKernelArgumentsOfTheHostHaveATrial(t *testing.T) {
 	host.Boot()
 	wantReason(t, host, "Degraded", "RolledBack")
 	host.Run("history").Want(t, 0, "kargs by ", "rolled-back")
+	host.Run("upgrade", "--tls-verify=false", pipeline.To).Want(t, 0, "current")
+	wantReason(t, host, "Degraded", "RolledBack")
 
 	host.Run("kargs", "--delete", "console", "--append", "console=ttyS0").Want(t, 0)
 	host.Pull("apply", one, "--now").Want(t, 0, "Action: reboot", "own kernel arguments")
 	two := pipeline.Build(livePolicy, appVersion("2"), rig.KernelConfig("60-args", "theirs=1"))
+	host.Run("upgrade", "--tls-verify=false", pipeline.To).Want(t, 0, "skipped")
 	host.Pull("apply", two).Want(t, 0)
+	host.Run("kargs", "--append", "more").Want(t, 1, "would be blamed")
 	wantNext("quiet console=ttyS0", "console=tty0 quiet")
 	host.Boot()
 	wantNext("quiet console=ttyS0", "quiet console=ttyS0")

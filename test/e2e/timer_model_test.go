@@ -1,7 +1,6 @@
 package e2e_test
 
 import (
-	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -24,22 +23,24 @@ type timerModel struct {
 // upgrade returns the exit code.
 func (m *timerModel) upgrade() int {
 	answer := m.tag
-	switch next := cmp.Or(m.staged+1, m.booted+1) - 1; {
+	switch {
 	case !m.mirrorUp && !m.registryUp:
 		return 1
-	case m.mirrorUp && m.mirror == next:
+	case m.mirrorUp && m.mirror == m.booted && m.staged < 0, !m.registryUp && m.mirror == m.staged:
 		answer = m.mirror
 	case !m.registryUp && (m.mirror == m.booted || m.left[m.mirror]):
 		return 0
 	case !m.registryUp:
 		answer = m.mirror
+	case m.mirrorUp && m.mirror != m.tag:
+		m.left[m.mirror] = true
 	}
 	switch {
 	case m.queued:
 	case answer == m.booted, m.rejected[answer]:
 		m.staged = -1
-	default:
-		m.staged = answer
+	case answer != m.staged:
+		m.left[m.staged], m.staged = true, answer
 	}
 	return 0
 }
@@ -109,7 +110,7 @@ func followHistory(t *testing.T, random *rand.Rand) {
 		case "registry":
 			m.registryUp = !m.registryUp
 		case "upgrade":
-			behind := m.mirrorUp && m.registryUp && m.mirror != m.tag && m.mirror != cmp.Or(m.staged+1, m.booted+1)-1
+			behind := m.mirrorUp && m.registryUp && m.mirror != m.tag && (m.mirror != m.booted || m.staged >= 0)
 			result := host.Run("upgrade", "--tls-verify=false").Want(t, m.upgrade())
 			if behind != strings.Contains(result.Stderr, "the mirror "+mirror+" is behind") {
 				t.Fatalf("after %v the mirror is behind: %t, and the output is %+v", story, behind, result)

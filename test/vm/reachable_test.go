@@ -80,8 +80,8 @@ func TestHealthyMeansReachable(t *testing.T) {
 	m.step("a unit that failed before the reboot does not fail a good update", func(*testing.T) {
 		next := build(network("eth0"), plainConfig, rig.FileConfig("60-touch", "/etc/systemd/system/broken.service.d/new.conf", "[Unit]\nDescription=Changed\n"))
 		m.run(apply(next, "--download-only"))
-		m.run(apply(next, ""))
 		m.run("hostlayer-applier pin; hostlayer-applier kargs --append own=1")
+		m.run(apply(next, ""), "Layers: 0 of")
 		m.run("touch /var/broken; systemctl start broken; until systemctl is-failed broken; do sleep 1; done")
 		m.reboot()
 		m.awaitStart()
@@ -89,6 +89,6 @@ func TestHealthyMeansReachable(t *testing.T) {
 		m.wantDone(next)
 		m.run("journalctl -b -u hostlayer-health", "the watchdog is armed")
 		m.want(watchdog, "inactive")
-		m.run("cat /proc/cmdline; hostlayer-applier history", " own=1 ", "apply by test-agent.service: rolled-back", "kargs by test-agent.service: healthy")
+		m.run("cat /proc/cmdline; hostlayer-applier history", " own=1 ", "apply by test-agent.service: rolled-back", "apply by test-agent.service: healthy")
 	})
 }

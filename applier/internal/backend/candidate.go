@@ -162,7 +162,9 @@ func (src *Candidate) check(ctx context.Context, needsKernel bool) (err error) {
 	if err := src.checkDigest(); err != nil {
 		return err
 	}
-	if err := src.CheckPolicy(ctx); err != nil {
+	if err := src.CheckPolicy(ctx); errdefs.KindOf(err) == errdefs.Refused {
+		return &PolicyError{err, src.Describe()}
+	} else if err != nil {
 		return err
 	}
 	if platform := src.Config.Platform; platform.OS != "linux" || platform.Architecture != runtime.GOARCH {
@@ -176,6 +178,14 @@ func (src *Candidate) check(ctx context.Context, needsKernel bool) (err error) {
 	}
 	return nil
 }
+
+// PolicyError is the signature policy's refusal of an image.
+type PolicyError struct {
+	error
+	Image *Deployment
+}
+
+func (e *PolicyError) Unwrap() error { return e.error }
 
 // DigestError refuses an image that does not have Request.ExpectDigest.
 type DigestError struct {

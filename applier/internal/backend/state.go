@@ -21,7 +21,7 @@ type State struct {
 	Banned []Deployment
 
 	// Rejected holds the digests that a person has rolled back from, and Left those that
-	// the host has run and moved on from. The engine sets them.
+	// the host, or the tag that it follows, has moved on from. The engine sets them.
 	Rejected, Left []string
 	// Retry holds the numbers of the failed deployments whose image gets one more try. The engine sets it.
 	Retry []int

@@ -27,7 +27,7 @@ type Manager interface {
 // ErrInterrupted means that the check was stopped, or the host is shutting down. It is no verdict.
 var ErrInterrupted = errors.New("the health check was interrupted before it had a verdict")
 
-// ErrUnreachable marks a failure whose only cause is that the registry does not answer.
+// ErrUnreachable marks a failure that an outage of the registry or the network would explain.
 var ErrUnreachable = errors.New("the registry does not answer")
 
 // Check is one health check. It suits a boot, a soft reboot and a live switch alike.
@@ -40,9 +40,10 @@ type Check struct {
 	Before Survey
 	// Ignore holds patterns of units that may fail.
 	Ignore []string
-	// Reach, if set, must return nil once. Tick, if set, runs before each look.
-	Reach func(context.Context) error
-	Tick  func(context.Context)
+	// Settings and Reach, if set, must each return nil once, after the start-up. Tick, if set, runs before each look.
+	Settings func() error
+	Reach    func(context.Context) error
+	Tick     func(context.Context)
 	// Programs is a directory of programs that must all pass. It need not exist.
 	Programs string
 	// Deadline bounds the whole check, Settle is how long watched units must stay
@@ -105,7 +106,7 @@ type watch struct {
 	Check
 	// obstacle is what would be the cause if the deadline came now.
 	obstacle string
-	// unreachable is true while the registry is that obstacle.
+	// unreachable is true while an outage would explain that obstacle.
 	unreachable bool
 	// passed holds the programs that need not run again.
 	passed map[string]bool
@@ -131,10 +132,14 @@ func (w *watch) step(ctx context.Context) (done bool, verdict error) {
 			w.note(err.Error())
 		}
 		return false, nil
+	// A unit that the update left alone may need the network, which has not yet shown that it works.
+	case found.verdict != nil && found.unchanged && w.Reach != nil:
+		return true, errdefs.Mark(ErrUnreachable, found.verdict)
 	case found.verdict != nil:
 		return true, found.verdict
 	case found.obstacle != "":
 		w.note(found.obstacle)
+		w.unreachable = found.unchanged && w.Reach != nil
 		return false, nil
 	}
 	if w.started.IsZero() {
@@ -146,6 +151,13 @@ func (w *watch) step(ctx context.Context) (done bool, verdict error) {
 		return false, nil
 	}
 	ran, obstacle := w.runPrograms(ctx)
+	if obstacle == "" && w.Settings != nil {
+		if err := w.Settings(); err != nil {
+			obstacle = "the host could not update again: " + strings.ReplaceAll(err.Error(), "\n", "; ")
+		} else {
+			w.Settings = nil
+		}
+	}
 	if obstacle == "" && w.Reach != nil {
 		w.reach(ctx)
 		return false, nil

@@ -57,19 +57,21 @@ func TestVerdictOnWhatWorkedBefore(t *testing.T) {
 		}
 	}
 	for name, c := range map[string]struct {
-		check health.Check
-		now   units
-		reach func(context.Context, time.Time) error
-		cause string
-		alone bool
+		check  health.Check
+		now    units
+		reach  func(context.Context, time.Time) error
+		cause  string
+		outage bool
 	}{
 		"it ran":               {check: health.Check{Before: ran}, now: failed, cause: "ssh.service, which ran before this update, failed"},
 		"it is exempt":         {check: health.Check{Before: ran, Ignore: []string{"ssh*"}}, now: failed},
 		"it was failing":       {check: health.Check{Before: health.Survey{Failing: []string{ssh}}, Changes: health.Changes{ssh: true}}, now: failed},
 		"nothing is known":     {now: failed},
 		"a slow network":       {check: health.Check{Before: ran, Changes: health.Changes{"a-wait-online.service": true}}, now: units{"a-wait-online.service": is("failed")}, reach: answersAfter(4 * time.Minute)},
-		"no network":           {reach: answersAfter(time.Hour), cause: "the registry does not answer, which it did before the update: no route", alone: true},
-		"a unit hangs as well": {check: health.Check{Before: ran}, now: units{ssh: is("activating")}, reach: answersAfter(time.Hour), cause: "still starting"},
+		"no network":           {reach: answersAfter(time.Hour), cause: "the registry does not answer, which it did before the update: no route", outage: true},
+		"a unit hangs as well": {check: health.Check{Before: ran}, now: units{ssh: is("activating")}, reach: answersAfter(time.Hour), cause: "still starting", outage: true},
+		"a changed unit hangs": {check: health.Check{Changes: health.Changes{ssh: true}}, now: units{ssh: is("activating")}, reach: answersAfter(time.Hour), cause: "still starting"},
+		"unusable settings":    {check: health.Check{Settings: func() error { return errors.New("a comma") }}, reach: answersAfter(0), cause: "could not update again: a comma"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -78,8 +80,8 @@ func TestVerdictOnWhatWorkedBefore(t *testing.T) {
 					c.check.Reach = func(ctx context.Context) error { return c.reach(ctx, begun) }
 				}
 				err := c.check.Run(t.Context())
-				if wantCause(t, err, c.cause); errors.Is(err, health.ErrUnreachable) != c.alone {
-					t.Errorf("the registry counts as the only cause: %t", !c.alone)
+				if wantCause(t, err, c.cause); errors.Is(err, health.ErrUnreachable) != c.outage {
+					t.Errorf("an outage would explain it: %t", !c.outage)
 				}
 			})
 		})
@@ -87,11 +89,11 @@ func TestVerdictOnWhatWorkedBefore(t *testing.T) {
 }
 
 func TestTheWatchdogIsArmedOnlyWhereItCanBeHandedBack(t *testing.T) {
-	for attribute, want := range map[string]string{"state inactive": "[1m0s 0s]", "state active": "[]", "nowayout 1": "[1m0s]"} {
+	for attribute, want := range map[string]string{"state inactive": "[1m0s 1h0m0s]", "state active": "[]", "nowayout 1": "[1m0s]"} {
 		var set []time.Duration
-		w := health.Watchdog{Top: t.TempDir(), Set: func(_ context.Context, timeout time.Duration) error {
+		w := health.Watchdog{Top: t.TempDir(), Set: func(_ context.Context, timeout time.Duration) (time.Duration, error) {
 			set = append(set, timeout)
-			return nil
+			return time.Hour, nil
 		}}
 		w.Arm(t.Context())
 		name, value, _ := strings.Cut(attribute, " ")
@@ -100,7 +102,7 @@ func TestTheWatchdogIsArmedOnlyWhereItCanBeHandedBack(t *testing.T) {
 		}
 		w.Arm(t.Context())
 		w.Arm(t.Context())
-		if w.Disarm(t.Context()); fmt.Sprint(set) != want {
+		if w.Disarm(t.Context()); fmt.Sprint(set) != want || health.WatchdogInUse(w.Top) != (want == "[]") {
 			t.Errorf("with %s the watchdog was set to %v, want %s", attribute, set, want)
 		}
 	}

@@ -1,7 +1,6 @@
 package health
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -23,6 +22,8 @@ const (
 type finding struct {
 	verdict  error
 	obstacle string
+	// unchanged is true if it is about a unit that the update did not touch.
+	unchanged bool
 }
 
 func (w *watch) look(ctx context.Context) (finding, error) {
@@ -39,7 +40,7 @@ func (w *watch) look(ctx context.Context) (finding, error) {
 		if cause := w.failure(ctx, units[name]); cause != "" && w.Changes.Has(name) {
 			return finding{verdict: fmt.Errorf("%s, which this update changed, %s", name, cause)}, nil
 		} else if cause != "" {
-			return finding{verdict: fmt.Errorf("%s, which ran before this update, %s", name, cause)}, nil
+			return finding{verdict: fmt.Errorf("%s, which ran before this update, %s", name, cause), unchanged: true}, nil
 		}
 	}
 	if target := units[goal]; target.Active != "active" && !target.Queued {
@@ -47,7 +48,7 @@ func (w *watch) look(ctx context.Context) (finding, error) {
 	}
 	seen := map[string]bool{}
 	if blocker, err := w.blocker(ctx, units, goal, seen); blocker != "" || err != nil {
-		return finding{obstacle: goal + " was not reached: " + blocker + " is still starting"}, err
+		return finding{obstacle: goal + " was not reached: " + blocker + " is still starting", unchanged: !w.Changes.Has(blocker)}, err
 	}
 	var found finding
 	for _, name := range watched {
@@ -55,7 +56,9 @@ func (w *watch) look(ctx context.Context) (finding, error) {
 		if err != nil {
 			return finding{}, err
 		}
-		found.obstacle = cmp.Or(found.obstacle, obstacle)
+		if found.obstacle == "" {
+			found = finding{obstacle: obstacle, unchanged: !w.Changes.Has(name)}
+		}
 	}
 	return found, nil
 }

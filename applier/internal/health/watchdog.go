@@ -17,10 +17,12 @@ const watchdogTime = time.Minute
 type Watchdog struct {
 	// Top is the running root directory.
 	Top string
-	Set func(context.Context, time.Duration) error
+	// Set returns the timeout that it replaces.
+	Set func(context.Context, time.Duration) (time.Duration, error)
 	Log *notice.Log
 
 	seen, armed bool
+	before      time.Duration
 }
 
 func watchdogAttribute(top, name string) string {
@@ -28,8 +30,14 @@ func watchdogAttribute(top, name string) string {
 	return strings.TrimSpace(string(value))
 }
 
-// WatchdogInUse reports whether some program feeds the watchdog.
-func WatchdogInUse(top string) bool { return watchdogAttribute(top, "state") == "active" }
+// leftArmed marks a watchdog that runs only because it cannot be stopped.
+const leftArmed = "run/hostlayer/watchdog-left-armed"
+
+// WatchdogInUse reports whether a program of the host's own feeds the watchdog.
+func WatchdogInUse(top string) bool {
+	_, err := os.Lstat(filepath.Join(top, leftArmed))
+	return err != nil && watchdogAttribute(top, "state") == "active"
+}
 
 // Arm does nothing until the driver is loaded, and nothing twice. A watchdog that is in use is left to its program.
 func (w *Watchdog) Arm(ctx context.Context) {
@@ -39,7 +47,8 @@ func (w *Watchdog) Arm(ctx context.Context) {
 	if w.seen = true; WatchdogInUse(w.Top) {
 		return
 	}
-	if err := w.Set(ctx, watchdogTime); err != nil {
+	var err error
+	if w.before, err = w.Set(ctx, watchdogTime); err != nil {
 		// Systemd may be too busy to answer.
 		w.seen = false
 		return
@@ -50,10 +59,12 @@ func (w *Watchdog) Arm(ctx context.Context) {
 
 // Disarm leaves systemd to feed a watchdog that cannot be stopped.
 func (w *Watchdog) Disarm(ctx context.Context) {
-	if !w.armed || watchdogAttribute(w.Top, "nowayout") == "1" {
+	if !w.armed {
 		return
 	}
-	if err := w.Set(context.WithoutCancel(ctx), 0); err != nil {
+	if watchdogAttribute(w.Top, "nowayout") == "1" {
+		_ = os.WriteFile(filepath.Join(w.Top, leftArmed), nil, 0o600)
+	} else if _, err := w.Set(context.WithoutCancel(ctx), w.before); err != nil {
 		w.Log.Warnf("the watchdog stays armed: %v", err)
 	}
 	w.armed = false

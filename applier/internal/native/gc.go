@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -65,9 +66,12 @@ func (h *Host) collect(settings sysroot.Settings, plan sweep) error {
 		}
 		// After a rollback that was called off, the booted deployment must outrank the others again.
 		for _, d := range s.slots {
-			kept := d.pinned || d == s.rollback && !plan.dropRollback
+			kept, below := d.pinned || d == s.rollback && !plan.dropRollback, s.booted
+			if d == s.rollback {
+				below = cmp.Or(s.displaced(), below)
+			}
 			if err == nil && kept && s.booted != nil && !d.entry.Bad() && d.entry.Version > s.booted.entry.Version && (d != s.staged || plan.dropStaged) {
-				err = s.reissue(d, max(0, s.booted.entry.Version-1))
+				err = s.reissue(d, max(0, min(s.booted.entry.Version, below.entry.Version)-1))
 			}
 		}
 		return err
@@ -97,7 +101,7 @@ func (s *state) garbage(plan sweep) (garbage, error) {
 		kept = append(kept, s.staged)
 	}
 	if !plan.dropRollback {
-		kept = append(kept, s.rollback)
+		kept = append(kept, s.rollback, s.displaced())
 	}
 	for _, slot := range s.slots {
 		if slot.pinned && !plan.dropPinned {
@@ -138,6 +142,17 @@ func (s *state) garbage(plan sweep) (garbage, error) {
 		deployments: unused(numbers, kept, func(k *slot) int { return k.Number }),
 		layers:      slices.DeleteFunc(stored, func(diffID digest.Digest) bool { return needed[diffID] }),
 	}, errors.Join(kernelsErr, numbersErr, storedErr)
+}
+
+// displaced returns the rollback deployment that a queued rollback to an older one
+// has passed over. It has its role back if that is called off.
+func (s *state) displaced() *slot {
+	for _, d := range s.slots {
+		if s.rollback != nil && s.rollback == s.staged && d != s.booted && d.healthy && !d.entry.Bad() && d.Number > s.rollback.Number {
+			return d
+		}
+	}
+	return nil
 }
 
 func unused[T comparable](all []T, kept []*slot, used func(*slot) T) []T {

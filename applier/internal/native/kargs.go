@@ -30,6 +30,9 @@ func (s *state) settingsOf(n int) (settings sysroot.Settings, own bool, err erro
 	if err = host.ReadDocument(s.root.DeploymentPath(n, kargsFile), &theirs); err == nil {
 		settings.KernelArguments = theirs.KernelArguments
 	}
+	if host.IsDamaged(err) {
+		return settings, false, nil
+	}
 	return settings, err == nil, tree.IgnoreMissing(err)
 }
 

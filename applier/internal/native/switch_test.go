@@ -74,7 +74,7 @@ func (*services) Related(context.Context, string, systemd.Relation) ([]string, e
 func (*services) LastRun(context.Context, string) (systemd.LastRun, error) {
 	return systemd.LastRun{Ago: time.Hour}, nil
 }
-func (*services) SetWatchdog(context.Context, time.Duration) error { return nil }
+func (*services) SetWatchdog(context.Context, time.Duration) (time.Duration, error) { return 0, nil }
 
 func (s *services) Service(_ context.Context, name string) (systemd.Service, error) {
 	if s.states[name] == "failed" && s.version() != "old" {

@@ -249,6 +249,7 @@ func TestATrialNeedsTheKeyThatItsPolicyNames(t *testing.T) {
 	m := installed(t)
 	wantCause(t, m.boot(nil), "")
 	policy := `{"default": [{"type": "sigstoreSigned", "keyPath": "/etc/pki/absent.pub"}]}`
+	m.arguments = "hostlayer.health-deadline=1"
 	m.apply(push(t, testkit.Registry(t), draft(t, "next", text("/etc/containers/policy.json", policy))), backend.Staged)
 	wantCause(t, m.boot(nil), "/etc/pki/absent.pub, which is missing")
 	wantCause(t, m.boot(nil), "")

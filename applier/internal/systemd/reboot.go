@@ -66,10 +66,16 @@ func (m *Manager) object() dbus.BusObject {
 }
 
 // SetWatchdog has systemd feed the hardware watchdog, which resets the machine after
-// timeout without it. Zero stops the watchdog.
-func (m *Manager) SetWatchdog(ctx context.Context, timeout time.Duration) error {
-	return m.ask(ctx, "set its watchdog", func(ctx context.Context) error {
+// timeout without it. Zero stops the watchdog. It returns the timeout that it replaces.
+func (m *Manager) SetWatchdog(ctx context.Context, timeout time.Duration) (time.Duration, error) {
+	var before uint64
+	err := m.ask(ctx, "set its watchdog", func(ctx context.Context) error {
+		if err := m.object().CallWithContext(ctx, "org.freedesktop.DBus.Properties.Get", 0, managerInterface, watchdogProperty).Store(&before); err != nil {
+			return err
+		}
 		value := dbus.MakeVariant(uint64(timeout.Microseconds()))
 		return m.object().CallWithContext(ctx, "org.freedesktop.DBus.Properties.Set", 0, managerInterface, watchdogProperty, value).Err
 	})
+	// Systemd's "default" is the largest number.
+	return time.Duration(min(before, uint64(time.Hour.Microseconds()))) * time.Microsecond, err
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
@@ -134,7 +135,7 @@ func (s *session) resolve(ctx context.Context, request backend.Request) (*backen
 		return kept, nil
 	}
 	brief := request
-	brief.Registry.Attempts = 1
+	brief.Registry.Attempts, brief.Registry.NoMirrors = 1, true
 	img, err := s.Backend.Open(ctx, brief)
 	if err == nil {
 		if img.Close(); img.Digest != kept.Digest {
@@ -143,7 +144,7 @@ func (s *session) resolve(ctx context.Context, request backend.Request) (*backen
 	} else if errors.As(err, new(*registry.TryLaterError)) || !request.Ref.Remote() && registry.IsAbsent(err) {
 		s.Log.Warnf("%s cannot be reached, so this is the image that was downloaded, %s", request.Ref, kept.Digest)
 	} else {
-		return nil, err
+		return s.ask(ctx, request)
 	}
 	return kept, nil
 }
@@ -154,7 +155,7 @@ var errMirrorBehind = errors.New("the mirror may be behind")
 // ask resolves a reference. Where a mirror's word on a tag would change the host, the registry itself has the last one.
 func (s *session) ask(ctx context.Context, request backend.Request) (*backend.Candidate, error) {
 	img, err := s.Backend.Open(ctx, request)
-	if err != nil || img.Mirror == "" || request.Ref.Digest != "" || !request.Once && cmp.Or(s.state.Staged, s.state.Booted).Holds(img.Describe()) {
+	if err != nil || img.Mirror == "" || request.Ref.Digest != "" || !request.Once && s.state.Staged == nil && s.state.Booted.Holds(img.Describe()) {
 		return img, err
 	}
 	request.Registry.NoMirrors = true
@@ -166,7 +167,9 @@ func (s *session) ask(ctx context.Context, request backend.Request) (*backend.Ca
 		if own.Close(); own.Digest == img.Digest {
 			return img, nil
 		}
-		img.Close()
+		if img.Close(); !request.DryRun && !slices.Contains(s.state.Left, img.Digest.String()) {
+			s.changeHistory(func(h *history) { h.Left = with(h.Left, img.Digest.String()) })
+		}
 		s.Log.Warnf("the mirror %s is behind: it has %s for %s, and the registry has %s", img.Mirror, img.Digest, request.Ref, own.Digest)
 		return s.Backend.Open(ctx, request)
 	case goesBack(s.state, img.Describe()) && !request.Forced:
@@ -230,7 +233,7 @@ func (s *session) take(ctx context.Context, next step, img *backend.Candidate, b
 		}
 		s.Log.Infof("deployment %d has that image already, and now goes by the name %s", slot.Number, wanted.Image)
 	}
-	if by != byPerson && (next == keep || s.state.Staged == nil && s.state.Failed == nil) {
+	if by != byPerson && (next == keep || !timerUnstages(s.state)) {
 		return result, nil
 	}
 	if next == keep {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -35,7 +34,7 @@ type baseline struct {
 	// BadSettings and WatchdogInUse describe the host before the update.
 	BadSettings   bool `json:"badSettings,omitempty"`
 	WatchdogInUse bool `json:"watchdogInUse,omitempty"`
-	// Unreachable is true from a failure that had no other cause until the previous deployment has asked the registry.
+	// Unreachable is true from a failure that an outage would explain until the previous deployment has asked the registry.
 	Unreachable bool `json:"unreachable,omitempty"`
 	// Retries holds the failed deployments that the registry's own outage may have failed. They outlast the baseline.
 	Retries []backend.Deployment `json:"retries,omitempty"`
@@ -123,6 +122,11 @@ func (s *session) openBaseline(ctx context.Context, update *backend.Deployment, 
 			// Other kernel arguments can cost the network too.
 			from = b.Source.ifItAnswers(ctx)
 		}
+		// What a deployment on trial has broken is no measure, so the record from before it stands.
+		if s.state.Checking && b.isFor(s.state.Booted.Describe()) {
+			b.Update, b.Source = *update, from
+			return nil
+		}
 		*b = baseline{Update: *update, Source: from, Retries: b.Retries}
 		// Without systemd's answer, the registry's still counts.
 		if err := s.survey(ctx, b); err != nil {
@@ -165,23 +169,22 @@ func (e *Engine) checkSettings(image string) error {
 	return settings.Join(problems)
 }
 
-// judgeBy adds to the check of a trial what worked before it. The error is the cause of a failure.
-func (e *Engine) judgeBy(b *baseline, check *health.Check, exceptions settings.Health) error {
+// judgeBy adds to the check of a trial what worked before it.
+func (e *Engine) judgeBy(b *baseline, check *health.Check, exceptions settings.Health) {
 	check.Before = b.Units
 	if b.Source != nil && !exceptions.IgnoreRegistry {
 		check.Reach = b.Source.ping
 	}
-	if err := e.checkSettings(b.Update.Image); err != nil && !b.BadSettings {
-		return fmt.Errorf("the host could not update again: %w", err)
+	if !b.BadSettings {
+		check.Settings = func() error { return e.checkSettings(b.Update.Image) }
 	}
-	return nil
 }
 
 // noteUnreachable records a failure that the registry's own outage would explain.
-func (e *Engine) noteUnreachable(cause error) {
+func (e *Engine) noteUnreachable(failed *backend.Deployment, cause error) {
 	if errors.Is(cause, health.ErrUnreachable) {
 		e.changeBaseline(func(b *baseline) error {
-			b.Unreachable = true
+			b.Unreachable = b.isFor(failed)
 			return nil
 		})
 	}

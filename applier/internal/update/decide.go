@@ -127,6 +127,8 @@ func overruled(s *backend.State, tag *backend.Deployment, restarts bool) string 
 		return "a rollback is staged: reboot, or apply the booted image to call it off"
 	case s.Staged != nil && !s.Staged.Holds(tag) && s.Staged.Image != tag.Image:
 		return fmt.Sprintf("%s is staged, which is not the followed tag: reboot, or apply %s", s.Staged.Image, tag.Image)
+	case s.Staged != nil && s.Staged.Applied && s.Booted.Holds(&s.Staged.Deployment) && !s.Booted.Holds(tag):
+		return "the booted image is staged again, as by `hostlayer-applier kargs`: reboot, or apply " + tag.Image
 	case rejected(s, tag):
 		return fmt.Sprintf("the host was rolled back from %s: move the tag on, or apply it", tag.Digest)
 	// An image that ostree lost at shutdown is not banned. With a reboot after each try, that would be a loop.
@@ -134,6 +136,12 @@ func overruled(s *backend.State, tag *backend.Deployment, restarts bool) string 
 		return fmt.Sprintf("%s failed on this host: %s; apply it to try again", tag.Digest, s.Failed.Cause)
 	}
 	return ""
+}
+
+// timerUnstages reports whether a tag that names the booted image has anything to
+// call off or to answer. A failed trial of other kernel arguments waits for a person.
+func timerUnstages(s *backend.State) bool {
+	return s.Staged != nil || s.Failed != nil && !s.Booted.Holds(s.Failed)
 }
 
 // rolledBackFrom reports whether the rollback deployment is one that the host has turned away from.
@@ -158,7 +166,7 @@ func goesBack(s *backend.State, image *backend.Deployment) bool {
 	if s.Booted.Holds(image) {
 		return s.Staged != nil && !s.Staged.Holds(image)
 	}
-	return !s.Staged.Holds(image) && (slices.Contains(s.Left, image.Digest) || fallback(s).Holds(image))
+	return !s.Staged.Holds(image) && (slices.Contains(s.Left, image.Digest) || fallback(s).Holds(image) || s.Staged != nil && banned(s, image) != nil)
 }
 
 // findDeployment returns the deployment with a number, or the booted one for nil.
@@ -200,6 +208,19 @@ func checkPin(s *backend.State, d *backend.Slot) error {
 		return nil
 	}
 	return fmt.Errorf("deployment %d has not passed its health check, so there is nothing to return to: pin it once it has", d.Number)
+}
+
+// checkArguments refuses a change of kernel arguments that would share its trial with something else.
+func checkArguments(s *backend.State) error {
+	switch {
+	case s.Booted == nil:
+		return backend.ErrNotBooted
+	case s.Checking:
+		return errors.New("the booted deployment has no verdict yet: wait for its health check")
+	case s.RollbackQueued || s.Staged != nil && !s.Booted.Holds(&s.Staged.Deployment):
+		return fmt.Errorf("deployment %d is staged, and would be blamed for a bad argument: reboot first, or apply the booted image to call it off", s.Staged.Number)
+	}
+	return nil
 }
 
 // editArguments deletes, then appends. A bare key deletes the argument with any value, and what is there is not appended again.

@@ -45,7 +45,7 @@ type Systemd interface {
 	ResetFailed(ctx context.Context, unit string) error
 	Reboot(context.Context) error
 	SoftReboot(context.Context) error
-	SetWatchdog(context.Context, time.Duration) error
+	SetWatchdog(context.Context, time.Duration) (before time.Duration, err error)
 }
 
 // session is one command's hold on the host. All that it knows was read under its lock.

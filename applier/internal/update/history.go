@@ -84,7 +84,7 @@ func (h *history) settle(s *backend.State) {
 	}
 	// An older applier, or an ostree tool, may have made the last move.
 	if back := fallback(s); back != nil && s.Booted != nil && back.Digest != s.Booted.Digest {
-		if h.Left = with(h.Left, back.Digest); rolledBackFrom(s) {
+		if h.Left = with(h.Left, back.Digest); rolledBackFrom(s) && !s.Staged.Holds(&back.Deployment) {
 			h.Rejected = with(h.Rejected, back.Digest)
 		}
 	}
@@ -98,7 +98,7 @@ func without(digests []string, digest string) []string {
 	return slices.DeleteFunc(slices.Clone(digests), func(other string) bool { return other == digest || other == "" })
 }
 
-// changeHistory follows a step of the backend. The State is still that from before the step.
+// changeHistory settles by the State as it was before the command's own step.
 func (s *session) changeHistory(change func(*history)) {
 	changeRecord(s.Engine, host.HistoryFile, func(h *history) error {
 		h.settle(s.state)
@@ -114,7 +114,9 @@ func (s *session) changeHistory(change func(*history)) {
 func (s *session) noteMove(to *backend.Deployment) {
 	s.changeHistory(func(h *history) {
 		if last := len(h.Moves) - 1; last >= 0 && h.Moves[last].Outcome == endStaged {
-			h.Moves[last].Outcome = endCalledOff
+			if h.Moves[last].Outcome = endCalledOff; to != nil && s.command == "upgrade" {
+				h.Left = with(h.Left, h.Moves[last].To)
+			}
 		}
 		from := cmp.Or(s.state.Booted.Describe(), &backend.Deployment{})
 		// The timer never stages a rejected image, so here a person has chosen it.

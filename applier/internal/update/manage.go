@@ -3,7 +3,6 @@ package update
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
@@ -104,7 +103,7 @@ type Arguments struct {
 	Staged *backend.Deployment `json:"staged"`
 }
 
-// Kargs changes the host's own kernel arguments, by staging the next boot's image again. With no change it only reads.
+// Kargs changes the host's own kernel arguments, by staging the booted image again. With no change it only reads.
 func (e *Engine) Kargs(ctx context.Context, appended, deleted []string) (*Arguments, error) {
 	stager, ok := e.Backend.(backend.ArgumentStager)
 	if !ok {
@@ -121,18 +120,16 @@ func (e *Engine) Kargs(ctx context.Context, appended, deleted []string) (*Argume
 	}
 	next, err := editArguments(present, appended, deleted)
 	result := &Arguments{Outcome: backend.Unchanged, KernelArguments: append([]string{}, next...)}
-	switch state := s.state; {
-	case err != nil || slices.Equal(next, present):
+	if err != nil || slices.Equal(next, present) {
 		return result, err
-	case state.Booted == nil:
-		return nil, backend.ErrNotBooted
-	case state.RollbackQueued:
-		return nil, errors.New("a rollback is staged: reboot first, or apply the booted image to call it off")
+	}
+	if err := checkArguments(s.state); err != nil {
+		return nil, err
 	}
 	if err := checkDrift(s.drift()); err != nil {
 		return nil, errdefs.Errorf(errdefs.KindOf(err), "%v: `hostlayer-applier verify` shows how", err)
 	}
-	staged, err := stager.StageArguments(ctx, cmp.Or(s.state.Staged, s.state.Booted), next)
+	staged, err := stager.StageArguments(ctx, s.state.Booted, next)
 	if err != nil {
 		return nil, s.adviseOnSpace(err)
 	}
@@ -141,7 +138,7 @@ func (e *Engine) Kargs(ctx context.Context, appended, deleted []string) (*Argume
 	return result, nil
 }
 
-// GC removes all but the booted, the staged and the rollback deployment, and on request the last of these too.
+// GC removes what no role, pin or download needs, and on request the rollback deployment.
 func (e *Engine) GC(ctx context.Context, dropRollback bool) (*backend.Collected, error) {
 	s, err := e.begin(ctx, "gc", false)
 	if err != nil {
@@ -156,7 +153,7 @@ func (e *Engine) GC(ctx context.Context, dropRollback bool) (*backend.Collected,
 	}
 	// The deployment that goes may be all that shows a rollback.
 	if dropRollback && s.state.Rollback != nil {
-		defer s.changeHistory(nil)
+		s.changeHistory(nil)
 	}
 	return e.Backend.GC(ctx, dropRollback)
 }

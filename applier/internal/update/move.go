@@ -168,7 +168,7 @@ func (s *session) switchLive(ctx context.Context, switcher backend.Switcher, dif
 		s.Log.Warnf("the failure cannot be recorded, so the next boot may try deployment %d again: %v", to.Number, err)
 	}
 	defer s.record(systemd.RolledBack, to, "deployment %d was rolled back: %v", to.Number, cause)
-	s.noteUnreachable(cause)
+	s.noteUnreachable(to, cause)
 	err = goBack(failure)
 	s.settleUnreachable(s.askAgain(ctx))
 	return err

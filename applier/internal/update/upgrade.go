@@ -112,7 +112,10 @@ func (e *Engine) Upgrade(ctx context.Context, opts UpgradeOptions, report func(*
 	if err != nil || result.Outcome != Restarting {
 		return err
 	}
-	return s.restart(ctx, result.Way)
+	if err = s.restart(ctx, result.Way); err != nil {
+		e.noteUpgrade(nil, err)
+	}
+	return err
 }
 
 // zone returns the host's time zone, which need not be the caller's. As for libc, none means UTC.
@@ -159,7 +162,10 @@ func (s *session) follow(ctx context.Context, opts settings.Upgrade, request bac
 	img, err := s.open(ctx, &apply)
 	if errors.Is(err, errMirrorBehind) {
 		return result.is(Skipped, "%v", err), nil
-	} else if errdefs.KindOf(err) == errdefs.Refused || registry.IsAbsent(err) {
+	} else if refused := (*backend.PolicyError)(nil); errors.As(err, &refused) {
+		result.target = refused.Image
+		return nil, errors.Join(err, callOff(nil))
+	} else if apply.Ref.Remote() && registry.IsAbsent(err) && !errors.Is(err, fs.ErrNotExist) {
 		return nil, errors.Join(err, callOff(nil))
 	} else if err != nil {
 		return nil, err

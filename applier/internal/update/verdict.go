@@ -60,9 +60,7 @@ func (e *Engine) runCheck(ctx context.Context, touched []string) (backend.Boot, 
 	} else if b.isFor(boot.OnTrial) {
 		// A soft reboot keeps /run, and from here on the units are the update's.
 		_ = os.Remove(e.Backend.Paths().RunPath(baselineOpen))
-		if cause := e.judgeBy(b, &check, exceptions); cause != nil {
-			return boot, cause
-		}
+		e.judgeBy(b, &check, exceptions)
 	}
 	// A program that fed the watchdog before will want it again.
 	if boot.ResetFallsBack && !exceptions.NoWatchdog && (!b.isFor(boot.OnTrial) || !b.WatchdogInUse) {
@@ -106,7 +104,7 @@ func (e *Engine) judge(ctx context.Context, boot backend.Boot, cause error, rebo
 		if booted = s.state.Booted.Describe(); boot.OnTrial == nil && ctx.Err() == nil {
 			e.settleUnreachable(outage)
 		}
-		if e.noteUnreachable(cause); cause == nil && s.state.Defect != "" {
+		if e.noteUnreachable(booted, cause); cause == nil && s.state.Defect != "" {
 			cause = errors.New(s.state.Defect)
 		}
 	}

@@ -64,7 +64,9 @@ var tools = []Tool{
 }
 
 // Bundles returns the CA bundles, to which people also add by hand.
-func Bundles() []string { return []string{certBundle, trustBundle} }
+func Bundles() []string {
+	return []string{certBundle, javaCerts, trustBundle, extracted + "/java/cacerts"}
+}
 
 // Path is where tools are looked for, and their own PATH.
 const Path = "/usr/sbin:/usr/bin:/sbin:/bin"

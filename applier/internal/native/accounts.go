@@ -25,6 +25,9 @@ func (st *staging) checkAccounts() (need layers.Usage, err error) {
 	if err != nil {
 		return need, fmt.Errorf("compare the host's accounts with the image's: %w", err)
 	}
+	for _, warning := range preview.Warnings {
+		st.Log.Warnf("%s", warning)
+	}
 	var refused error
 	for _, clash := range preview.Clashes {
 		switch {

@@ -16,7 +16,8 @@ const (
 	firstSystemID = 100
 	firstLoginID  = 1000
 	lastLoginID   = 60000
-	// noID16 means "no ID" to 16-bit system calls, and the ID before it is nobody's.
+	nobody        = 65534
+	// noID16 means "no ID" to 16-bit system calls.
 	noID16 = 65535
 )
 
@@ -61,7 +62,7 @@ type ids struct {
 func newIDs(file string, host, image, lib *accounts.Table, ledger *Ledger, explicit map[string]string) *ids {
 	s := &ids{
 		file: file, host: host, image: image, ledger: ledger, explicit: explicit,
-		holders: map[int][]Grant{}, used: map[int]bool{noID16 - 1: true, noID16: true}, from: firstLoginID,
+		holders: map[int][]Grant{}, used: map[int]bool{nobody: true, noID16: true}, from: firstLoginID,
 	}
 	for _, row := range append(image.Rows(), lib.Rows()...) {
 		id, _ := row.ID(idColumn)
@@ -108,8 +109,8 @@ func (s *ids) rival(name string, id int, deletedToo bool) string {
 func (s *ids) admit(row accounts.Row) accounts.Row {
 	name := row[accounts.Name]
 	id, ok := row.ID(idColumn)
-	// With any ID but 0, root would be someone else.
-	if !ok || id == 0 {
+	// The kernel fixes the IDs of root and of nobody, whatever a base calls them.
+	if !ok || id == 0 || id == nobody {
 		return row
 	}
 	_, explicit := s.explicit[name]
@@ -139,6 +140,22 @@ func (s *ids) free(system bool) int {
 		s.from++
 	}
 	return s.from
+}
+
+// taken follows the merge, and warns of each account that has the ID of one that a rollback took away.
+func (s *ids) taken(kind string) (warnings []string) {
+	for _, g := range s.ledger.Given[s.file] {
+		if _, here := s.host.Get(g.Name); here || !g.Held {
+			continue
+		}
+		for _, h := range s.holders[g.ID] {
+			if id, here := idOf(s.host, h.Name); here && id == g.ID {
+				warnings = append(warnings, fmt.Sprintf("the %s %q has the ID %d, which %q had until a rollback, and so any files that it left: give %[2]q another ID with %[1]smod", kind, h.Name, id, g.Name))
+				break
+			}
+		}
+	}
+	return warnings
 }
 
 // clashes follows the merge. old is the table of the previous image, and before the host's until then.

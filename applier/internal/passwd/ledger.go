@@ -134,6 +134,18 @@ func (l *Ledger) set(file string, list []Grant) {
 	l.Given[file] = list
 }
 
+// Held describes the users and groups that a rollback has taken away.
+func (l *Ledger) Held() (held []string) {
+	for _, file := range [][2]string{{accounts.PasswdPath, "user"}, {accounts.GroupPath, "group"}} {
+		for _, g := range l.Given[file[0]] {
+			if g.Held {
+				held = append(held, fmt.Sprintf("%d (%s %q)", g.ID, file[1], g.Name))
+			}
+		}
+	}
+	return held
+}
+
 // last returns the ID that a name had last.
 func (l *Ledger) last(file, name string) (int, bool) {
 	for _, g := range slices.Backward(l.Given[file]) {

@@ -26,10 +26,13 @@ func (m *merger) mergeLineFiles(u Update, files map[string][]byte) error {
 		next, errNext := u.New.ReadFile(name)
 		err := errors.Join(tree.IgnoreMissing(errOld), tree.IgnoreMissing(errLocal), tree.IgnoreMissing(errNext))
 		switch deleted := errOld == nil && errLocal != nil; {
-		case err != nil, errNext != nil, deleted, u.Managed[name]:
+		case err != nil, errNext != nil, deleted, u.OldManaged[name], u.NewManaged[name]:
 		case slices.Contains(accounts.RangePaths(), name):
 			files[name], err = m.mergeRanges(name, old, local, next, u.New)
-		case errLocal == nil && (errOld != nil || string(local) != string(old)):
+		case errOld == nil && string(local) == string(old):
+			// The host may have a copy for the sake of its mode.
+			files[name] = next
+		case errLocal == nil:
 			files[name] = mergeLines(old, local, next, func(string) bool { return true })
 		}
 		if err != nil {
@@ -114,7 +117,7 @@ func (m *merger) mergeRanges(file string, old, local, next []byte, image tree.FS
 		} else if free, ok := defs.FreeRange(file, want, slices.Concat(taken, accounts.ParseRanges(next))); ok {
 			arriving = append(arriving, free)
 		} else {
-			m.noRange = append(m.noRange, fmt.Sprintf("%s has no room for a range of %q: raise its limit in /etc/login.defs, and add one with usermod", file, want.Name))
+			m.warnings = append(m.warnings, fmt.Sprintf("%s has no room for a range of %q: raise its limit in /etc/login.defs, and add one with usermod", file, want.Name))
 		}
 	}
 	return accounts.EditRanges(local, follows, arriving), nil

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/hostlayer/hostlayer/internal/accounts"
@@ -33,7 +34,7 @@ type merger struct {
 	// uids and gids are set by mergeUsers and mergeGroups.
 	uids, gids *ids
 	arrived    map[string]bool
-	noRange    []string
+	warnings   []string
 	err        error
 }
 
@@ -41,8 +42,8 @@ type merger struct {
 type Update struct {
 	Old, Host, New         tree.FS
 	OldSummary, NewSummary layers.Summary
-	// Managed holds the paths that a config of either image sets.
-	Managed map[string]bool
+	// OldManaged and NewManaged hold the paths that each image's configs set.
+	OldManaged, NewManaged map[string]bool
 }
 
 // Merged is the accounts of an updated host.
@@ -94,6 +95,8 @@ func merge(u Update, ledger *Ledger) (*Merged, error) {
 	m.mergeUsers()
 	m.mergeMembers()
 	m.dropAbsentGroups()
+	clashes := append(m.uids.clashes("user", old.Passwd, users), m.gids.clashes("group", old.Group, groups)...)
+	m.takeManaged(u.NewManaged)
 	files := map[string][]byte{}
 	for name, table := range host.Tables() {
 		if data := mergeLines(old.Tables()[name].Bytes(), table.Bytes(), next.Tables()[name].Bytes(), isNIS); len(data) > 0 {
@@ -114,9 +117,33 @@ func merge(u Update, ledger *Ledger) (*Merged, error) {
 		ledger.enter(file, grantsIn(file, files[file]), false)
 	}
 	return &Merged{
-		Files: files, IDs: mapIDs(next.DB, host, func() *Ledger { return ledger }), Warnings: slices.Concat(m.uids.warnings, m.gids.warnings, m.noRange),
-		Clashes: append(m.uids.clashes("user", old.Passwd, users), m.gids.clashes("group", old.Group, groups)...),
+		Files: files, IDs: mapIDs(next.DB, host, func() *Ledger { return ledger }), Clashes: clashes,
+		Warnings: slices.Concat(m.uids.warnings, m.gids.warnings, m.warnings, m.uids.taken("user"), m.gids.taken("group")),
 	}, nil
+}
+
+// takeManaged gives up the host's IDs where a config ships passwd or group whole, since that file is what the host will show.
+func (m *merger) takeManaged(managed map[string]bool) {
+	if managed[accounts.GroupPath] {
+		moved := shifts(m.host.Group.Rows(), m.next.GID)
+		for _, user := range m.host.Passwd.Rows() {
+			if gid, ok := user.ID(accounts.PasswdGID); ok {
+				m.set(m.host.Passwd, user.With(accounts.PasswdGID, strconv.Itoa(shift(moved, gid))))
+			}
+		}
+	}
+	for _, file := range []string{accounts.PasswdPath, accounts.GroupPath} {
+		if !managed[file] {
+			continue
+		}
+		host, next := m.host.Tables()[file], m.next.Tables()[file]
+		for _, g := range grantsIn(file, host.Bytes()) {
+			if id, ok := idOf(next, g.Name); ok && id != g.ID && slices.Contains(m.ledger.Given[file], g) {
+				m.warnings = append(m.warnings, fmt.Sprintf("a config ships %s, in which %q has the ID %d and no longer %d: give it its data with chown", file, g.Name, id, g.ID))
+			}
+		}
+		*host = *accounts.Parse(next.Bytes())
+	}
 }
 
 func load(image tree.FS, summary layers.Summary) (side, error) {

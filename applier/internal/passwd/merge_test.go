@@ -96,6 +96,8 @@ func TestMerge(t *testing.T) {
 	noWheel.summary.Groups = []layers.Group{{Name: "wheel", Absent: true}}
 	noShadow := ann.edit()
 	delete(noShadow.files, "/etc/shadow")
+	nogroup := base.add("nogroup", 65534, "*", false)
+	lockedNogroup := nogroup.edit("nogroup:*:1::::::", "nogroup:!*:1:::::1:")
 	nis := base.edit("/bin/sh\n", "/bin/sh\n+::::::\n")
 	comment := base.edit("root:x:0:0", "# note\nroot:x:0:0")
 	inLib := ann.edit("ann:x:1000:1000::/home/ann:/bin/sh\n", "")
@@ -105,6 +107,7 @@ func TestMerge(t *testing.T) {
 		"a user arrives":                  {base, base, ann, ann},
 		"its IDs are taken":               {base, base.add("bob", 1000, "$b", false), ann, base.add("bob", 1000, "$b", false).add("ann", 1001, "$one", true)},
 		"a system ID is taken":            {base, base.add("bob", 999, "!", false), base.add("svc", 999, "!", false), base.add("bob", 999, "!", false).add("svc", 998, "!", false)},
+		"nobody's ID is the kernel's":     {nogroup, nogroup, base.add("nobody", 65534, "*", false), lockedNogroup.add("nobody", 65534, "*", false)},
 		"the host keeps its IDs":          {ann, ann, ann.edit("1000", "1500"), ann},
 		"a local account is adopted":      {base, base.add("ann", 1007, "$local", false), ann, ann.edit("1000", "1007")},
 		"a local edit stays":              {ann, zsh, ann, zsh},

@@ -65,6 +65,34 @@ var mergeCases = []struct {
 		want: "test etc/a -ef etc/b; test etc/x -ef etc/x2; has etc/y 2; has etc/y2 1",
 	},
 	{
+		name: "a config ships the account files",
+		old:  "echo db:x:101:101::/:/bin/sh >>etc/passwd; echo db:x:101: >>etc/group",
+		next: "echo db:x:102:102::/:/bin/sh >>etc/passwd; echo db:x:102: >>etc/group; put etc/key 2; chown 102:102 etc/key", managed: "/etc/passwd /etc/group",
+		want: "grep -q ^db:x:102:102: etc/passwd; is etc/key %u:%g 102:102",
+	},
+	{
+		name:  "a config ships the groups alone",
+		old:   "echo db:x:101:101::/:/bin/sh >>etc/passwd; echo db:x:101: >>etc/group",
+		local: "echo mine:x:1000:101::/:/bin/sh >>etc/passwd",
+		next:  "echo db:x:102:102::/:/bin/sh >>etc/passwd; put etc/group 'web:x:101:\\ndb:x:102:'; put etc/key 2; chown 102:102 etc/key", managed: "/etc/group",
+		want: "grep -q ^db:x:101:102: etc/passwd; grep -q ^mine:x:1000:102: etc/passwd; is etc/key %u:%g 101:102",
+	},
+	{
+		name: "a list of which only the mode was changed",
+		old:  "put etc/cron.allow ann", local: "chmod 600 etc/cron.allow", next: "put etc/cron.allow ben",
+		want: "has etc/cron.allow ben; is etc/cron.allow %a 600",
+	},
+	{
+		name:  "a dangling link gives way to no host key of the base",
+		local: "link etc/ssh/ssh_host_rsa_key /data/key", next: "put etc/ssh/ssh_host_rsa_key shared",
+		want: "gone etc/ssh/ssh_host_rsa_key",
+	},
+	{
+		name: "Java's trust store",
+		both: "put etc/ssl/certs/java/cacerts 1", local: "put etc/ssl/certs/java/cacerts mine",
+		want: "has etc/ssl/certs/java/cacerts 1; saved etc/ssl/certs/java/cacerts mine",
+	},
+	{
 		name:  "caches",
 		local: "put etc/ld.so.cache mine; put etc/.updated mine", next: "put etc/ld.so.cache 2",
 		want: "has etc/ld.so.cache 2; gone etc/.updated",
@@ -150,7 +178,7 @@ var mergeCases = []struct {
 func TestLocalChangesAcrossAnUpdate(t *testing.T) {
 	for _, c := range mergeCases {
 		t.Run(c.name, func(t *testing.T) {
-			if strings.Contains(c.local, "chown") {
+			if strings.Contains(c.local+c.next, "chown") {
 				testkit.NeedOwners(t)
 			}
 			h := newHost(t)
@@ -162,6 +190,15 @@ func TestLocalChangesAcrossAnUpdate(t *testing.T) {
 			// A second update to the same image changes nothing.
 			h.boot(h.deploy(next.Layers...), c.want)
 		})
+	}
+}
+
+func TestAShippedAccountFileThatChangesAnIDDrawsAWarning(t *testing.T) {
+	h := newHost(t)
+	h.boot(h.image("echo db:x:101: >>etc/group", ""), "")
+	h.boot(h.image("put etc/group 'db:x:102:\\nnew:x:101:'", "/etc/group"), "")
+	if log := h.log.String(); !strings.Contains(log, `"db" has the ID 102 and no longer 101`) || strings.Contains(log, `"new"`) {
+		t.Errorf("the log is %q", log)
 	}
 }
 

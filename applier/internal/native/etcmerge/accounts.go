@@ -25,12 +25,9 @@ func (m *merge) planAccounts() (err error) {
 	if m.priorUpper == "" && len(m.ledger.Given) == 0 {
 		return nil
 	}
-	managed := map[string]bool{}
-	for _, name := range accountFiles {
-		managed[name] = m.prior.managed[name] || m.next.managed[name]
-	}
 	m.accounts, err = passwd.Merge(passwd.Update{
-		Old: m.prior.Stack, Host: m.host.Stack, New: m.next.Stack, OldSummary: m.prior.summary, NewSummary: m.next.summary, Managed: managed,
+		Old: m.prior.Stack, Host: m.host.Stack, New: m.next.Stack, OldSummary: m.prior.summary, NewSummary: m.next.summary,
+		OldManaged: m.prior.managed, NewManaged: m.next.managed,
 	}, m.ledger)
 	return err
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backup"
 	"github.com/hostlayer/hostlayer/applier/internal/host"
@@ -89,6 +90,9 @@ func holdIDs(root *sysroot.Root, d *sysroot.Deployment, log *notice.Log) {
 	ledger := readLedger(root, log)
 	err := ledger.Enter(layerfs.Host(root, d), layerfs.Host(root, booted))
 	if err == nil {
+		if held := ledger.Held(); len(held) > 0 {
+			log.Infof("deployment %d lacks accounts that may have left files, so keep useradd and groupadd off the IDs %s", d.Number, strings.Join(held, ", "))
+		}
 		err = writeLedger(root, ledger)
 	}
 	if err != nil {

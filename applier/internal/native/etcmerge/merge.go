@@ -80,7 +80,7 @@ func (m *merge) build() (err error) {
 		if m.local, err = compare(m.prior, m.host, m.priorUpper); err != nil {
 			return err
 		}
-		steps = []func() error{m.replayChanges, m.mergeAccounts, m.replayDeletions, m.keepIdentity, m.cleanUnits, m.dropDangling}
+		steps = []func() error{m.replayChanges, m.mergeAccounts, m.replayDeletions, m.cleanUnits, m.dropDangling, m.keepIdentity}
 	}
 	for _, step := range append(steps, m.copier.Finish) {
 		if err := step(); err != nil {

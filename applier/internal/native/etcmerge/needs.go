@@ -69,8 +69,9 @@ func Needs(root *sysroot.Root) (layers.Usage, error) {
 type Preview struct {
 	// Needs is what it takes besides the figure of the function Needs: the layer
 	// of re-owned paths, and the ledger of IDs.
-	Needs   layers.Usage
-	Clashes []passwd.Clash
+	Needs    layers.Usage
+	Clashes  []passwd.Clash
+	Warnings []string
 }
 
 // PreviewAccounts takes a deployment whose layers are in the store. It may write their indexes, and nothing else.
@@ -79,7 +80,7 @@ func PreviewAccounts(root *sysroot.Root, booted, d *sysroot.Deployment) (Preview
 	if err != nil {
 		return Preview{}, err
 	}
-	return Preview{Needs: m.owners.Needs().Plus(ledgerNeeds(root, m.ledger)), Clashes: m.accounts.Clashes}, nil
+	return Preview{Needs: m.owners.Needs().Plus(ledgerNeeds(root, m.ledger)), Clashes: m.accounts.Clashes, Warnings: m.accounts.Warnings}, nil
 }
 
 func ledgerNeeds(root *sysroot.Root, ledger *passwd.Ledger) (need layers.Usage) {

@@ -82,6 +82,8 @@ type projectRun struct {
 	problems problem.List
 	known    map[problem.Problem]bool
 	strict   bool
+	// rehearsing is true during the lint that precedes a build, whose notices are left to the build.
+	rehearsing bool
 }
 
 type projectKey struct{}
@@ -158,7 +160,7 @@ func withProject(newCommand func() *cobra.Command) *cobra.Command {
 // add returns those of a pool's problems that no earlier pool had.
 func (r *projectRun) add(problems []problem.Problem, strict bool) (added []problem.Problem) {
 	for _, p := range problems {
-		if !r.known[p] {
+		if !r.known[p] && (!r.rehearsing || p.Severity != problem.Notice) {
 			r.known[p], added = true, append(added, p)
 		}
 	}
@@ -184,7 +186,9 @@ func (r *projectRun) run(images []string) error {
 	err := build.Verdict(&found, false)
 	// No pool is written while another has a wrong config.
 	if err == nil && r.cmd.Name() == "build" && len(pools) > 1 {
+		r.rehearsing = true
 		_, err = r.runAll(lintCommand, pools, nil)
+		r.rehearsing = false
 	}
 	var outputs []poolOutput
 	if err == nil {
@@ -342,6 +346,10 @@ func (r *projectRun) print(outputs []poolOutput) error {
 		switch format := r.format(); {
 		case r.pools == 1:
 		case format == "json":
+			if r.cmd.Name() == "render" { // A MachineConfig has no place for the pool but its label.
+				objects = append(objects, output.text)
+				continue
+			}
 			// Each command's result is an object with at least one field.
 			objects = append(objects, fmt.Appendf(nil, `{"pool": %q,%s`, output.pool, output.text[1:]))
 			continue

@@ -162,7 +162,16 @@ func TestOverlayLimits(t *testing.T) {
 	for i := range 40 {
 		laughs += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
 	}
+	// Each level doubles the objects.
+	diamonds := folder{"prod/kustomization.yaml": "resources: [../0]", "40/kustomization.yaml": "resources: [a.yaml]", "40/a.yaml": object("a", "")}
+	for i := range 40 {
+		diamonds[fmt.Sprint(i, "/kustomization.yaml")] = fmt.Sprintf("resources: [../l%d, ../r%[1]d]", i)
+		for _, side := range []string{"l", "r"} {
+			diamonds[fmt.Sprint(side, i, "/kustomization.yaml")] = fmt.Sprintf("namePrefix: %s\nresources: [../%d]", side, i+1)
+		}
+	}
 	for want, all := range map[string]folder{
+		"prod: *than the limit":               diamonds,
 		"a.yaml*aliases expand":               overlay("", folder{"base/a.yaml": object("a", "") + laughs}),
 		"kustomization.yaml:5*aliases expand": overlay(jsonPatch(laughs), nil),
 		"more objects":                        overlay("", folder{"base/a.yaml": strings.Repeat("---\nkind: A\n", kustomize.MaxObjects+1)}),

@@ -72,9 +72,10 @@ type builder struct {
 	byPath map[string]*file
 	last   *file
 	// asked has the path by which kustomize asked for a file, and resources the paths that are listed as such.
-	asked          map[string]string
-	resources      map[string]bool
-	reads, objects int
+	asked     map[string]string
+	resources map[string]bool
+	// size is what kustomize has read so far.
+	size size
 	// refused is set once a reason to stop has been reported.
 	refused bool
 }
@@ -86,7 +87,8 @@ type file struct {
 	// dir is set for a kustomization.
 	dir      string
 	resource bool
-	parsed   bool
+	// used is true once kustomize has read the file.
+	parsed, used bool
 	// documents has a document for each object, and problems what parsing found.
 	documents []document.Cursor
 	problems  problem.List
@@ -98,6 +100,9 @@ func Build(ctx context.Context, dir string, opts Options, problems *problem.List
 	if err != nil {
 		problems.Errorf(problem.Place{File: dir}, "%v", err)
 		return nil
+	}
+	if top, _, err := b.FileSystem.CleanedAbs(dir); err == nil {
+		b.checkSize(b.measure(top.String(), map[string]size{}), dir)
 	}
 	built, err := b.run(dir)
 	if b.refused {
@@ -183,13 +188,12 @@ func (b *builder) ReadFile(path string) ([]byte, error) {
 	if b.refused || b.ctx.Err() != nil {
 		return nil, errors.Join(errRefused, b.ctx.Err())
 	}
-	f := b.byPath[path]
-	if f == nil {
-		var err error
-		if f, err = b.open(path); err != nil {
-			return nil, err
-		}
-		b.byPath[path], b.files = f, append(b.files, f)
+	f, err := b.open(path)
+	if err != nil {
+		return nil, err
+	}
+	if !f.used {
+		f.used, b.files = true, append(b.files, f)
 	}
 	asked := path
 	if link, found := b.asked[path]; found {
@@ -201,16 +205,19 @@ func (b *builder) ReadFile(path string) ([]byte, error) {
 	} else if b.resources[asked] {
 		b.addResource(f)
 	}
-	if b.reads++; b.reads > MaxReads {
-		b.refuse(problem.Place{File: f.name}, "the overlay reads more files than the limit of %d; build one that has only the nodes' configs", MaxReads)
-	}
+	b.size.reads++
+	b.checkSize(b.size, f.name)
 	if b.last = f; b.refused {
 		return nil, errRefused
 	}
 	return f.data, nil
 }
 
+// open reads a file on its first use.
 func (b *builder) open(path string) (*file, error) {
+	if f := b.byPath[path]; f != nil {
+		return f, nil
+	}
 	f := &file{name: path, problems: problem.List{Advise: b.problems.Advise}}
 	if relative, err := filepath.Rel(b.workDir, path); err == nil {
 		f.name = relative
@@ -243,6 +250,7 @@ func (b *builder) open(path string) (*file, error) {
 			}
 		}
 	}
+	b.byPath[path] = f
 	return f, nil
 }
 
@@ -311,9 +319,60 @@ func (b *builder) addResource(f *file) {
 		}
 	}
 	f.resource = true
-	if b.objects += max(1, bytes.Count(f.data, []byte("\nkind:")), bytes.Count(f.data, []byte("apiVersion"))/2); b.objects > MaxObjects {
-		b.refuse(problem.Place{File: f.name}, "the overlay has more objects than the limit of %d; build one that has only the nodes' configs", MaxObjects)
+	b.size.objects += f.objects()
+}
+
+// objects estimates how many a file has, without parsing it. The items of a list are indented.
+func (f *file) objects() int {
+	return max(1, bytes.Count(f.data, []byte("\nkind:")), bytes.Count(f.data, []byte("apiVersion"))/2)
+}
+
+type size struct{ reads, objects int }
+
+func (b *builder) checkSize(s size, file string) {
+	const fix = "build one that has only the nodes' configs"
+	switch at := (problem.Place{File: file}); {
+	case b.refused:
+	case s.objects > MaxObjects:
+		b.refuse(at, "the overlay has more objects than the limit of %d; %s", MaxObjects, fix)
+	case s.reads > MaxReads:
+		b.refuse(at, "the overlay reads more files than the limit of %d; %s", MaxReads, fix)
 	}
+}
+
+// measure follows the local resources of a folder, each folder once. It finds an
+// overlay that is too large at once, where kustomize would take minutes to reach a limit.
+func (b *builder) measure(dir string, known map[string]size) (total size) {
+	if s, found := known[dir]; found {
+		return s
+	}
+	known[dir] = total // kustomize reports a cycle.
+	add := func(s size) { total = size{total.reads + s.reads, total.objects + s.objects} }
+	for _, name := range konfig.RecognizedKustomizationFileNames() {
+		f, err := b.open(filepath.Join(dir, name))
+		if err != nil {
+			continue
+		}
+		f.parse()
+		total.reads++
+		for _, at := range f.documents[:min(len(f.documents), 1)] {
+			for _, list := range []string{"resources", "bases", "components"} {
+				for _, entry := range at.At(list).Items() {
+					if b.refused || total.reads > MaxReads || total.objects > MaxObjects {
+						break
+					}
+					path := filepath.Join(dir, entry.Value())
+					if resource, err := b.open(path); err == nil {
+						add(size{1, resource.objects()})
+					} else if below, name, err := b.FileSystem.CleanedAbs(path); err == nil && name == "" {
+						add(b.measure(below.String(), known))
+					}
+				}
+			}
+		}
+	}
+	known[dir] = total
+	return total
 }
 
 func (b *builder) checkKustomization(f *file) {
@@ -424,106 +483,4 @@ func (b *builder) refuseLimits(found *problem.List, at problem.Place) {
 			b.refuse(at, "%s", p.Message)
 		}
 	}
-}
-
-var (
-	// recursion is how kustomize's errors lead down to the kustomization at fault.
-	recursion = document.Pattern(`(?s)^.*(?:recursed (?:accumulation of|merging from) path|couldn't make target for path) '([^']*)': `)
-	noise     = document.Pattern("(?s)accumulating (resources|components): |accumulation err=|: must build at directory.*| with config: `.*`")
-)
-
-// explain finds the place that an error of kustomize's is about. Those errors
-// have no types and no lines, so it goes by the files and by the names in the text.
-func (b *builder) explain(dir string, err error) {
-	if len(b.files) == 0 || b.ctx.Err() != nil {
-		b.problems.Errorf(problem.Place{File: dir}, "kustomize: %v", err)
-		return
-	}
-	if last := b.last; last.resource || isYAML(last.name) {
-		if last.parse(); last.problems.Count(problem.Error) > 0 {
-			b.problems.Add(last.problems.All()...)
-			return
-		}
-	}
-	if b.checkObjects(); b.refused {
-		return
-	}
-	message, at := err.Error(), b.files[0]
-	if found := recursion().FindStringSubmatch(message); found != nil {
-		if i := slices.IndexFunc(b.files, func(f *file) bool { return f.dir == found[1] }); i >= 0 {
-			message, at = message[len(found[0]):], b.files[i]
-		}
-	}
-	for _, doc := range at.documents {
-		eachPath(doc, func(entry document.Cursor, path string) {
-			_, err := os.Stat(filepath.Join(at.dir, path))
-			if errors.Is(err, fs.ErrNotExist) && !filepath.IsAbs(path) && !remote().MatchString(path) {
-				b.refuse(entry.Place, "%s does not exist; correct the path, or remove it", filepath.Join(filepath.Dir(at.name), path))
-			}
-		})
-	}
-	if b.refused {
-		return
-	}
-	place := b.blame(at, message)
-	message = strings.Join(strings.Fields(noise().ReplaceAllString(message, "")), " ")
-	if b.workDir != "" {
-		message = strings.ReplaceAll(message, b.workDir+"/", "")
-	}
-	switch {
-	case strings.Contains(message, "external plugins disabled"), strings.Contains(message, "--enable-helm"):
-		b.problems.Errorf(place, "this needs a plugin, and no program is run for an overlay; %v", ErrPlugins)
-	case strings.Contains(message, "is not in or below"):
-		b.problems.Errorf(place, "kustomize reads only files below %s; %v", filepath.Dir(at.name), ErrOutside)
-	default:
-		b.problems.Errorf(place, "kustomize: %.600s", message)
-	}
-}
-
-// checkObjects looks for what kustomize asks of every object, and hostlayer does not.
-func (b *builder) checkObjects() {
-	for _, f := range b.files {
-		if f.resource {
-			f.parse()
-		}
-		for _, at := range f.documents {
-			switch kind, name := at.Get("kind").Value(), at.At("metadata", "name"); {
-			case f.dir != "" && !slices.Contains([]string{"", types.KustomizationKind, types.ComponentKind}, kind):
-				b.refuse(at.At("kind").Place, "%q is no kind of kustomization; write Kustomization or Component", kind)
-			case !f.resource || !at.Is(document.Map) || strings.HasSuffix(kind, "List"):
-			case kind == "" && at.Get("variant") != nil:
-				b.refuse(at.At("variant").Place, "kustomize cannot read Butane input; list its output, or name this file beside the overlay")
-			case kind == "":
-				b.refuse(at.At("kind").Place, "kustomize needs the kind of each object; add it")
-			case name.Value() == "" || strings.Contains(name.Value(), ","):
-				b.refuse(name.Place, "kustomize needs a name for each object, with no comma in it; write one")
-			}
-		}
-	}
-}
-
-// blame returns the place of the longest text that a message quotes from a kustomization or its patches.
-func (b *builder) blame(kustomization *file, message string) problem.Place {
-	place, longest := problem.Place{File: kustomization.name}, 2
-	var visit func(n *document.Node)
-	visit = func(n *document.Node) {
-		quoted := n.Text
-		if strings.Contains(message, `field "`+n.Key+`"`) || strings.Contains(message, "Kustomization."+n.Key) {
-			quoted = message
-		}
-		if len(quoted) > longest && !slices.Contains([]string{"apiVersion", "kind", "op", "group", "version"}, n.Key) && strings.Contains(message, quoted) {
-			place, longest = problem.Place{File: n.Origin.File, Line: n.Line}, len(quoted)
-		}
-		for _, child := range n.Children {
-			visit(child)
-		}
-	}
-	for _, f := range b.files {
-		if f == kustomization || f.dir == "" && !f.resource && filepath.Dir(f.name) >= filepath.Dir(kustomization.name) {
-			for _, edit := range f.edits() {
-				visit(edit)
-			}
-		}
-	}
-	return place
 }

@@ -185,6 +185,7 @@ func TestButaneProblems(t *testing.T) {
 		{fcos("passwd:\n  users:\n  - name: u\n    ssh_authorized_keys:\n    - %%X%%"), "a.bu:7: error: %%X%% is an unexpanded placeholder"},
 		{fcos("storage:\n  files:\n  - path: @PATH@"), "a.bu:5: error: @PATH@ is an unexpanded placeholder"},
 		{"variant: fcos\nversion: '%%VERSION%%'", "error*%%VERSION%% is an unexpanded placeholder"},
+		{fcos(sourced("http://%%HOST%%/a")), "error*%%HOST%% is an unexpanded placeholder"},
 		{local("'%%NAME%%.conf'"), "error*%%NAME%% is an unexpanded placeholder"},
 		{fcos("storage:\n  files:\n  - path: /a\n    contents:\n      inline: |\n        date +%%FT%%T\n        server %%NTP%%"), "a.bu:9: warning*%%NTP%%*placeholder"},
 

@@ -187,7 +187,8 @@ func (c *checker) checkName(name *string, v validator, at document.Cursor) {
 // refusePlaceholder reports whether a value that cannot hold a placeholder has one.
 func refusePlaceholder(at document.Cursor) bool {
 	found := document.Placeholder(at.Value())
-	if strings.HasPrefix(at.Value(), "$") {
+	// Only the query of a URL may have %%.
+	if start, _, _ := strings.Cut(at.Value(), "?"); strings.HasPrefix(start, "$") || strings.Contains(start, "%%") {
 		found = document.Variable(at.Value())
 	}
 	if found != "" {

@@ -246,9 +246,10 @@ func (t *tracer) findEdit(n *document.Node, target string) (best *document.Node)
 		} else if len(n.Children) > 0 || len(n.Text) < 8 {
 			continue // A short text under another key is a coincidence.
 		}
-		if e.target == target {
+		switch e.target {
+		case target:
 			score += 4
-		} else if e.target == "" {
+		case "":
 			score++
 		}
 		// Of equals the last read is applied last.

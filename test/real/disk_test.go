@@ -77,13 +77,13 @@ func (i diskMaker) install(disk string, flags ...string) testkit.Result {
 }
 
 // agree wants the same exit code and phrases from a dry run and a real one.
-func (i diskMaker) agree(disk string, flags []string, code int, phrases ...string) testkit.Result {
+func (i diskMaker) agree(disk string, code int, phrases ...string) {
 	i.t.Helper()
-	i.install(disk, append(flags, "--dry-run")...).Want(i.t, code, phrases...)
+	i.install(disk, "--dry-run").Want(i.t, code, phrases...)
 	if _, err := os.Stat(disk); err == nil {
 		i.t.Errorf("the dry run made %s", disk)
 	}
-	return i.install(disk, flags...).Want(i.t, code, phrases...)
+	i.install(disk).Want(i.t, code, phrases...)
 }
 
 func wantInstalled(t *testing.T, disk string) {
@@ -141,7 +141,7 @@ func TestADiskThatCannotBootIsRefused(t *testing.T) {
 	t.Parallel()
 	image := rig.NewPipeline(t).Light().Build(rig.FileConfig("50-a", "/etc/a", "a")).Image
 	dir := rig.TreeAt(t, t.TempDir())
-	newDiskMaker(t, image).agree(dir.Path("/disk.img"), nil, 2, "no boot loader")
+	newDiskMaker(t, image).agree(dir.Path("/disk.img"), 2, "no boot loader")
 	if left := dir.Names("/"); len(left) > 0 {
 		t.Errorf("the refusal left %v", left)
 	}
@@ -209,9 +209,9 @@ func TestTheInstallingMachineGovernsThePull(t *testing.T) {
 	i, disk := newDiskMaker(t, empty+"/"+path), t.TempDir()+"/disk.img"
 	i.before = "unset XDG_CONFIG_HOME; export HOME=" + home.Dir
 	i.verifyTLS = true
-	i.agree(disk, nil, 5, "policy.json")
+	i.agree(disk, 5, "policy.json")
 	home.Write("/.config/containers/policy.json", `{"default": [{"type": "insecureAcceptAnything"}]}`)
-	i.agree(disk, nil, 0)
+	i.agree(disk, 0)
 }
 
 func TestAnInstallLeavesNothingBehind(t *testing.T) {
@@ -249,7 +249,7 @@ func TestAnInstallLeavesNothingBehind(t *testing.T) {
 
 	i.scratch += "/a,b"
 	testkit.Must(t, os.Mkdir(i.scratch, 0o755))
-	i.agree(disk+"2", nil, 2, "TMPDIR", "comma")
+	i.agree(disk+"2", 2, "TMPDIR", "comma")
 }
 
 func TestADiskDependsOnlyOnTheImageAndTheFlags(t *testing.T) {

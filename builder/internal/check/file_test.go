@@ -116,6 +116,7 @@ func TestNamesAndModes(t *testing.T) {
 		},
 		{declared: files{"/etc/limits.d/a.conf": "#"}, want: "file-unread:0 /etc/security/limits.d?"},
 		{declared: files{"/etc/systemd/systen/a.service": "#"}, want: "file-unread:0 /etc/systemd/system?"},
+		{declared: files{"/etc/sysctl.conf.d/a.conf": "#", "/etc/modprobe/a.conf": "#"}, want: "file-unread:0 /etc/sysctl.d? | file-unread:0 /etc/modprobe.d?"},
 		{declared: files{"/etc/module-load.d/a.conf": "#"}, want: "file-unread:0 /etc/modules-load.d?"},
 		{declared: files{etc + "chronyd.d/a.conf": "#"}, want: "file-unread:0 chronyd.service.d?"},
 		{declared: files{etc + "a.container": "#"}, want: "file-unread:0 /etc/containers/systemd"},

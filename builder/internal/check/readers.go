@@ -283,19 +283,22 @@ func (c *checker) nearestDir(dir string) string {
 			return ""
 		}
 	}
-	for _, known := range c.places().inEtc {
-		last := path.Base(known)
-		distinct := last != "rules.d" && last != "conf.d" && path.Ext(last) == ".d"
-		if distinct && dir == "/etc/"+last || dir+".d" == known && slices.Contains(list("sysctl.d modprobe.d modules-load.d tmpfiles.d"), last) ||
-			strings.Replace(dir, ".conf.d", ".d", 1) == known {
+	all := c.places().inEtc
+	for _, known := range []string{strings.Replace(dir, ".conf.d", ".d", 1), dir + ".d"} {
+		if slices.Contains([]string{"/etc/sysctl.d", "/etc/modprobe.d", "/etc/modules-load.d", "/etc/tmpfiles.d"}, known) {
 			return known
+		}
+	}
+	if last := path.Base(dir); path.Dir(dir) == "/etc" && path.Ext(last) == ".d" && last != "rules.d" && last != "conf.d" {
+		if i := slices.IndexFunc(all, func(known string) bool { return path.Base(known) == last }); i >= 0 {
+			return all[i]
 		}
 	}
 	// A short name, such as /etc/cron.e, is as likely another program's.
 	if len(dir) < len("/etc/sysctl.") {
 		return ""
 	}
-	return c.nearest(dir, c.places().inEtc, 1)
+	return c.nearest(dir, all, 1)
 }
 
 type encodings int

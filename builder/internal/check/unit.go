@@ -139,9 +139,10 @@ func (c *checker) isStarted(name string) bool {
 // loadUnit returns nil for a unit that is masked, an alias, or none of the configs' doing.
 func (c *checker) loadUnit(name string) *unit {
 	main, dropIns, err := c.units.Files(name)
-	masked, _ := c.units.Masked(name)
-	if c.err = cmp.Or(c.err, err); masked {
-		return nil
+	if c.err = cmp.Or(c.err, err); main == "" {
+		if masked, _ := c.units.Masked(name); masked {
+			return nil
+		}
 	}
 	// With no base, drop-ins of the base are out of sight, but they are rare.
 	u := &unit{name: name, whole: main != ""}
@@ -252,9 +253,12 @@ func (c *checker) unitNames() []string {
 }
 
 func (c *checker) hasUnit(name string) bool {
+	if slices.Contains(standardTargets, name) {
+		return true
+	}
 	file, _ := c.units.Find(name)
 	masked, _ := c.units.Masked(name)
-	return file != "" || masked || slices.Contains(standardTargets, name)
+	return file != "" || masked
 }
 
 // lacksUnit reports whether no host will have a unit. Devices, mounts and their

@@ -14,10 +14,11 @@ func Within(word string, known []string, edits int) string {
 	word = strings.ToLower(separators.Replace(word))
 	best, least := "", min(1+len(word)/4, edits)+1
 	for _, candidate := range known {
-		plain := strings.ToLower(separators.Replace(candidate))
-		if len(word) >= len(plain)+least || len(plain) >= len(word)+least {
+		size := len(candidate) - strings.Count(candidate, "_") - strings.Count(candidate, "-")
+		if len(word) >= size+least || size >= len(word)+least {
 			continue
 		}
+		plain := strings.ToLower(separators.Replace(candidate))
 		if d := distance(word, plain); d < least && 2*d < len(plain) {
 			best, least = candidate, d
 		}
@@ -27,9 +28,12 @@ func Within(word string, known []string, edits int) string {
 
 // distance counts the insertions, deletions, changes and swaps between two words.
 func distance(a, b string) int {
-	cost := make([][]int, len(a)+1)
+	for a != "" && b != "" && a[0] == b[0] {
+		a, b = a[1:], b[1:]
+	}
+	cost, cells := make([][]int, len(a)+1), make([]int, (len(a)+1)*(len(b)+1))
 	for i := range cost {
-		cost[i] = make([]int, len(b)+1)
+		cost[i] = cells[i*(len(b)+1):][:len(b)+1]
 		for j := range cost[i] {
 			switch {
 			case i == 0 || j == 0:

@@ -1,6 +1,7 @@
 package safefs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -46,8 +47,8 @@ func (d Dir) Put(name string, node tree.Node, contents io.Reader) error {
 // written a moment ago. A cache that compares whole seconds would miss the change.
 func outdate(dir int, base string) error {
 	var old, next unix.Stat_t
-	if unix.Fstatat(dir, base, &old, unix.AT_SYMLINK_NOFOLLOW) != nil || unix.Fstatat(dir, temp, &next, unix.AT_SYMLINK_NOFOLLOW) != nil {
-		return nil
+	if err := cmp.Or(unix.Fstatat(dir, base, &old, unix.AT_SYMLINK_NOFOLLOW), unix.Fstatat(dir, temp, &next, unix.AT_SYMLINK_NOFOLLOW)); err != nil {
+		return tree.IgnoreMissing(err)
 	}
 	if ahead := old.Mtim.Sec - next.Mtim.Sec; ahead < 0 || ahead > 60 {
 		return nil

@@ -26,18 +26,20 @@ type tmpfilesLine struct {
 	prefix string
 }
 
+func (l tmpfilesLine) isOneOf(types string) bool { return strings.ContainsAny(l.kind[:1], types) }
+
 func (l tmpfilesLine) replaces(name string) bool {
-	return l.path == name && (l.kind[0] == 'F' || strings.Contains(l.kind, "=") || strings.Contains("fLpcb", l.kind[:1]) && strings.Contains(l.kind, "+"))
+	return l.path == name && (l.isOneOf("F") || strings.Contains(l.kind, "=") || l.isOneOf("fLpcb") && strings.Contains(l.kind, "+"))
 }
 
 func (l tmpfilesLine) adjusts(name string) bool {
 	if !strings.HasPrefix(name, l.prefix) {
 		return false
 	}
-	recursive := strings.Contains("ZA", l.kind[:1])
+	recursive := l.isOneOf("ZA")
 	for ; name != "/"; name = path.Dir(name) {
 		if match, _ := path.Match(l.path, name); match || l.path == name || !recursive {
-			return (match || l.path == name) && strings.Contains("fFdDevqQCzZaA", l.kind[:1])
+			return (match || l.path == name) && l.isOneOf("fFdDevqQCzZaA")
 		}
 	}
 	return false

@@ -50,7 +50,7 @@ func (m *Move) Compare() (*backend.Difference, error) {
 	}
 	difference := &backend.Difference{Changes: disruption.Compare(sides[0], sides[1]), Unmounted: m.Top == ""}
 	// An older applier may have left the base's arguments out of the running entry.
-	difference.Changes.KernelArguments = difference.Changes.KernelArguments || !slices.Equal(m.From.KernelArguments, m.To.KernelArguments)
+	difference.KernelArguments = difference.KernelArguments || !slices.Equal(m.From.KernelArguments, m.To.KernelArguments)
 	if difference.Base {
 		name, err := disruption.ChangedKernelSetting(layerfs.Image(m.Root, m.From), layerfs.Image(m.Root, m.To))
 		if err != nil {

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hostlayer/hostlayer/internal/smallbase"
 	"github.com/hostlayer/hostlayer/internal/tarball"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 	"github.com/hostlayer/hostlayer/test/internal/rig"
@@ -103,11 +104,18 @@ func TestRoomForWhatTheBaseAddsIsChecked(t *testing.T) {
 	large := string(make([]byte, 3*mib))
 	host := onSmallDisk(t, onBase(t, []tarball.File{plain("/var/lib/small", "")}))
 	image := onBase(t, []tarball.File{plain("/var/lib/large", large+large[:mib+mib/2])})
+	host.Pull("apply", image).Want(t, 4, "needed 4.")
+
+	// Where the whole base is new, the totals tell before the pull.
+	whole, err := smallbase.Write(t.TempDir(), append(smallbase.Files(), plain("/var/lib/large", large+large[:mib+mib/2])))
+	testkit.Must(t, err)
+	image = rig.PipelineOn(t, whole, testkit.Registry(t)+"/node:latest").Light().Build(idle)
 	wantRefusal(t, host.Disk(), func() testkit.Result { return host.Pull("apply", image) }, "needed 9.")
 
-	// The totals of these two are alike, so only the files themselves tell.
-	host = onSmallDisk(t, onBase(t, []tarball.File{plain("/var/lib/a", large[:2*mib])}))
-	host.Pull("apply", onBase(t, []tarball.File{plain("/var/lib/b", large[:2*mib])})).Want(t, 4, "needed 2.")
+	// A config's input can make a large derived file stale.
+	hwdb := append(rig.DerivingTools(t, "systemd-hwdb"), plain("/usr/lib/udev/hwdb.bin", large[:5*mib/2]))
+	host = onSmallDisk(t, onBase(t, hwdb))
+	host.Pull("apply", onBase(t, hwdb, rig.FileConfig("50-hwdb", "/etc/udev/hwdb.d/a.hwdb", ""))).Want(t, 4, "needed 2.")
 	wantReason(t, host, "Done", "")
 }
 

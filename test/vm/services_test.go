@@ -44,6 +44,22 @@ var serviceConfigs = []string{
 	`),
 }
 
+// applyWhileOff stages image from outside, since an emulated guest takes minutes to unpack a large base.
+func (m *machine) applyWhileOff(image rig.Image) {
+	t := m.t
+	t.Helper()
+	m.powerOff()
+	// The partitions start at 1 MiB and 513 MiB. This machine's kernel need not know FAT.
+	host, boot, esp := rig.NewHost(t), t.TempDir(), m.disk+"@@1M"
+	testkit.Run(t, "mcopy", "-s", "-i", esp, "::/*", boot).Want(t, 0)
+	testkit.Run(t, "mount", "-o", "loop,offset=513MiB", m.disk, host.Sysroot).Want(t, 0)
+	testkit.Run(t, "mount", "--bind", "-o", "X-mount.mkdir", boot, host.Disk().Path("boot")).Want(t, 0)
+	host.Pull("apply", image).Want(t, 0)
+	testkit.Unmount(t, host.Sysroot)
+	testkit.Run(t, "mcopy", "-s", "-o", "-i", esp, boot+"/loader", boot+"/hostlayer", "::/").Want(t, 0)
+	m.powerOn()
+}
+
 // wantServices uses each service of the first base, and adds a word to their data.
 func (m *machine) wantServices(word, all string) {
 	m.t.Helper()
@@ -54,7 +70,7 @@ func (m *machine) wantServices(word, all string) {
 	m.want("stat -c '%U:%G' /etc/redis/redis.conf /var/lib/redis/dump.rdb /var/lib/chrony /etc/chrony/chrony.keys; stat -c %a /var/log",
 		"redis:redis\nredis:redis\n_chrony:_chrony\nroot:_chrony\n751")
 	m.try("runuser -u redis -- ls /etc/ssl/private").Want(m.t, 2, "Permission denied")
-	m.want("systemctl show -P ConditionResult systemd-journal-catalog-update.service; systemctl show -P ConditionResult systemd-sysusers.service", "yes\nyes")
+	m.want("systemctl show -P ConditionResult systemd-journal-catalog-update.service systemd-sysusers.service | xargs", "yes yes")
 }
 
 // wantSecondBase uses PostgreSQL and cron.
@@ -80,7 +96,7 @@ func TestServices(t *testing.T) {
 		m.wantServices("a", "a")
 	})
 	m.step("to the second", func(t *testing.T) {
-		m.bootInto(second)
+		m.applyWhileOff(second)
 		m.awaitRunning()
 		m.wantDone(second)
 		const ids = "grep -E '^(redis|_chrony|messagebus):' "

@@ -203,10 +203,7 @@ func (s *state) followNeeds(src *backend.Candidate) layers.Usage {
 	if s.booted == nil {
 		return activate.FollowEstimate(s.root, nil, seed, true)
 	}
-	// Configs change too often for their layers to count, and have no part in the state directories.
-	contents, _ := layers.ReadContents(layerfs.Image(s.root, s.booted.Deployment).ReadFile)
-	base := src.Layers[:min(len(src.Layers), max(1, cmp.Or(contents, &layers.Contents{}).Summary.Stack.Base))]
-	return activate.FollowEstimate(s.root, s.booted.Deployment, seed, slices.ContainsFunc(base, func(l backend.Layer) bool { return !s.booted.has(l) }))
+	return activate.FollowEstimate(s.root, s.booted.Deployment, seed, len(src.Layers) > 0 && !s.booted.has(src.Layers[0]))
 }
 
 func (d *slot) has(layer backend.Layer) bool {

@@ -50,7 +50,7 @@ func derive(root *sysroot.Root, d *sysroot.Deployment) error {
 	if err != nil {
 		return err
 	}
-	plan, err := derived.Survey(root.LayerDirs(d), layerfs.Upper(root, d), contents, true)
+	plan, err := derived.Survey(root.LayerDirs(d), layerfs.Upper(root, d), contents)
 	if err != nil || plan.Empty() && !exists {
 		return err
 	}

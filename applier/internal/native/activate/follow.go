@@ -2,7 +2,6 @@ package activate
 
 import (
 	"cmp"
-	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,6 +13,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
+	"github.com/hostlayer/hostlayer/internal/disruption"
 	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -52,7 +52,7 @@ func ShowDatabases(root *sysroot.Root, d *sysroot.Deployment, top string, log *n
 // touchUsr makes /usr newer than it has been in any deployment, also in a
 // rollback. That is what ConditionNeedsUpdate= goes by, for /etc and for /var.
 func touchUsr(root *sysroot.Root, d *sysroot.Deployment) error {
-	usr, err := coverUsr(root, d)
+	usr, err := coverUsr(root, d, layerfs.Image(root, d))
 	if usr == "" || err != nil {
 		return err
 	}
@@ -61,8 +61,8 @@ func touchUsr(root *sysroot.Root, d *sysroot.Deployment) error {
 }
 
 // coverUsr gives the skeleton an empty /usr like the image's, whose time is then d's own.
-func coverUsr(root *sysroot.Root, d *sysroot.Deployment) (string, error) {
-	image, usr := layerfs.Image(root, d), root.DeploymentPath(d.Number, skeletonDir, "usr")
+func coverUsr(root *sysroot.Root, d *sysroot.Deployment, image *layerfs.Stack) (string, error) {
+	usr := root.DeploymentPath(d.Number, skeletonDir, "usr")
 	if node, err := tree.Lookup(image, "/usr"); node.Type != layers.TypeDir {
 		return "", err
 	}
@@ -76,9 +76,14 @@ func coverUsr(root *sysroot.Root, d *sysroot.Deployment) (string, error) {
 // FollowNeeds is what d's first activation takes for derived files and for what
 // is new in its state directories, on a host that has booted, or else is new.
 func FollowNeeds(root *sysroot.Root, booted, d *sysroot.Deployment, contents *layers.Contents) (layers.Usage, error) {
-	same := booted != nil && sameState(root, booted, d)
-	plan, err := derived.Survey(root.LayerDirs(d), layerfs.Upper(root, cmp.Or(booted, d)), contents, !same)
-	if err != nil || booted == nil || same && basestate.HasRecord(root.StatePath("/")) {
+	upper := layerfs.Upper(root, cmp.Or(booted, d))
+	same := booted != nil && sameBase(booted, d, contents) && basestate.HasRecord(root.StatePath("/"))
+	if same && !derived.TouchesInputs(contents, upper) {
+		// FollowEstimate has covered the little that there is, and most updates are spared the reading.
+		return layers.Usage{}, nil
+	}
+	plan, err := derived.Survey(root.LayerDirs(d), upper, contents)
+	if err != nil || booted == nil || same {
 		return plan.Needs, err
 	}
 	files, errFiles := StateFiles(root, d, root.StatePath("/"), nil)
@@ -90,14 +95,10 @@ func FollowNeeds(root *sysroot.Root, booted, d *sysroot.Deployment, contents *la
 	return plan.Needs.Plus(added), err
 }
 
-// sameState reports whether the same layers make up the state directories of both.
-func sameState(root *sysroot.Root, a, b *sysroot.Deployment) bool {
-	first, second := layerfs.Image(root, a), layerfs.Image(root, b)
-	return !slices.ContainsFunc(layers.StateRoots(), func(dir string) bool {
-		x, errX := first.Sources(dir)
-		y, errY := second.Sources(dir)
-		return errors.Join(errX, errY) != nil || !slices.Equal(x, y)
-	})
+// sameBase reports whether d, which has those contents, adds only configs to layers that booted has.
+func sameBase(booted, d *sysroot.Deployment, contents *layers.Contents) bool {
+	image := disruption.Image{Contents: contents, Layers: d.DiffIDs}
+	return image.Described() && !slices.ContainsFunc(d.DiffIDs[:contents.Summary.Stack.Base], func(id string) bool { return !slices.Contains(booted.DiffIDs, id) })
 }
 
 // FollowEstimate is FollowNeeds before the pull, for an image whose state

@@ -61,7 +61,7 @@ func Prepare(root *sysroot.Root, d *sysroot.Deployment) error {
 	if err := makeSkeleton(image, state, root.DeploymentPath(d.Number, skeletonDir)); err != nil {
 		return err
 	}
-	if _, err := coverUsr(root, d); err != nil {
+	if _, err := coverUsr(root, d, image); err != nil {
 		return err
 	}
 	if err := makeStateDirs(root, image, state); err != nil {

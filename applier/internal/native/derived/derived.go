@@ -106,12 +106,29 @@ type Plan struct {
 // Empty reports whether the image's files will do.
 func (p *Plan) Empty() bool { return len(p.Tools)+len(p.Hide)+len(p.Files) == 0 }
 
-// Survey plans for the image in layerDirs, the lowest first, with the local
-// changes in upper. Unless thorough, it trusts each layer to agree with itself.
-func Survey(layerDirs []string, upper string, contents *layers.Contents, thorough bool) (*Plan, error) {
+// TouchesInputs reports whether configs, or the local changes in upper, have a part in a costly derived file.
+func TouchesInputs(contents *layers.Contents, upper string) bool {
+	managed := contents.Managed()
+	for _, tool := range tools {
+		for _, input := range tool.inputs {
+			if slices.ContainsFunc(managed, func(m layers.Managed) bool { return tree.Within(m.Path, input) }) {
+				return true
+			}
+			if inEtc, ok := strings.CutPrefix(input, "/etc/"); ok {
+				if _, err := os.Lstat(path.Join(upper, inEtc)); err == nil {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
+// Survey plans for the image in layerDirs, the lowest first, with the local changes in upper.
+func Survey(layerDirs []string, upper string, contents *layers.Contents) (*Plan, error) {
 	s := &survey{
 		view: layerfs.View(layerDirs...).Cover("/etc", upper), heights: append(slices.Clone(layerDirs), upper),
-		managed: contents.Managed(), thorough: thorough,
+		managed: contents.Managed(),
 	}
 	p := &Plan{Tools: s.staleTools(), Hide: s.placeholders()}
 	var err error
@@ -159,10 +176,9 @@ func (s *survey) placeholders() []string {
 type survey struct {
 	view *layerfs.Stack
 	// heights holds the directories that make up the view, the lowest first.
-	heights  []string
-	managed  []layers.Managed
-	thorough bool
-	err      error
+	heights []string
+	managed []layers.Managed
+	err     error
 }
 
 // file is where and when a path was written. A missing one has the height -1.
@@ -221,7 +237,7 @@ func (s *survey) isStale(tool Tool) bool {
 		return nil
 	}
 	for _, input := range tool.inputs {
-		if s.note(visit(input, tree.Node{})); !stale && s.thorough {
+		if s.note(visit(input, tree.Node{})); !stale {
 			s.note(tree.Walk(s.view, input, visit))
 		}
 	}

@@ -61,7 +61,7 @@ ops ALL=NOPASSWD: /bin/systemctl restart a, \
 	{"/etc/NetworkManager/conf.d/a.conf", "[main]\ndns=none", map[string]string{"dns none": "key=value"}},
 	{"/etc/systemd/journald.conf.d/a.conf", "[Journal]\nStorage=auto", map[string]string{"SystemMaxUsage=1G": "SystemMaxUse=?", "[Journald]": "[Journal]?"}},
 	{"/etc/systemd/network/a.network", "[Match]\nName=a\n[SR-IOV]\nTrust=yes\n[Network]\nAddress=192.0.2.2/24\nGateway=_dhcp4", map[string]string{
-		"Adderss=192.0.2.2/24": "Address=?", "Gateway=192.0.2": "one address", "[Netwrok]": "[Network]?", "MTUBytes=1": "move it to",
+		"Addrexs=192.0.2.2/24": "Address=?", "Gateway=192.0.2": "one address", "[Netwxrk]": "[Network]?", "MTUBytes=1": "move it to",
 	}},
 	{"/etc/crio/crio.conf.d/a", "[[registry]]\nlocation = \"a\"", map[string]string{"[[registry]": "TOML", "prefix = hunter2": "TOML"}},
 	{"/etc/docker/daemon.json", "{\n\"a\": 1}", map[string]string{"hunter2": "JSON"}},

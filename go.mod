@@ -103,7 +103,7 @@ require (
 	github.com/tchap/go-patricia/v2 v2.3.3 // indirect
 	github.com/titanous/rocacheck v0.0.0-20171023193734-afe73141d399 // indirect
 	github.com/ulikunitz/xz v0.5.12 // indirect
-	github.com/vbatts/tar-split v0.12.1 // indirect
+	github.com/vbatts/tar-split v0.12.1
 	github.com/vincent-petithory/dataurl v1.0.0
 	go.opencensus.io v0.24.0 // indirect
 	golang.org/x/crypto v0.43.0

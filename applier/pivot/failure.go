@@ -33,7 +33,7 @@ func (h *boot) fail(cause error) {
 		// The kernel panics when its first process ends, and panic= reboots too.
 		os.Exit(exitFailure)
 	}
-	h.log.Infof("there is no deployment to fall back to, so the host stops here: repair it from another system, or install it again")
+	h.log.Infof("there is no deployment to fall back to, so the host stops here: mount its partitions on a rescue system, and run `hostlayer-applier --sysroot DIR repair`")
 	unix.Sync()
 	_ = unix.Reboot(unix.LINUX_REBOOT_CMD_CAD_ON)
 	for {

@@ -31,6 +31,7 @@ var pulledInBy = map[string][]string{
 	"hostlayer-state-files.service": {"sysinit.target.wants"},
 	"hostlayer-next-root.service":   {"soft-reboot.target.wants"},
 	"hostlayer-upgrade.timer":       {"timers.target.wants"},
+	"hostlayer-verify-deep.timer":   {"timers.target.wants"},
 	"hostlayer-verify.timer":        {"timers.target.wants"},
 }
 

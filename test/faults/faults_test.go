@@ -124,8 +124,8 @@ func (s scenario) finish(m *machine) outcome {
 
 func (o outcome) want(t *testing.T, want outcome) {
 	t.Helper()
-	o.root.want(t, "the root after the repeated command", want.root)
-	o.stored.want(t, "the disk after the repeated command", want.stored)
+	o.root.Want(t, "the root after the repeated command", want.root)
+	o.stored.Want(t, "the disk after the repeated command", want.stored)
 }
 
 func rehearse(t *testing.T, s scenario) *trial {
@@ -174,12 +174,12 @@ func (tr *trial) survive(t *testing.T, left disks, finished bool) {
 	if tr.args == nil {
 		// The boot that was cut off may have been the last try.
 		root := m.fallBack()
-		root.without(displaced).want(t, "the fallback", tr.oldRoot.without(displaced))
+		root.Without(displaced).Want(t, "the fallback", tr.oldRoot.Without(displaced))
 		if root["/var/lib/base-2"] != "" {
 			m.Root.WantFile("/var/lib/base-2/a", "base")
 			m.Root.WantFile("/var/lib/base-2/deep/b", "base")
 		}
-		m.boot().want(t, "the root after a fallback", tr.late.root)
+		m.boot().Want(t, "the root after a fallback", tr.late.root)
 		return
 	}
 	root := m.boot()
@@ -188,10 +188,10 @@ func (tr *trial) survive(t *testing.T, left disks, finished bool) {
 		return
 	}
 	if finished || tr.oldRoot == nil || root["/etc/app.conf"] != tr.oldRoot["/etc/app.conf"] {
-		root.want(t, "the new deployment", tr.direct.root)
+		root.Want(t, "the new deployment", tr.direct.root)
 		return
 	}
-	root.want(t, "the old deployment", tr.oldRoot)
+	root.Want(t, "the old deployment", tr.oldRoot)
 	tr.finish(m).want(t, tr.late)
 }
 

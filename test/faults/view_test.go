@@ -3,93 +3,21 @@
 package faults_test
 
 import (
-	"crypto/sha256"
-	"fmt"
-	"io/fs"
-	"maps"
-	"os"
-	"path"
-	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
-	"syscall"
-	"testing"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/hostlayer/hostlayer/internal/testkit"
 	"github.com/hostlayer/hostlayer/test/internal/rig"
 )
 
-// view describes each path of a tree: type, mode, owner, bytes or target, and our xattr.
-type view map[string]string
+type view = rig.Snapshot
 
-const xattr = "user.note"
-
-var held = regexp.MustCompile(`,\s*"held": true`)
-
-func look(t *testing.T, tree rig.Tree, skip ...string) view {
-	t.Helper()
-	found := view{}
-	testkit.Must(t, filepath.Walk(tree.Dir, func(file string, info fs.FileInfo, err error) error {
-		name := strings.TrimPrefix(file, tree.Dir)
-		if err != nil {
-			return err
-		}
-		if slices.Contains(skip, name) {
-			return fs.SkipDir
-		}
-		stat, _ := info.Sys().(*syscall.Stat_t)
-		contents, _ := os.Readlink(file)
-		if info.Mode().IsRegular() {
-			contents = fmt.Sprintf("%d bytes %.6x", info.Size(), sha256.Sum256([]byte(tree.Read(name))))
-		}
-		if path.Base(name) == "ids.json" {
-			// Whether an ID is marked as held depends on the boots that came between.
-			contents = strings.Join(strings.Fields(held.ReplaceAllString(tree.Read(name), "")), "")
-		}
-		if path.Base(name) == "machine-id" {
-			contents = fmt.Sprint(info.Size(), " bytes")
-		}
-		value := make([]byte, 64)
-		size, _ := unix.Lgetxattr(file, xattr, value)
-		found[name] = fmt.Sprintf("%s %d:%d %s %s", info.Mode(), stat.Uid, stat.Gid, contents, value[:max(size, 0)])
-		return nil
-	}))
-	return found
-}
-
-// without leaves out the paths that match a pattern.
-func (v view) without(pattern *regexp.Regexp) view {
-	rest := maps.Clone(v)
-	maps.DeleteFunc(rest, func(name, _ string) bool { return pattern.MatchString(name) })
-	return rest
-}
-
-func (v view) want(t *testing.T, what string, want view) {
-	t.Helper()
-	var lines []string
-	for name := range maps.Keys(v) {
-		if v[name] != want[name] {
-			lines = append(lines, fmt.Sprintf("%s is %q, want %q", name, v[name], want[name]))
-		}
-	}
-	for name := range maps.Keys(want) {
-		if v[name] == "" {
-			lines = append(lines, name+" is missing")
-		}
-	}
-	if slices.Sort(lines); len(lines) > 0 {
-		t.Fatalf("%s differs at %d paths:\n%s", what, len(lines), strings.Join(lines[:min(len(lines), 12)], "\n"))
-	}
-}
+const xattr = rig.NoteXattr
 
 // boot activates the next deployment, and returns all that it shows.
 func (m *machine) boot() view {
 	m.t.Helper()
 	m.Boot()
-	return look(m.t, m.Root, "/sysroot")
+	return m.Root.Snapshot("/sysroot")
 }
 
 // incidental matches the history, which has times, the library's own notes and empty folders, the overlay's
@@ -101,7 +29,7 @@ func (m *machine) stored() view {
 	m.t.Helper()
 	m.Shutdown()
 	m.Run("gc").Want(m.t, 0)
-	return look(m.t, m.Disk(), "/run").without(incidental)
+	return m.Disk().Snapshot("/run").Without(incidental)
 }
 
 var entryLine = regexp.MustCompile(`(?m)^linux (\S+)\ninitrd (\S+)\noptions .*init=(\S+)/init `)

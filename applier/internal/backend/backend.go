@@ -110,6 +110,21 @@ type Switcher interface {
 	PrepareSoftReboot(d *Deployment) (undo func(), err error)
 }
 
+// Repairer is a Backend that keeps the host's layers, kernels and entries itself.
+type Repairer interface {
+	// Survey is State for a host that may be damaged. It adds the damage that shows
+	// without reading layers, and what is left of the last CheckDeeply's.
+	Survey(context.Context) (*State, error)
+	// CheckDeeply reads every stored byte. It takes the lock only to confirm damage.
+	CheckDeeply(context.Context) ([]Damage, error)
+	// Repair makes again what it can. A Ref in the request is one more image to take layers from.
+	// The result says what was done, also with an error.
+	Repair(context.Context, Request) (*Repaired, error)
+}
+
+// ErrDamaged marks an error that a repair may fix.
+var ErrDamaged = errors.New("the host is damaged")
+
 // Difference is how the staged deployment differs from the booted one.
 type Difference struct {
 	*disruption.Changes

@@ -71,6 +71,8 @@ type Verification struct {
 	Findings []drift.Finding `json:"findings"`
 	// Restored is the drift that was repaired.
 	Restored []drift.Finding `json:"restored"`
+	// Damage is set by a deep check alone.
+	Damage []Damage `json:"damage,omitzero"`
 	// Local is set on request.
 	Local []LocalChange `json:"local,omitzero"`
 }
@@ -142,8 +144,26 @@ const (
 	ReasonChecking Reason = "Checking"
 	// ReasonCannotUpdate means that the applier cannot use its settings.
 	ReasonCannotUpdate Reason = "CannotUpdate"
+	// ReasonDamaged means that a file which the applier keeps is lost or has changed.
+	ReasonDamaged Reason = "Damaged"
 	// ReasonSwitching means that a live switch is under way.
 	ReasonSwitching Reason = "Switching"
 	// ReasonInterrupted means that a live switch was cut off, so the running system may be a mixture.
 	ReasonInterrupted Reason = "Interrupted"
 )
+
+// Damage is a file that the applier keeps and that is not as it was written.
+type Damage struct {
+	Path    string `json:"path"`
+	Problem string `json:"problem"`
+	// Detail says why a repair failed, or what it leaves to be done.
+	Detail string `json:"detail,omitempty"`
+}
+
+// Repaired is what a repair did and could not do.
+type Repaired struct {
+	Repaired   []Damage `json:"repaired"`
+	Unrepaired []Damage `json:"unrepaired"`
+	// Reboot is true if the running system may go on using something that was damaged.
+	Reboot bool `json:"reboot"`
+}

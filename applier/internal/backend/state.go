@@ -41,6 +41,9 @@ type State struct {
 	// Updated is true if an update led to Booted before any first boot of ours was recorded.
 	Updated bool
 
+	// Damage is set by Repairer.Survey alone.
+	Damage []Damage
+
 	// NoBootloader is true for a host that was installed without one.
 	NoBootloader bool
 	// MCO is the file that shows the Machine Config Operator to be in charge, or "".

@@ -4,6 +4,8 @@ import (
 	"fmt"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/drift"
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/native"
 	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
 	"github.com/hostlayer/hostlayer/applier/internal/native/install"
@@ -13,20 +15,27 @@ import (
 	"github.com/hostlayer/hostlayer/internal/command"
 )
 
+const runRepair = ": run `hostlayer-applier repair`"
+
 // advice names the flag that helps with an error.
 var advice = command.Advice{
 	command.On(update.ErrFailedBefore, "%s\napply a fixed image, or try it again with --force"),
-	command.On(update.ErrDrifted, "%s\n`hostlayer-applier verify` shows how, and `verify --restore` repairs it; --force applies the image anyway"),
+	command.On(update.ErrDrifted, "%s\n`hostlayer-applier verify` shows how, and `verify --restore` undoes it (`repair` does where a stored layer is damaged); --force applies the image anyway"),
 	command.On(update.ErrDriftUnknown, "%s (--force skips the check)"),
 	command.On(update.ErrHasBootloader, "%s: leave out --no-bootloader"),
 	command.On(update.ErrNoDownloads, "%s: leave out --download-only; --dry-run makes the checks"),
-	command.On(update.ErrEntryLost, "%s: stage its image anew with --force"),
+	command.On(update.ErrEntryLost, "%s"+runRepair),
 	command.On(update.ErrForceFileStuck, "%s: remove it, and pass --force"),
 	command.On(backend.ErrBadSettings, "%s\nfix that in the configs; if the file is meant for a newer applier, `apply --force` goes on"),
 	command.On(backend.ErrNoKernel, "%s (a host that is installed with --no-bootloader needs none)"),
 	command.On(native.ErrInstalled, "%s, or install into an empty --sysroot"),
-	command.On(native.ErrForeignEntries, "%s: name this host's boot partition with --boot, or remove them"),
-	command.On(activate.ErrIncomplete, "%s: apply the image again with --force"),
+	command.On(native.ErrForeignEntries, "%s: name this host's boot partition with --boot, or an empty one"),
+	command.On(activate.ErrIncomplete, "%s"+runRepair),
+	command.On(drift.ErrInLayer, "%s"+runRepair),
+	command.On(backend.ErrDamaged, "%s"+runRepair),
+	command.OnType(func(_ *host.DamageError, text string) string { return text + runRepair }),
+	command.On(native.ErrNoSource, "%s; name an image that has the layer with `repair --from`, or update the host"),
+	command.On(native.ErrBootNotMounted, "%s: mount it there, or name it with --boot"),
 	command.On(store.ErrNotRoot, "%s: run the command with sudo, or for a scratch --sysroot inside `unshare -rm`"),
 	command.On(ostree.ErrRegistryOptions, "%s\nbootc and rpm-ostree take neither --tls-verify nor --cert-dir: set the registry up in /etc/containers"),
 	command.On(install.ErrNoBootloader, "%.0s--disk makes a disk that boots: leave out --no-bootloader, or use --sysroot"),
@@ -50,6 +59,8 @@ var advice = command.Advice{
 	command.OnType(func(err *native.NoEntriesError, text string) string {
 		if text += ": mount the boot partition there, or name it with --boot"; err.NeverBooted {
 			text += "; if an install was cut off, run it again"
+		} else {
+			text += "; if it was made anew, `hostlayer-applier repair` fills it"
 		}
 		return text
 	}),

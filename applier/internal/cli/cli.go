@@ -62,8 +62,8 @@ func New(machine Machine) *cobra.Command {
 		Long: `hostlayer-applier moves a host from one OS image to the next. An update is pulled
 and staged beside the running system, and takes effect at the next boot.
 
-Exit codes: 0 done or nothing to do, 1 failure, 2 bad input or usage, 3 drift,
-4 not enough space, 5 refused by the signature policy.`,
+Exit codes: 0 done or nothing to do, 1 failure, 2 bad input or usage, 3 drift or
+damage, 4 not enough space, 5 refused by the signature policy.`,
 		Example: `  hostlayer-applier apply registry.example.com/os/worker:latest
   hostlayer-applier status`,
 		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
@@ -72,7 +72,7 @@ Exit codes: 0 done or nothing to do, 1 failure, 2 bad input or usage, 3 drift,
 	flags.StringVar(&a.sysroot, "sysroot", "", "work on the offline host in `DIR`, not on the running one")
 	flags.StringVar(&a.boot, "boot", "", "the boot partition is mounted at `DIR` (default: boot in the sysroot, or /boot)")
 	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
-	root.AddCommand(a.install(), a.apply(), a.upgrade(), a.status(), a.verify(), a.rollback(), a.pin(), a.unpin(), a.kargs(), a.history(), a.gc(), a.mount(), a.stateFiles(), a.adopt(), a.health(), a.baseline(), a.firstboot())
+	root.AddCommand(a.install(), a.apply(), a.upgrade(), a.status(), a.verify(), a.repair(), a.rollback(), a.pin(), a.unpin(), a.kargs(), a.history(), a.gc(), a.mount(), a.stateFiles(), a.adopt(), a.health(), a.baseline(), a.firstboot())
 	advice.Install(root)
 	return root
 }

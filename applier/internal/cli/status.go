@@ -24,8 +24,8 @@ func (a *app) status() *cobra.Command {
 		Short: "Show the host's state and its deployments",
 		Long: `Show the host's state and its booted, staged, rollback and failed deployments.
 The state is Done, Working (the reason is Staged, Switching or Checking) or
-Degraded (Drift, RolledBack, Unhealthy, CannotUpdate, Interrupted or Unreadable).
-The exit code is 0 in every state. Status changes nothing, and does not wait for a
+Degraded (Damaged, Drift, RolledBack, Unhealthy, CannotUpdate, Interrupted or
+Unreadable). The exit code is 0 in every state. Status changes nothing, and does not wait for a
 running apply.`,
 		Example: `  hostlayer-applier status
   hostlayer-applier status --json | jq -r .booted.digest

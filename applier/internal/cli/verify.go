@@ -14,14 +14,17 @@ import (
 )
 
 func (a *app) verify() *cobra.Command {
-	var restore, logOnce, local bool
+	var restore, logOnce, local, deep bool
 	cmd := &cobra.Command{
 		Use:   "verify",
 		Short: "Show how the host differs from its booted image",
 		Long: `Show each managed path and unit state that differs from the booted image, with
 the MachineConfig that owns it. The exit code is 3 if any does. With --restore the
 image's version is put back at once, and the local one is kept under
-/var/lib/hostlayer/saved.`,
+/var/lib/hostlayer/saved.
+
+With --deep it also reads every stored byte, and names each damaged path of the
+layers, kernels, boot entries, loader and records. "repair" makes those again.`,
 		Example: `  hostlayer-applier verify
   hostlayer-applier verify --restore`,
 		Args: cobra.NoArgs,
@@ -37,8 +40,11 @@ image's version is put back at once, and the local one is kept under
 		if err == nil && local {
 			result.Local, err = host.LocalChanges(result.Findings)
 		}
+		if deep {
+			result, err = host.AddDamage(cmd.Context(), result, err)
+		}
 		if err == nil && logOnce {
-			news = host.ReportDrift(cmd.Context(), result.Findings) || len(result.Restored) > 0
+			news = host.ReportDrift(cmd.Context(), result.Findings) || len(result.Restored)+len(result.Damage) > 0
 		}
 		return result, err
 	}
@@ -48,13 +54,14 @@ image's version is put back at once, and the local one is kept under
 		}
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := report(cmd, args); err != nil || len(result.Findings) == 0 {
+		if err := report(cmd, args); err != nil || len(result.Findings)+len(result.Damage) == 0 {
 			return err
 		}
 		return errdefs.With(errdefs.Drift, command.ErrReported)
 	}
 	cmd.Flags().BoolVar(&restore, "restore", false, "put the image's version back")
 	cmd.Flags().BoolVar(&local, "local", false, "also list the changes in /etc that no config manages, which are no drift")
+	cmd.Flags().BoolVar(&deep, "deep", false, "also check every stored byte for damage")
 	cmd.Flags().BoolVar(&logOnce, "log-once", false, "print only drift that was not printed before, as a timer should")
 	return cmd
 }
@@ -66,7 +73,8 @@ func printVerification(out io.Writer, result *backend.Verification) {
 	for _, change := range result.Local {
 		fmt.Fprintf(out, "Local: %-7s %s\n", change.Change, textdiff.Line(change.Path))
 	}
-	if len(result.Findings) == 0 {
+	defer printDamage(out, result.Damage)
+	if len(result.Findings)+len(result.Damage) == 0 {
 		fmt.Fprintln(out, "The host matches its booted image.")
 		return
 	}

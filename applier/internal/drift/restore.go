@@ -16,6 +16,9 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
+// ErrInLayer is why a path outside /etc and machine state cannot be restored.
+var ErrInLayer = errors.New("it is in a read-only layer, so the store is damaged")
+
 // Restore puts back the image's version of each finding, after saving the local
 // one. It goes on past a path that it cannot restore, and is safe to repeat.
 func (h *Host) Restore(findings []Finding) error {
@@ -40,7 +43,7 @@ func (h *Host) Restore(findings []Finding) error {
 		case tree.Within(f.Path, "/etc"):
 			err = etc.restore(f.Path)
 		default:
-			err = errors.New("it is in a read-only layer, so the store is damaged: apply an image that has another version of it")
+			err = ErrInLayer
 		}
 		if err != nil {
 			failures = append(failures, fmt.Errorf("restore %s: %w", textdiff.Line(f.Path), err))

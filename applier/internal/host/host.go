@@ -3,7 +3,6 @@
 package host
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,7 +10,6 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -85,45 +83,6 @@ func FileNeeds(size int64) layers.Usage {
 	return layers.Usage{Bytes: (size + Block - 1) / Block * Block, Inodes: 1}
 }
 
-// FormatVersion is the newest host format that this release reads, and the one it writes.
-const FormatVersion = 1
-
-// ReadDocument reads one of the host's JSON files. Each has a "format" field,
-// and a newer one is refused.
-func ReadDocument[T any](name string, into *T) error {
-	data, err := os.ReadFile(name)
-	if err != nil {
-		return err
-	}
-	var head struct {
-		Format int `json:"format"`
-	}
-	if err = json.Unmarshal(data, &head); err == nil {
-		if head.Format > FormatVersion {
-			return fmt.Errorf("%s has host format %d, and this release reads formats up to %d: use a newer hostlayer-applier", name, head.Format, FormatVersion)
-		}
-		err = json.Unmarshal(data, into)
-	}
-	if err != nil {
-		return fmt.Errorf("%s is damaged: %w", name, err)
-	}
-	return nil
-}
-
-// IsDamaged reports whether ReadDocument failed on the file's text, and not on reading it or on its version.
-func IsDamaged(err error) bool {
-	return errors.As(err, new(*json.SyntaxError)) || errors.As(err, new(*json.UnmarshalTypeError))
-}
-
-// WriteDocument replaces one of the host's JSON files, atomically and for root alone.
-func WriteDocument[T any](name string, document *T) error {
-	data, err := json.MarshalIndent(document, "", "  ")
-	if err != nil {
-		return err
-	}
-	return durable.WriteFile(name, append(data, '\n'), 0o600)
-}
-
 // The engine's own records, which are in Root.Records.
 const (
 	BaselineFile    = "baseline.json"
@@ -131,7 +90,7 @@ const (
 	LastUpgradeFile = "last-upgrade.json"
 )
 
-// RecordNeeds returns what the records of one more update take, each of which is written beside the old one.
+// RecordNeeds returns what the records of one more update take, each of which is written twice, beside the old one.
 func (r *Root) RecordNeeds() layers.Usage {
 	var size int64
 	if info, err := os.Lstat(filepath.Join(r.Records, HistoryFile)); err == nil {
@@ -141,5 +100,5 @@ func (r *Root) RecordNeeds() layers.Usage {
 	if r.Live {
 		need = need.Plus(FileNeeds(4 * Block)).Plus(FileNeeds(Block))
 	}
-	return need
+	return need.Plus(need)
 }

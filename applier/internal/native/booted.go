@@ -29,6 +29,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/applier/internal/safefs"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -36,7 +37,7 @@ import (
 
 // booted needs no boot partition, and neither does anything else in this file but Places.
 func (h *Host) booted() (*sysroot.Deployment, error) {
-	if _, err := h.settings(); err != nil {
+	if _, err := h.settings(); err != nil && !host.IsDamaged(err) {
 		return nil, err
 	}
 	booted, err := h.Root.Booted()
@@ -155,6 +156,8 @@ func System(root *sysroot.Root, d *sysroot.Deployment, log *notice.Log) (*drift.
 		etc, state = filepath.Join(top, "etc"), top
 	}
 	job, err := activate.StateFiles(root, d, state, log)
+	// Staging has read the same records.
+	err = errdefs.Mark(backend.ErrDamaged, err)
 	return &drift.Host{State: job, Etc: safefs.Dir(etc), View: func() tree.FS { return layerfs.Host(root, d) }}, err
 }
 

@@ -38,7 +38,8 @@ type failure struct {
 // readFailures joins the file with what the entries show, and writes nothing.
 func (s *state) readFailures() error {
 	f := &s.failures
-	if err := host.ReadDocument(s.root.Path(failuresFile), f); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	// Without the list, the worst is one more try of an image that failed.
+	if err := host.ReadWithCopy(s.root.Path(failuresFile), f); err != nil && !errors.Is(err, fs.ErrNotExist) && !host.IsDamaged(err) {
 		return err
 	}
 	f.stored = slices.Clone(f.List)
@@ -79,5 +80,5 @@ func (f *failures) save(root *sysroot.Root) error {
 		return nil
 	}
 	f.Format = host.FormatVersion
-	return host.WriteDocument(root.Path(failuresFile), f)
+	return host.WriteWithCopy(root.Path(failuresFile), f)
 }

@@ -64,13 +64,16 @@ func (h *Host) collect(settings sysroot.Settings, plan sweep) error {
 		if err == nil {
 			err = s.remove(g)
 		}
+		if err == nil {
+			s.refreshCopies(g.deployments)
+		}
 		// After a rollback that was called off, the booted deployment must outrank the others again.
 		for _, d := range s.slots {
 			kept, below := d.pinned || d == s.rollback && !plan.dropRollback, s.booted
 			if d == s.rollback {
 				below = cmp.Or(s.displaced(), below)
 			}
-			if err == nil && kept && s.booted != nil && !d.entry.Bad() && d.entry.Version > s.booted.entry.Version && (d != s.staged || plan.dropStaged) {
+			if err == nil && kept && s.booted != nil && !d.entry.Bad() && !d.lost && d.entry.Version > s.booted.entry.Version && (d != s.staged || plan.dropStaged) {
 				err = s.reissue(d, max(0, min(s.booted.entry.Version, below.entry.Version)-1))
 			}
 		}
@@ -111,9 +114,9 @@ func (s *state) garbage(plan sweep) (garbage, error) {
 	kept = slices.DeleteFunc(kept, func(slot *slot) bool { return slot == nil })
 	// These have no entry or kernel to keep, only files.
 	for _, number := range s.inUse {
-		if d, err := s.root.Deployment(number); err == nil {
+		if d, err := s.readSlot(bootloader.Entry{Deployment: number}); err == nil {
 			d.Kernel = ""
-			kept = append(kept, &slot{Deployment: d})
+			kept = append(kept, &slot{Deployment: d.Deployment})
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			return garbage{}, err
 		}
@@ -165,6 +168,11 @@ func unused[T comparable](all []T, kept []*slot, used func(*slot) T) []T {
 func (s *state) remove(g garbage) error {
 	if err := s.partition.RemoveUnfinished(); err != nil {
 		return err
+	}
+	for _, number := range g.deployments {
+		if err := s.root.RemoveEntryNote(number); err != nil {
+			return err
+		}
 	}
 	// The highest goes last, so that a crash never brings a lower one to the fore.
 	for _, entry := range slices.Backward(g.entries) {

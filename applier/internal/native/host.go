@@ -37,7 +37,7 @@ func (h *Host) Paths() *host.Root { return &h.Root.Root }
 // Lock implements backend.Backend. The lock is on hostlayer's directory itself,
 // which only root can open, so it takes no space.
 func (h *Host) Lock(ctx context.Context) (unlock func(), err error) {
-	if _, err := h.settings(); err != nil {
+	if _, err := h.settings(); err != nil && !host.IsDamaged(err) {
 		return nil, err
 	}
 	return h.lock(ctx)

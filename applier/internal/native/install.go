@@ -98,6 +98,7 @@ func (h *Host) makeHome(s *state, src *backend.Candidate) error {
 
 func (h *Host) install(ctx context.Context, s *state, src *backend.Candidate, opts InstallOptions) (*backend.Result, error) {
 	if len(s.entries) == 0 {
+		s.slots = nil
 		return h.stage(ctx, s, &staging{src: src, seed: &opts.Seed})
 	}
 	// This very install may have been cut off between its commit and its exit.
@@ -109,7 +110,7 @@ func (h *Host) install(ctx context.Context, s *state, src *backend.Candidate, op
 
 // loadNew reads a sysroot that is empty, or holds an install that has never booted.
 func (h *Host) loadNew(wanted sysroot.Settings) (*state, error) {
-	if h.Root.Live {
+	if booted, _, _ := h.Root.BootedNumber(); h.Root.Live || booted > 0 {
 		return nil, h.taken()
 	}
 	old, err := h.Root.Settings()

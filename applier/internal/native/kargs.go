@@ -27,7 +27,7 @@ const kargsFile = "kargs.json"
 func (s *state) settingsOf(n int) (settings sysroot.Settings, own bool, err error) {
 	var theirs sysroot.Settings
 	settings = s.settings
-	if err = host.ReadDocument(s.root.DeploymentPath(n, kargsFile), &theirs); err == nil {
+	if err = host.ReadWithCopy(s.root.DeploymentPath(n, kargsFile), &theirs); err == nil {
 		settings.KernelArguments = theirs.KernelArguments
 	}
 	if host.IsDamaged(err) {
@@ -37,7 +37,7 @@ func (s *state) settingsOf(n int) (settings sysroot.Settings, own bool, err erro
 }
 
 func (s *state) writeArguments(n int, arguments []string) error {
-	return host.WriteDocument(s.root.DeploymentPath(n, kargsFile), &sysroot.Settings{Format: host.FormatVersion, KernelArguments: arguments})
+	return host.WriteWithCopy(s.root.DeploymentPath(n, kargsFile), &sysroot.Settings{Format: host.FormatVersion, KernelArguments: arguments})
 }
 
 // nextSettings returns those of a new deployment. A change that still waits for its trial goes along.
@@ -71,7 +71,7 @@ func (s *state) adoptArguments(n int) error {
 	if err := s.root.WriteSettings(settings); err != nil {
 		return err
 	}
-	return durable.Remove(s.root.DeploymentPath(n, kargsFile))
+	return cmp.Or(durable.Remove(s.root.DeploymentPath(n, kargsFile+host.CopySuffix)), durable.Remove(s.root.DeploymentPath(n, kargsFile)))
 }
 
 // Arguments implements backend.ArgumentStager.

@@ -10,7 +10,9 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
+	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/tarball"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
@@ -20,24 +22,33 @@ import (
 // layer uses without an entry. Overlayfs would show the unpacker's 0755. A layer
 // serves any image, so the fix is one more layer, of directories alone.
 func (st *staging) restoreParents(ctx context.Context) error {
+	layer, err := st.parentsLayer(st.d)
+	if layer.DiffID == "" || err != nil {
+		return err
+	}
+	return st.add(ctx, layer)
+}
+
+// parentsLayer returns that layer, which has no diff ID where none is needed.
+func (h *Host) parentsLayer(d *sysroot.Deployment) (none backend.Layer, _ error) {
 	// madeUp holds real directories, and names their paths in the image.
 	madeUp, names := map[string]bool{}, map[string]bool{}
-	for _, layer := range st.d.Layers {
-		dirs, err := st.store().Implied(digest.Digest(layer.DiffID))
+	for _, layer := range d.Layers {
+		dirs, err := h.store().Implied(digest.Digest(layer.DiffID))
 		if err != nil {
-			return err
+			return none, err
 		}
 		for _, dir := range dirs {
-			madeUp[st.Root.Path(layer.Dir, dir)], names[dir] = true, true
+			madeUp[h.Root.Path(layer.Dir, dir)], names[dir] = true, true
 		}
 	}
-	image := layerfs.Image(st.Root, st.d)
+	image := layerfs.Image(h.Root, d)
 	var restored []tarball.File
 	for name := range names {
 		want, errWant := declaredDir(image, name, madeUp)
 		shown, err := tree.Lookup(image, name)
 		if err = cmp.Or(errWant, err); err != nil {
-			return err
+			return none, err
 		}
 		if want.Type != layers.TypeDir {
 			continue
@@ -48,13 +59,9 @@ func (st *staging) restoreParents(ctx context.Context) error {
 	}
 	restored, err := tarball.ReadParents(restored, image)
 	if restored == nil {
-		return err
+		return none, err
 	}
-	layer, err := layerOf(restored)
-	if err != nil {
-		return err
-	}
-	return st.add(ctx, layer)
+	return layerOf(restored)
 }
 
 // declaredDir returns the highest node at name that had an entry in

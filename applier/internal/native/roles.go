@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
 	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
 	"github.com/hostlayer/hostlayer/applier/internal/native/etcmerge"
@@ -32,8 +33,11 @@ func (h *Host) change(do func(*state) error) error {
 }
 
 // Keep implements backend.Backend. A staging that has its entry lacks at most its collection.
-func (h *Host) Keep(context.Context, *backend.Candidate) error {
+func (h *Host) Keep(ctx context.Context, src *backend.Candidate) error {
 	return h.change(func(s *state) error {
+		if err := h.mendStaged(ctx, s, src); err != nil {
+			return err
+		}
 		h.tidy(s, sweep{})
 		return nil
 	})
@@ -43,7 +47,7 @@ func (h *Host) Keep(context.Context, *backend.Candidate) error {
 func (h *Host) Rename(_ context.Context, slot *backend.Slot, as *backend.Candidate) error {
 	d, err := h.Root.Deployment(slot.Number)
 	if err != nil {
-		return err
+		return host.DamageAt(h.Root.RecordPath(slot.Number), err)
 	}
 	d.Image, d.IndexDigest = as.Ref.String(), as.IndexDigest.String()
 	return h.Root.EvenIfFull(func() error { return h.Root.WriteDeployment(d) })
@@ -52,6 +56,9 @@ func (h *Host) Rename(_ context.Context, slot *backend.Slot, as *backend.Candida
 // Unstage implements backend.Backend.
 func (h *Host) Unstage(_ context.Context, spare *backend.Candidate) error {
 	return h.change(func(s *state) error {
+		if err := h.mendFallbacks(s); err != nil {
+			return err
+		}
 		s.failures.settleAll()
 		if err := h.Root.EvenIfFull(func() error { return s.failures.save(h.Root) }); err != nil {
 			return err
@@ -61,9 +68,12 @@ func (h *Host) Unstage(_ context.Context, spare *backend.Candidate) error {
 }
 
 // QueueRollback implements backend.Backend. It works on a full disk.
-func (h *Host) QueueRollback(_ context.Context, to *backend.Slot) (left []string, err error) {
+func (h *Host) QueueRollback(ctx context.Context, to *backend.Slot) (left []string, err error) {
 	err = h.change(func(s *state) (err error) {
 		target := s.slot(to.Number)
+		if err := h.mendTarget(ctx, s, target); err != nil {
+			return err
+		}
 		if keeps := s.download != nil || slices.ContainsFunc(s.slots, func(d *slot) bool { return d.pinned }); keeps && !hostfiles.KnowsPins(layerfs.Image(h.Root, target.Deployment)) {
 			h.Log.Warnf("the applier of deployment %d knows neither pins nor downloads, so its next apply or gc removes them", to.Number)
 		}
@@ -89,9 +99,9 @@ func (h *Host) QueueRollback(_ context.Context, to *backend.Slot) (left []string
 func (h *Host) Pin(_ context.Context, d *backend.Slot, pinned bool) error {
 	mark := h.Root.DeploymentPath(d.Number, pinnedFile)
 	if !pinned {
-		return durable.Remove(mark)
+		return cmp.Or(durable.Remove(mark+host.CopySuffix), durable.Remove(mark))
 	}
-	return durable.WriteFile(mark, nil, 0o600)
+	return cmp.Or(durable.WriteFile(mark, nil, 0o600), durable.WriteFile(mark+host.CopySuffix, nil, 0o600))
 }
 
 // MarkGood implements backend.Backend.
@@ -110,10 +120,13 @@ func (h *Host) bless(s *state, d slot) error {
 	if err := s.adoptArguments(d.Number); err != nil {
 		h.Log.Warnf("the kernel arguments of deployment %d are not yet the host's: %v", d.Number, err)
 	}
-	if !d.entry.Counted {
-		return nil
+	if d.entry.Counted && !d.lost {
+		if err := s.partition.Bless(d.entry); err != nil {
+			return err
+		}
 	}
-	return s.partition.Bless(d.entry)
+	h.prepareForRepair(s, d)
+	return nil
 }
 
 // MarkBad implements backend.Backend.
@@ -179,6 +192,7 @@ func (s *state) reissue(target *slot, version int) error {
 			return err
 		}
 	}
+	s.noteEntry(entry, target.healthy)
 	for _, old := range entries {
 		if old.Deployment == target.Number && old != entry {
 			if err := s.partition.Remove(old); err != nil {

@@ -192,9 +192,9 @@ func (s *state) deploymentNeeds(src *backend.Candidate, image *layerfs.Stack, la
 			need = need.Plus(blocks(1))
 		}
 	}
-	// Each layer has a link, which is too long for its inode. The spare is empty.
+	// Each layer has a link, which is too long for its inode. The record has a copy. The spare and the note of the entry take no block.
 	count := int64(layerCount)
-	return need.Plus(blocks(ownDirs + count)).Plus(layers.Usage{Bytes: tarball.Blocks((count + 4) * documentBytes), Inodes: 2}), nil
+	return need.Plus(blocks(ownDirs + count)).Plus(layers.Usage{Bytes: 2 * tarball.Blocks((count+4)*documentBytes), Inodes: 4}), nil
 }
 
 // followNeeds estimates derived files, and what is new in the base's state directories.

@@ -39,6 +39,8 @@ type staging struct {
 	kernel   bootloader.Kernel
 	// contents is set once the image has been inspected.
 	contents *layers.Contents
+	// unchecked holds the layers that were on the host already, and have not been read.
+	unchecked []backend.Layer
 }
 
 // Stage implements backend.Backend.
@@ -106,7 +108,7 @@ func (h *Host) stage(ctx context.Context, s *state, st *staging) (*backend.Resul
 }
 
 func (st *staging) run(ctx context.Context) error {
-	steps := []func(context.Context) error{st.begin, st.pull, st.restoreParents, st.inspect, st.checkLoader, st.chooseKernel, st.checkActivation}
+	steps := []func(context.Context) error{st.begin, st.pull, st.checkKernelLayers, st.restoreParents, st.inspect, st.checkLoader, st.chooseKernel, st.checkActivation}
 	if st.download != nil {
 		steps = append(steps, st.keepDownload)
 	} else {
@@ -141,6 +143,9 @@ func (st *staging) pull(ctx context.Context) error { return st.add(ctx, st.src.L
 func (st *staging) add(ctx context.Context, wanted ...backend.Layer) error {
 	for _, layer := range wanted {
 		st.d.Layers = append(st.d.Layers, store.Locate(layer.DiffID))
+	}
+	if err := st.checkShared(ctx, wanted); err != nil {
+		return err
 	}
 	return st.store().Pull(ctx, wanted)
 }
@@ -221,14 +226,7 @@ func (st *staging) write(context.Context) error {
 			return err
 		}
 	}
-	// A hard link takes no space, and keeps the kernel's command line short.
-	image := layerfs.Image(st.Root, st.d)
-	resolved, errResolve := tree.Resolve(image, layers.InitPath)
-	program, err := image.Locate(resolved)
-	if err = cmp.Or(errResolve, err); err == nil {
-		err = os.Link(program, st.Root.DeploymentPath(st.d.Number, sysroot.InitFile))
-	}
-	if err != nil {
+	if err := st.s.linkInit(st.d); err != nil {
 		return fmt.Errorf("give the deployment its init: %w", err)
 	}
 	if err := activate.Prepare(st.Root, st.d); err != nil {
@@ -247,6 +245,9 @@ func (st *staging) write(context.Context) error {
 
 func (st *staging) placeBootFiles(context.Context) error {
 	if err := st.s.loader.FollowEntries(st.Log); err != nil {
+		return err
+	}
+	if err := st.mendBootFiles(); err != nil {
 		return err
 	}
 	// A host that has no loader got the warning at its install.
@@ -268,5 +269,9 @@ func (st *staging) commit(context.Context) error {
 	if st.s.booted != nil {
 		entry.Counted, entry.Left = true, bootloader.Tries
 	}
-	return st.s.partition.Write(entry, st.settings, st.d)
+	if err := st.s.partition.Write(entry, st.settings, st.d); err != nil {
+		return err
+	}
+	st.s.noteEntry(entry, false)
+	return nil
 }

@@ -20,6 +20,8 @@ type slot struct {
 	*sysroot.Deployment
 	entry           bootloader.Entry
 	healthy, pinned bool
+	// lost is true if the entry is gone, and only its note tells of it.
+	lost bool
 }
 
 // state is what the disk says about a host. The roles are stored nowhere: they
@@ -40,10 +42,15 @@ type state struct {
 	download *download
 	// inUse holds the deployments whose files the running system may still read.
 	inUse []int
+	// soundKernels holds those on the boot partition that were read, and match their names.
+	soundKernels []string
 }
 
 func (h *Host) settings() (sysroot.Settings, error) {
 	settings, err := h.Root.Settings()
+	if booted, _, _ := h.Root.BootedNumber(); err != nil && !errors.Is(err, host.ErrNewerFormat) && (booted > 0 || host.IsDamaged(err)) {
+		return h.salvageSettings(err)
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		err = errdefs.Errorf(errdefs.BadInput, "no host is installed in %s: run `hostlayer-applier install` first", h.Root.Dir)
 	}
@@ -56,6 +63,10 @@ func (h *Host) State(context.Context) (*backend.State, error) {
 	if err != nil {
 		return nil, err
 	}
+	return h.facts(s)
+}
+
+func (h *Host) facts(s *state) (*backend.State, error) {
 	state := &backend.State{
 		Booted: s.describe(s.booted), Staged: s.describe(s.staged), Rollback: s.describe(s.rollback),
 		RollbackQueued: s.staged != nil && s.staged == s.rollback, NoBootloader: s.settings.NoBootloader,
@@ -81,7 +92,7 @@ func (h *Host) State(context.Context) (*backend.State, error) {
 	}
 	entry := s.booted.entry
 	gaveUp, errGaveUp := host.Exists(h.Root.DeploymentPath(s.booted.Number, gaveUpFile))
-	state.Trial, state.EntryLost = entry.Counted || !s.booted.healthy, entry.Deployment == 0
+	state.Trial, state.EntryLost = entry.Counted || !s.booted.healthy, s.booted.lost
 	state.FixedOrder = !entry.Counted || entry.Done > bootloader.Tries || !s.loader.StartsKernel() || gaveUp
 	begun, running, err := h.Root.Held(sysroot.SwitchingFile)
 	state.Switching, state.Interrupted = running, begun && !running
@@ -131,16 +142,25 @@ func (h *Host) load() (*state, error) {
 func (h *Host) read(settings sysroot.Settings) (*state, error) {
 	s := &state{root: h.Root, settings: settings, loader: bootloader.Of(h.Root, settings)}
 	s.partition = s.loader.Partition()
+	var err error
+	if s.entries, err = s.partition.Entries(); err != nil {
+		return nil, fmt.Errorf("read the boot entries: %w", host.DamageAt(s.partition.Dir, err))
+	}
+	return h.readRoles(s)
+}
+
+// readRoles fills in a state that has its entries.
+func (h *Host) readRoles(s *state) (*state, error) {
 	if err := s.readSlots(); err != nil {
 		return nil, err
 	}
-	booted, err := h.Root.Booted()
-	if err != nil {
-		return nil, fmt.Errorf("read the booted deployment: %w", err)
-	}
-	if booted != nil {
-		s.booted = cmp.Or(s.slot(booted.Number), &slot{Deployment: booted})
-		s.booted.healthy, err = h.Root.Healthy(booted.Number)
+	number, _, err := h.Root.BootedNumber()
+	if s.booted = s.slot(number); s.booted == nil && number > 0 && err == nil {
+		s.booted, err = s.readSlot(bootloader.Entry{Deployment: number})
+		if err != nil {
+			return nil, fmt.Errorf("read the booted deployment: %w", host.DamageAt(h.Root.RecordPath(number), err))
+		}
+		s.booted.lost = true
 	}
 	if err == nil {
 		s.inUse, err = h.Root.InUse()
@@ -155,7 +175,7 @@ func (h *Host) read(settings sysroot.Settings) (*state, error) {
 		if slot == s.booted || slot.entry.Bad() {
 			continue
 		}
-		if s.staged == nil && (s.booted == nil || slot.entry.Version > s.booted.entry.Version) {
+		if s.staged == nil && !slot.lost && (s.booted == nil || slot.entry.Version > s.booted.entry.Version) {
 			s.staged = slot
 		}
 		if s.rollback == nil && slot.healthy {
@@ -165,15 +185,12 @@ func (h *Host) read(settings sysroot.Settings) (*state, error) {
 	return s, s.readFailures()
 }
 
-func (s *state) readSlots() (err error) {
-	if s.entries, err = s.partition.Entries(); err != nil {
-		return err
-	}
+func (s *state) readSlots() error {
 	for _, entry := range slices.SortedStableFunc(slices.Values(s.entries), func(a, b bootloader.Entry) int { return b.Version - a.Version }) {
 		if s.slot(entry.Deployment) != nil {
 			continue
 		}
-		d, err := s.root.Deployment(entry.Deployment)
+		found, err := s.readSlot(entry)
 		// A reader without the lock may see an entry whose deployment is just being collected.
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
@@ -181,17 +198,27 @@ func (s *state) readSlots() (err error) {
 		if err != nil {
 			return err
 		}
-		healthy, errHealthy := s.root.Healthy(d.Number)
-		pinned, errPinned := host.Exists(s.root.DeploymentPath(d.Number, pinnedFile))
-		if err := cmp.Or(errHealthy, errPinned); err != nil {
-			return err
-		}
-		s.slots = append(s.slots, &slot{d, entry, healthy, pinned})
+		s.slots = append(s.slots, found)
 	}
 	if len(s.slots) == 0 && len(s.entries) > 0 {
 		return errdefs.Mark(ErrForeignEntries, errdefs.Errorf(errdefs.BadInput, "the boot entries in %s belong to another host than the one in %s", s.partition.Dir, s.root.Dir))
 	}
-	return nil
+	return s.readLostSlots()
+}
+
+func (s *state) readSlot(entry bootloader.Entry) (*slot, error) {
+	d, err := s.root.Deployment(entry.Deployment)
+	if err != nil && !errors.Is(err, host.ErrNewerFormat) && !errors.Is(err, fs.ErrPermission) {
+		d, err = s.salvageDeployment(entry)
+	}
+	if err != nil {
+		return nil, err
+	}
+	healthy, errHealthy := s.root.Healthy(d.Number)
+	pinned, errPinned := host.Exists(s.root.DeploymentPath(d.Number, pinnedFile))
+	copied, _ := host.Exists(s.root.DeploymentPath(d.Number, pinnedFile+host.CopySuffix))
+	note, _ := s.root.EntryNote(d.Number)
+	return &slot{Deployment: d, entry: entry, healthy: healthy || note.Healthy && !entry.Counted, pinned: pinned || copied}, cmp.Or(errHealthy, errPinned)
 }
 
 func (s *state) slot(number int) *slot {
@@ -207,7 +234,7 @@ func (s *state) slot(number int) *slot {
 func (s *state) next() slot {
 	for _, entry := range s.entries {
 		if found := s.slot(entry.Deployment); found != nil {
-			return slot{found.Deployment, entry, found.healthy, found.pinned}
+			return slot{Deployment: found.Deployment, entry: entry, healthy: found.healthy, pinned: found.pinned}
 		}
 	}
 	return slot{}
@@ -217,6 +244,9 @@ func (s *state) nextVersion() int {
 	version := 0
 	for _, entry := range s.entries {
 		version = max(version, entry.Version)
+	}
+	for _, slot := range s.slots {
+		version = max(version, slot.entry.Version)
 	}
 	return version + 1
 }
@@ -229,6 +259,9 @@ func (s *state) nextNumber() int {
 	}
 	for _, entry := range s.entries {
 		number = max(number, entry.Deployment)
+	}
+	for _, slot := range s.slots {
+		number = max(number, slot.Number)
 	}
 	for _, failure := range s.failures.List {
 		number = max(number, failure.Number)

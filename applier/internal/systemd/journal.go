@@ -19,6 +19,8 @@ var (
 	Healthy    = Kind{"healthy", "7494e40c275a417caa1b6fbc7102026c", journal.PriInfo}
 	Failed     = Kind{"failed", "3909de7844ff429f83381b70cc8357b8", journal.PriErr}
 	RolledBack = Kind{"rolled-back", "c7f672d8cf994cabb0f112fd9e242569", journal.PriWarning}
+	Damaged    = Kind{"damaged", "e1c5a7d04b9f4f3c86a2d95b17f0c6e8", journal.PriErr}
+	Repaired   = Kind{"repaired", "2f8b6c39d7a14e05b3c4e1a9680d5f72", journal.PriNotice}
 	Drift      = Kind{"drift", "7ab33a1286a943289568f872cc35ec8f", journal.PriWarning}
 )
 

@@ -12,7 +12,9 @@ import (
 	"github.com/hostlayer/hostlayer/internal/disruption"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/kargs"
+	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/registry"
+	"github.com/hostlayer/hostlayer/internal/textdiff"
 )
 
 // The refusals that the command line has advice for.
@@ -326,6 +328,12 @@ func summarize(s *backend.State, badSettings error, findDrift func() ([]drift.Fi
 		}
 		raise(backend.Degraded, backend.ReasonRolledBack, "%s failed to boot and was rolled back: %s; %s", s.Failed.Digest, s.Failed.Cause, next)
 	}
+	// Damage outranks all else, since it may be the cause of it.
+	defer func() {
+		if len(s.Damage) > 0 && !s.Switching {
+			raise(backend.Degraded, backend.ReasonDamaged, "%s; run `hostlayer-applier repair`", describeDamage(s.Damage))
+		}
+	}()
 	switch {
 	case s.Booted == nil:
 		return status
@@ -349,4 +357,13 @@ func summarize(s *backend.State, badSettings error, findDrift func() ([]drift.Fi
 		raise(backend.Degraded, backend.ReasonCannotUpdate, "the applier cannot use its settings: %s", strings.ReplaceAll(badSettings.Error(), "\n", "; "))
 	}
 	return status
+}
+
+// describeDamage names the first damaged path, and counts the others.
+func describeDamage(damage []backend.Damage) string {
+	text := fmt.Sprintf("%s is damaged: %s", textdiff.Line(damage[0].Path), damage[0].Problem)
+	if len(damage) > 1 {
+		text += fmt.Sprintf(" (and %s)", notice.Count(len(damage)-1, "more path"))
+	}
+	return text
 }

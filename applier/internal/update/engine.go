@@ -85,7 +85,10 @@ func (s *session) refresh(ctx context.Context) (err error) {
 
 // read joins the backend's State with the engine's own records.
 func (e *Engine) read(ctx context.Context) (*backend.State, error) {
-	state, err := e.Backend.State(ctx)
+	return e.join(e.Backend.State(ctx))
+}
+
+func (e *Engine) join(state *backend.State, err error) (*backend.State, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -151,7 +154,7 @@ func (e *Engine) readFile(name string) ([]byte, error) {
 // readRecord takes a damaged record for none, since every command can do without.
 func readRecord[T any](e *Engine, name string) (*T, error) {
 	record := new(T)
-	err := host.ReadDocument(filepath.Join(e.Backend.Paths().Records, name), record)
+	err := host.ReadWithCopy(filepath.Join(e.Backend.Paths().Records, name), record)
 	if errors.Is(err, fs.ErrNotExist) || host.IsDamaged(err) {
 		return new(T), nil
 	}
@@ -165,7 +168,7 @@ func changeRecord[T any](e *Engine, name string, change func(*T) error) {
 		err = change(record)
 	}
 	if err == nil {
-		err = host.WriteDocument(filepath.Join(e.Backend.Paths().Records, name), record)
+		err = host.WriteWithCopy(filepath.Join(e.Backend.Paths().Records, name), record)
 	}
 	if err != nil {
 		e.Log.Warnf("cannot keep %s up to date: %v", name, err)

@@ -14,7 +14,7 @@ import (
 
 // Status only reads, and takes no lock.
 func (e *Engine) Status(ctx context.Context) (*backend.Status, error) {
-	state, err := e.read(ctx)
+	state, err := e.readDamaged(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -203,3 +203,23 @@ func runTool(top string, command []string) error {
 	}
 	return fmt.Errorf("%s ended with %s: %q", command[0], state, last)
 }
+
+// DerivedIsFinal reports whether d has derived files that no activation will make again.
+func DerivedIsFinal(root *sysroot.Root, d *sysroot.Deployment) bool {
+	exists, _ := host.Exists(layerfs.Derived(root, d))
+	return exists && !DerivedIsDue(root, d)
+}
+
+// DerivedIsDue reports whether d's derived files are marked to be made again.
+func DerivedIsDue(root *sysroot.Root, d *sysroot.Deployment) bool {
+	due, _ := host.Exists(filepath.Join(layerfs.Derived(root, d), "..", incompleteFile))
+	return due
+}
+
+// DeriveAgain has d's next activation make its derived files anew. They cannot be replaced under a mount.
+func DeriveAgain(root *sysroot.Root, d *sysroot.Deployment) error {
+	if err := os.MkdirAll(layerfs.Derived(root, d), 0o755); err != nil {
+		return err
+	}
+	return durable.WriteFile(filepath.Join(layerfs.Derived(root, d), "..", incompleteFile), nil, 0o600)
+}

@@ -131,3 +131,47 @@ func makeDir(dir string, mode fs.FileMode) error {
 	}
 	return os.Chmod(dir, mode)
 }
+
+// Missing lists what Prepare or Seed has made for d, and is gone or has changed. Restore makes it again.
+func Missing(root *sysroot.Root, d *sysroot.Deployment) (paths []string) {
+	for i, layer := range d.Layers {
+		link := root.DeploymentPath(d.Number, sysroot.LayerLink(i))
+		if target, _ := os.Readlink(link); target != layer.LinkTarget() {
+			paths = append(paths, link)
+		}
+	}
+	image := layerfs.Image(root, d)
+	state, _ := layerfs.StateDirs(image)
+	var dirs []string
+	for _, dir := range []string{skeletonDir, workDir, stageDir} {
+		dirs = append(dirs, root.DeploymentPath(d.Number, dir))
+	}
+	for _, dir := range slices.Concat(APIDirs(), []string{"/sysroot", "/boot"}, state) {
+		if node, err := tree.Lookup(image, dir); err == nil && node.Type != layers.TypeDir {
+			dirs = append(dirs, root.DeploymentPath(d.Number, skeletonDir, dir))
+		}
+	}
+	for _, dir := range APIDirs() {
+		dirs = append(dirs, root.Dir+dir)
+	}
+	for _, dir := range state {
+		dirs = append(dirs, root.StatePath(dir))
+	}
+	for _, dir := range dirs {
+		if _, err := os.Lstat(dir); err != nil {
+			paths = append(paths, dir)
+		}
+	}
+	if !hasRelease(root) {
+		paths = append(paths, root.Dir+"/etc/os-release")
+	}
+	return paths
+}
+
+// Restore is Prepare for a deployment that may be mounted.
+func Restore(root *sysroot.Root, d *sysroot.Deployment) error {
+	if err := Prepare(root, d); err != nil {
+		return err
+	}
+	return makeBootable(root, layerfs.Image(root, d))
+}

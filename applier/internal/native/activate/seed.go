@@ -83,8 +83,13 @@ func makeBootable(root *sysroot.Root, image *layerfs.Stack) error {
 		}
 	}
 	// One that is there belongs to a system that shares the filesystem.
-	if _, err := os.Lstat(root.Dir + "/etc/os-release"); !errors.Is(err, fs.ErrNotExist) {
-		return err
+	if hasRelease(root) {
+		return nil
 	}
 	return durable.WriteFile(root.Dir+"/etc/os-release", release, 0o644)
+}
+
+func hasRelease(root *sysroot.Root) bool {
+	info, err := os.Lstat(root.Dir + "/etc/os-release")
+	return !errors.Is(err, fs.ErrNotExist) && (err != nil || info.Size() > 0)
 }

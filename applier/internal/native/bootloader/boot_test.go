@@ -2,6 +2,8 @@ package bootloader_test
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -54,13 +56,14 @@ func TestEntryText(t *testing.T) {
 	entry := bootloader.Entry{Version: 7, Deployment: 4, Counted: true, Left: bootloader.Tries}
 	testkit.Must(t, p.Write(entry, sysroot.Settings{KernelArguments: []string{"root=LABEL=root"}}, d))
 
-	wantFile(t, p.Dir, "loader/entries/hostlayer-7-4+3-0.conf", `title Deployment 4 (oci:/a linux /evil)
+	text := `title Deployment 4 (oci:/a linux /evil)
 sort-key hostlayer
 version 7
-linux /hostlayer/`+name+`/vmlinuz
-initrd /hostlayer/`+name+`/initrd
+linux /hostlayer/` + name + `/vmlinuz
+initrd /hostlayer/` + name + `/initrd
 options root=LABEL=root a=1 b="x y" a=1 init=/hostlayer/deployments/4/init panic=10 rd.timeout=300 rd.shell=0 rd.emergency=reboot
-`)
+`
+	wantFile(t, p.Dir, "loader/entries/hostlayer-7-4+3-0.conf", fmt.Sprintf("# sha256 %x\n%s", sha256.Sum256([]byte(text)), text))
 	wantFile(t, p.KernelDir(name), "initrd", "initramfs")
 	if other, _ := (bootloader.Kernel{Image: kernel.Image}).Name(); other == name {
 		t.Error("a kernel without its initramfs has the same name")

@@ -233,7 +233,7 @@ func (p Partition) text(e Entry, settings sysroot.Settings, d *sysroot.Deploymen
 		}
 	}
 	fmt.Fprintf(&text, "options %s\n", options)
-	return text.String(), nil
+	return withChecksum(text.String()), nil
 }
 
 func writeSynced(name, text string) error {

@@ -80,13 +80,12 @@ func (p Partition) AddKernel(name string, k Kernel) error {
 	if err := p.makeDir(filepath.Join(ownDir, name)); err != nil {
 		return err
 	}
-	// An initramfs may hold keys.
-	if k.Initramfs != "" {
-		if err := install(filepath.Join(p.KernelDir(name), initramfsFile), k.Initramfs, 0o600); err != nil {
+	for _, file := range p.copies(name, k) {
+		if err := install(file.to, file.from, file.mode); err != nil {
 			return err
 		}
 	}
-	return install(filepath.Join(p.KernelDir(name), kernelFile), k.Image, 0o644)
+	return nil
 }
 
 // Kernels returns the names of all kernels, the unfinished too.

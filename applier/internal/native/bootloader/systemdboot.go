@@ -25,6 +25,8 @@ const (
 	// assumedCluster stands in for that of a partition that cannot be asked.
 	assumedCluster = 16 << 10
 	efiVariables   = "/sys/firmware/efi/efivars"
+	// entriesMark says in which format the entries are.
+	entriesMark, entriesType = "loader/entries.srel", "type1\n"
 	// countVariable is where the loader names the entry whose tries it counts.
 	countVariable = "LoaderBootCountPath-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f"
 	// defaultVariable is what `bootctl set-default` sets.
@@ -128,12 +130,12 @@ func (p Partition) InstallLoader(image tree.FS, arch string, log *notice.Log) er
 
 // Prepare marks the partition as one that has entries, and sets room aside for a rollback's.
 func (p Partition) Prepare() error {
-	if !exists(filepath.Join(p.Dir, "loader/entries.srel")) {
-		if err := p.writeFile("loader/entries.srel", []byte("type1\n")); err != nil {
+	if !exists(filepath.Join(p.Dir, entriesMark)) {
+		if err := p.writeFile(entriesMark, []byte(entriesType)); err != nil {
 			return err
 		}
 	}
-	if exists(p.reserve()) {
+	if info, err := os.Lstat(p.reserve()); err == nil && info.Size() == reserveSize {
 		return nil
 	}
 	return p.writeFile(reserveFile, make([]byte, reserveSize))

@@ -38,12 +38,13 @@ type image struct {
 	onTheWay map[string]bool
 }
 
+// readImage returns, with an error, an image that manages nothing.
 func readImage(root *sysroot.Root, d *sysroot.Deployment) (*image, error) {
 	dirs := root.LayerDirs(d.AsStaged())
 	stack := layerfs.View(dirs...)
 	contents, err := layers.ReadContents(func(name string) ([]byte, error) { return tree.Read(stack, name) })
 	if err != nil {
-		return nil, err
+		contents = &layers.Contents{}
 	}
 	img := &image{
 		view: &view{Stack: stack}, dirs: dirs, summary: contents.Summary, entries: contents.Managed(),
@@ -62,7 +63,7 @@ func readImage(root *sysroot.Root, d *sysroot.Deployment) (*image, error) {
 			}
 		}
 	}
-	return img, nil
+	return img, err
 }
 
 // showWith gives the image's paths a host's IDs from now on.
@@ -77,10 +78,8 @@ func (img *image) showWith(ids passwd.IDMap) (*reown.Owners, error) {
 // init re-owned little, and an account may have been renumbered since. An edited
 // file has taken such an ID over, and that is no local change.
 func readHost(root *sysroot.Root, d *sysroot.Deployment) (*view, *image, error) {
-	img, err := readImage(root, d)
-	if err != nil {
-		return nil, nil, err
-	}
+	// Damaged records may not stop the update that replaces them. Without them, every edit is carried over or saved.
+	img, _ := readImage(root, d)
 	host, shown := layerfs.Host(root, d), img.Stack
 	if len(d.Layers) > len(img.dirs) {
 		shown = layerfs.Image(root, d)

@@ -4,13 +4,19 @@
 package remount
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
 	"github.com/hostlayer/hostlayer/internal/notice"
+	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
 // Swapper takes trees from a private namespace, the bench, which no swap changes.
@@ -86,4 +92,25 @@ func (r *replacement) inOthers(main *namespace, seen map[identity]bool) {
 		}
 		other.close()
 	}
+}
+
+// DropCaches has the overlays of the root at top forget the names that nothing
+// holds open. A reconfiguration that changes nothing does that, for one filesystem alone.
+func DropCaches(top string) error {
+	mounts, err := mountinfo.GetMounts(mountinfo.FSTypeFilter("overlay"))
+	for _, mount := range mounts {
+		if mount.Source != "hostlayer" || top != "/" && !tree.Within(mount.Mountpoint, top) {
+			continue
+		}
+		fd, failure := unix.Fspick(unix.AT_FDCWD, mount.Mountpoint, unix.FSPICK_CLOEXEC)
+		if failure == nil {
+			if strings.HasPrefix(mount.VFSOptions, "ro") {
+				failure = unix.FsconfigSetFlag(fd, "ro")
+			}
+			failure = cmp.Or(failure, unix.FsconfigReconfigure(fd))
+			closeAll(fd)
+		}
+		err = cmp.Or(err, os.NewSyscallError("refresh "+mount.Mountpoint, failure))
+	}
+	return err
 }

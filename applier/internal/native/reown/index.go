@@ -1,7 +1,6 @@
 package reown
 
 import (
-	"encoding/json"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -13,8 +12,8 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-// indexFile lies beside a layer's files and goes with them. It spares a boot the walk through a whole base.
-const indexFile = "owned.json"
+// IndexFile lies beside a layer's files and goes with them. It spares a boot the walk through a whole base.
+const IndexFile = "owned.json"
 
 // A layer of fewer entries is walked each time, and takes no room for an index.
 const smallLayer = 64
@@ -35,7 +34,7 @@ type ownedPath struct {
 
 // ownedPaths lists those of a layer. The index is a cache: one that is missing or cut short is made again.
 func ownedPaths(dir string) ([]ownedPath, error) {
-	file := filepath.Join(filepath.Dir(dir), indexFile)
+	file := filepath.Join(filepath.Dir(dir), IndexFile)
 	var cached index
 	if host.ReadDocument(file, &cached) == nil {
 		return cached.Paths, nil
@@ -58,7 +57,7 @@ func ownedPaths(dir string) ([]ownedPath, error) {
 		return err
 	})
 	if err == nil && entries >= smallLayer {
-		data, _ := json.Marshal(found)
+		data, _ := host.Encode(&found)
 		_ = os.WriteFile(file, data, 0o600)
 	}
 	return found.Paths, err

@@ -31,6 +31,17 @@ func (p parents) note(head *tar.Header) {
 	}
 }
 
+// implied returns the directories that have none, sorted and as they come back from JSON.
+func (p parents) implied() (dirs []string) {
+	for dir, declared := range p {
+		if !declared {
+			dirs = append(dirs, string([]rune(dir)))
+		}
+	}
+	slices.Sort(dirs)
+	return dirs
+}
+
 type impliedDocument struct {
 	Format int      `json:"format"`
 	Dirs   []string `json:"dirs"`
@@ -38,16 +49,10 @@ type impliedDocument struct {
 
 // keepImplied writes nothing for a layer that has all its parents, as most do.
 func (s *Store) keepImplied(diffID digest.Digest, seen parents) error {
-	document := impliedDocument{Format: host.FormatVersion}
-	for dir, declared := range seen {
-		if !declared {
-			document.Dirs = append(document.Dirs, dir)
-		}
-	}
+	document := impliedDocument{Format: host.FormatVersion, Dirs: seen.implied()}
 	if document.Dirs == nil {
 		return nil
 	}
-	slices.Sort(document.Dirs)
 	return host.WriteDocument(filepath.Join(s.Dir(diffID), impliedFile), &document)
 }
 

@@ -114,6 +114,9 @@ func (s *Store) open() error {
 	if err := os.MkdirAll(s.path(markerDir), 0o700); err != nil {
 		return err
 	}
+	if err := s.DropDamagedIndex(); err != nil {
+		return err
+	}
 	runRoot := filepath.Join(s.root.Run, "hostlayer", storeDir)
 	if err := os.MkdirAll(filepath.Dir(runRoot), 0o755); err != nil {
 		return err

@@ -18,6 +18,7 @@ func (s *Store) Sweep() error {
 	const index = driver + "-layers"
 	always := func(string) bool { return true }
 	return errors.Join(
+		os.RemoveAll(s.path(repairDir)),
 		s.sweep(driver, s.releaseProbe),
 		s.sweep("", s.releaseProbe),
 		s.sweep(index+"/tmp", always),

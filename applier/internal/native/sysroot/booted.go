@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"slices"
 	"strconv"
@@ -17,24 +18,61 @@ const healthyFile = "healthy"
 
 // Booted returns the deployment that was activated last, or nil before the first boot.
 func (r *Root) Booted() (*Deployment, error) {
-	target, err := os.Readlink(r.Path("booted"))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	if err != nil {
+	n, _, err := r.BootedNumber()
+	if n == 0 || err != nil {
 		return nil, err
 	}
-	n, err := strconv.Atoi(target)
-	if err != nil {
-		return nil, fmt.Errorf("%s names no deployment: remove it and boot again", r.Path("booted"))
+	d, err := r.Deployment(n)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = host.DamageAt(r.RecordPath(n), err)
 	}
-	return r.Deployment(n)
+	return d, err
 }
 
-// SetBooted records an activation, atomically. A short symlink takes no data
-// block, so this works on a full disk.
+// BootedPath returns the link that names the booted deployment.
+func (r *Root) BootedPath() string { return r.Path("booted") }
+
+// BootedNumber returns 0 before the first boot. Where the link is lost or names
+// no deployment, it goes by the link's copy, or else takes the newest healthy
+// deployment: to take the host for a new one would drop all of its /etc.
+func (r *Root) BootedNumber() (n int, lost bool, err error) {
+	target, errLink := os.Readlink(r.BootedPath())
+	if errors.Is(errLink, fs.ErrPermission) {
+		return 0, false, errLink
+	}
+	n, _ = strconv.Atoi(target)
+	if there, err := host.Exists(r.DeploymentPath(n)); there || err != nil {
+		return n, false, err
+	}
+	healthy, err := r.LastHealthy(math.MaxInt)
+	var newest int
+	copied, _ := os.Readlink(r.BootedPath() + host.CopySuffix)
+	_, errCopy := fmt.Sscanf(copied, bootedCopy, &n, &newest)
+	if there, _ := host.Exists(r.DeploymentPath(n)); errCopy != nil || !there || healthy > newest {
+		n = healthy
+	}
+	return n, n > 0 || !errors.Is(errLink, fs.ErrNotExist), err
+}
+
+// bootedCopy also has the newest deployment that may be healthy. An init that
+// keeps no copy has run since, if a newer one is.
+const bootedCopy = "%d-of-%d"
+
+// SetBooted records an activation, atomically.
 func (r *Root) SetBooted(n int) error {
-	link, target := r.Path("booted"), strconv.Itoa(n)
+	if err := setLink(r.BootedPath(), strconv.Itoa(n)); err != nil {
+		return err
+	}
+	// A boot does without the copy, but may not leave a wrong one.
+	healthy, _ := r.LastHealthy(math.MaxInt)
+	if copied := r.BootedPath() + host.CopySuffix; setLink(copied, fmt.Sprintf(bootedCopy, n, max(n, healthy))) != nil {
+		_ = durable.Remove(copied)
+	}
+	return nil
+}
+
+// setLink is atomic. A short symlink takes no data block, so this works on a full disk.
+func setLink(link, target string) error {
 	if current, _ := os.Readlink(link); current == target {
 		return nil
 	}
@@ -44,6 +82,38 @@ func (r *Root) SetBooted(n int) error {
 	}
 	return durable.Rename(link+durable.TempSuffix, link)
 }
+
+// EntryNote is what the root remembers of a deployment's boot entry. It tells an
+// entry that was lost from one that was never written, or that was removed on purpose.
+type EntryNote struct {
+	Version int
+	Healthy bool
+}
+
+const (
+	entryNoteLink   = "entry"
+	entryNoteFormat = "%d-%t"
+)
+
+// EntryNote returns the note of deployment n, if it has one.
+func (r *Root) EntryNote(n int) (note EntryNote, found bool) {
+	target, _ := os.Readlink(r.DeploymentPath(n, entryNoteLink))
+	_, err := fmt.Sscanf(target, entryNoteFormat, &note.Version, &note.Healthy)
+	return note, err == nil
+}
+
+// SetEntryNote follows the entry that it describes.
+func (r *Root) SetEntryNote(n int, note EntryNote) error {
+	return setLink(r.DeploymentPath(n, entryNoteLink), fmt.Sprintf(entryNoteFormat, note.Version, note.Healthy))
+}
+
+// RemoveEntryNote precedes the removal of a deployment's last entry.
+func (r *Root) RemoveEntryNote(n int) error {
+	return durable.Remove(r.DeploymentPath(n, entryNoteLink))
+}
+
+// HealthyPath returns the mark of a deployment that has passed its health check.
+func (r *Root) HealthyPath(n int) string { return r.DeploymentPath(n, healthyFile) }
 
 // Healthy reports whether deployment n ever passed its health check.
 func (r *Root) Healthy(n int) (bool, error) { return host.Exists(r.DeploymentPath(n, healthyFile)) }

@@ -49,11 +49,17 @@ func (r *Root) LayerDirs(d *Deployment) []string {
 	return dirs
 }
 
+// RecordPath returns the file that describes deployment n.
+func (r *Root) RecordPath(n int) string { return r.DeploymentPath(n, deploymentFile) }
+
 // Deployment reads deployment n.
 func (r *Root) Deployment(n int) (*Deployment, error) {
 	var d Deployment
-	if err := host.ReadDocument(r.DeploymentPath(n, deploymentFile), &d); err != nil {
+	if err := host.ReadWithCopy(r.RecordPath(n), &d); err != nil {
 		return nil, err
+	}
+	if d.Number != n || len(d.Layers) == 0 {
+		return nil, &host.DamageError{Path: r.RecordPath(n), Problem: "it does not describe this deployment"}
 	}
 	return &d, nil
 }
@@ -61,7 +67,7 @@ func (r *Root) Deployment(n int) (*Deployment, error) {
 // WriteDeployment writes d into its directory, which must exist.
 func (r *Root) WriteDeployment(d *Deployment) error {
 	d.Format = host.FormatVersion
-	return host.WriteDocument(r.DeploymentPath(d.Number, deploymentFile), d)
+	return host.WriteWithCopy(r.RecordPath(d.Number), d)
 }
 
 // DeploymentNumbers lists the directories of deployments in rising order, the unfinished too.

@@ -28,18 +28,21 @@ type Settings struct {
 	NoBootloader bool `json:"noBootloader,omitempty"`
 }
 
+// SettingsPath returns the file that holds the Settings.
+func (r *Root) SettingsPath() string { return r.Path(settingsFile) }
+
 // Settings reads the host's settings. The error wraps fs.ErrNotExist where no
 // install has begun.
 func (r *Root) Settings() (Settings, error) {
 	var settings Settings
-	err := host.ReadDocument(r.Path(settingsFile), &settings)
+	err := host.ReadWithCopy(r.SettingsPath(), &settings)
 	return settings, err
 }
 
 // WriteSettings replaces the host's settings.
 func (r *Root) WriteSettings(settings Settings) error {
 	settings.Format = host.FormatVersion
-	return host.WriteDocument(r.Path(settingsFile), &settings)
+	return host.WriteWithCopy(r.SettingsPath(), &settings)
 }
 
 // InitArgument returns the value of init= that boots deployment n.
@@ -61,7 +64,7 @@ func Running(top string) (*Root, error) {
 		return nil, errors.New("this machine was not booted by hostlayer-init: its kernel command line names no deployment")
 	}
 	// A container on a host sees the same command line, and no physical root.
-	if _, err := os.Lstat(root.Path("booted")); err != nil {
+	if _, err := os.Lstat(root.Path("deployments")); err != nil {
 		return nil, fmt.Errorf("this root was not set up by hostlayer-init: %w", err)
 	}
 	return root, nil

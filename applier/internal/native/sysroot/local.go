@@ -14,10 +14,13 @@ const LinksDir = "l"
 // LayerLink returns the link to the layer of index i, from the deployment's directory.
 func LayerLink(i int) string { return LinksDir + "/" + strconv.Itoa(i) }
 
+// LinkTarget returns the text of a link to l.
+func (l Layer) LinkTarget() string { return filepath.Join("../../..", l.Dir) }
+
 // LinkLayers makes the links of d's layers. It is safe to repeat, and syncs nothing.
 func (r *Root) LinkLayers(d *Deployment) error {
 	for i, layer := range d.Layers {
-		link, target := r.DeploymentPath(d.Number, LayerLink(i)), filepath.Join("../../..", layer.Dir)
+		link, target := r.DeploymentPath(d.Number, LayerLink(i)), layer.LinkTarget()
 		if current, _ := os.Readlink(link); current == target {
 			continue
 		}

@@ -3,10 +3,13 @@
 package sysroot
 
 import (
+	"fmt"
+	"os"
 	"path/filepath"
 	"strconv"
 
 	"github.com/hostlayer/hostlayer/applier/internal/host"
+	"github.com/hostlayer/hostlayer/internal/durable"
 )
 
 // Root is a native host's physical root filesystem.
@@ -28,4 +31,22 @@ func (r *Root) StatePath(path string) string { return r.Path("var", path) }
 // DeploymentPath returns a path in the directory of deployment n.
 func (r *Root) DeploymentPath(n int, names ...string) string {
 	return r.Path(append([]string{"deployments", strconv.Itoa(n)}, names...)...)
+}
+
+// AsideDir, in hostlayer's directory, holds what a repair has taken away and could not tell to be worthless.
+const AsideDir = "damaged"
+
+// SetAside moves a file or a directory of the root filesystem to AsideDir, under a name that is free.
+func (r *Root) SetAside(name string) error {
+	if err := os.MkdirAll(r.Path(AsideDir), 0o700); err != nil {
+		return err
+	}
+	for n := 1; ; n++ {
+		place := r.Path(AsideDir, fmt.Sprintf("%d-%.200s", n, filepath.Base(name)))
+		if taken, err := host.Exists(place); err != nil {
+			return err
+		} else if !taken {
+			return durable.Rename(name, place)
+		}
+	}
 }

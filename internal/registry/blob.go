@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/containers/image/v5/pkg/blobinfocache/none"
 	"github.com/containers/image/v5/types"
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
@@ -90,36 +89,19 @@ func (v *verifier) fault() error {
 	return v.err
 }
 
-// download runs the stall clock only while it waits for the registry.
-type download struct {
-	ctx   context.Context
-	body  io.Reader
-	watch *Watch
-}
-
-func (d download) Read(p []byte) (int, error) {
-	// A local file knows nothing of the context.
-	if err := d.ctx.Err(); err != nil {
-		return 0, err
-	}
-	d.watch.Restart()
-	defer d.watch.Pause()
-	return d.body.Read(p)
-}
-
 // stream gives one attempt's verified bytes to use, and decides whose fault a failure is.
 func (img *Image) stream(ctx context.Context, blob v1.Descriptor, use func(io.Reader) error) error {
 	// The descriptor's URLs are left out: a manifest may not send us elsewhere.
 	info := types.BlobInfo{Digest: blob.Digest, Size: blob.Size, MediaType: blob.MediaType}
 	err := img.fetch(ctx, func(ctx context.Context, from *connection, watch *Watch) error {
-		body, _, err := from.source.GetBlob(ctx, info, none.NoCache)
-		if err != nil {
+		watch.Pause()
+		body := &download{ctx: ctx, img: img, source: from.source, info: info}
+		defer body.close()
+		if err := body.connect(); err != nil {
 			return err
 		}
-		defer body.Close() //nolint:errcheck // only read
-		watch.Pause()
-		stored := verify(download{ctx, body, watch}, blob)
-		err = use(stored)
+		stored := verify(body, blob)
+		err := use(stored)
 		// Wrong bytes can upset use before the digest shows them for what they are.
 		if errdefs.KindOf(err) != errdefs.NoSpace && !errors.As(err, new(*TryLaterError)) {
 			_, _ = io.Copy(io.Discard, stored)

@@ -130,3 +130,41 @@ func TestTheReadersOwnFaultIsNotRetried(t *testing.T) {
 		}
 	}
 }
+
+// cutWriter drops the connection after some bytes.
+type cutWriter struct {
+	http.ResponseWriter
+	left int
+}
+
+func (w *cutWriter) Write(p []byte) (int, error) {
+	n, err := w.ResponseWriter.Write(p[:min(len(p), w.left)])
+	if w.left -= n; n < len(p) {
+		_ = http.NewResponseController(w.ResponseWriter).Flush()
+		panic(http.ErrAbortHandler)
+	}
+	return n, err
+}
+
+func TestADownloadResumesWhileThereIsProgress(t *testing.T) {
+	t.Parallel()
+	layer, tar := sample(t)
+	const pieces = 12
+	var requests atomic.Int32
+	host := testkit.Registry(t, func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Method != http.MethodGet || !strings.Contains(r.URL.Path, layer.Digest.String()) {
+				next.ServeHTTP(w, r)
+				return
+			}
+			requests.Add(1)
+			http.ServeContent(&cutWriter{w, len(layer.Blob)/pieces + 1}, r, "", time.Time{}, bytes.NewReader(layer.Blob))
+		})
+	})
+	repo{t, host}.image("1", "amd64", ociGzip, layer.Blob, layer.DiffID)
+	opts := options(t)
+	opts.Attempts = 1
+	if got, err := pull(t, host+"/os:1", opts); err != nil || !bytes.Equal(got, tar) || requests.Load() > pieces {
+		t.Fatalf("%d of %d bytes in %d requests: %v", len(got), len(tar), requests.Load(), err)
+	}
+}

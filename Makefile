@@ -18,7 +18,7 @@ GOTEST  := $(TESTENV) $(GO) test -count=1
 USERTEST := $(TESTENV) PATH="$$PATH:/usr/sbin:/sbin" $(GO) run ./internal/testkit/gotest
 
 .PHONY: test-packages
-.PHONY: build help check fmt-check test-quick test-race test-compat compat-goldens
+.PHONY: test-damage build help check fmt-check test-quick test-race test-compat compat-goldens
 .PHONY: demo demo-vm test-vm test-vm-core test-vm-now test vet lint debian-base service-bases fuzz test-real test-faults test-faults-sample test-corpus test-butane bench parts install dist test-dist clean
 
 build: ## Build the programs into bin/
@@ -39,8 +39,8 @@ fmt-check: ## List the files that gofmt would change
 	@files=$$(gofmt -l .) && test -z "$$files" || { echo "run gofmt -w on:" $$files; exit 1; }
 
 # Go's test cache answers for the packages that have not changed.
-test-quick: build ## Run the tests but for test/e2e
-	$(USERTEST) -tags $(TAGS) $$($(GO) list -tags $(TAGS) ./... | grep -v /test/e2e)
+test-quick: build ## Run the tests but for test/e2e and test/damage
+	$(USERTEST) -tags $(TAGS) $$($(GO) list -tags $(TAGS) ./... | grep -v -e /test/e2e -e /test/damage)
 
 # The race detector needs cgo, and with cgo the btrfs driver would want C headers.
 # By default it sleeps at each exit, and a test starts a process for every layer.
@@ -105,14 +105,17 @@ test-packages: build $(PACKAGES_TAR).oci ## Lint the units and settings of over 
 test-real: build debian-base ## Test on Debian with real registries and tools (root)
 	$(GOTEST) -tags $(TAGS),real ./test/real/...
 
-FAULTS := cd test/faults && $(GOTEST) -tags $(TAGS),faults -timeout 60m -parallel 12
+FAULTS := cd test/faults && $(GOTEST) -tags $(TAGS),faults -timeout 4h -parallel 12
 SEED   ?= 1
 
 test-faults: build ## Kill commands and cut their power (root)
-	$(FAULTS) -args -seed $(SEED) -kills 65 -cuts 13 -min-kills 500 -min-cuts 100
+	$(FAULTS) -args -seed $(SEED) -kills 170 -cuts 60 -min-kills 1200 -min-cuts 400 -min-faults 2000
 
 test-faults-sample: build ## Run CI's part of test-faults
 	$(FAULTS) -run TestKillsAndPowerCuts -args -seed $(SEED) -kills 1 -cuts 1
+
+test-damage: build ## Damage a host's files 1,000 times, and repair each
+	$(USERTEST) -count=1 -tags $(TAGS) -timeout 1h -parallel 4 -v ./test/damage -args -seed $(SEED) -cases 1000 -hosts 4
 
 test-vm: build debian-base service-bases ## Boot hosts in QEMU
 	$(GOTEST) -tags $(TAGS),vm -timeout 2h -v ./test/vm

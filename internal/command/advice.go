@@ -3,6 +3,7 @@ package command
 import (
 	"fmt"
 	"io"
+	"io/fs"
 	"slices"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/registry"
+	"github.com/hostlayer/hostlayer/internal/textdiff"
 )
 
 // cosignBundle is needed since containers/image does not see such a signature at all.
@@ -19,6 +21,9 @@ const cosignBundle = "; cosign 3's default bundle format is not read, so give `c
 
 // shared is the advice for the errors that both programs meet.
 var shared = Advice{
+	OnType(func(err *fs.PathError, text string) string {
+		return strings.Replace(text, err.Path, textdiff.Line(err.Path), 1)
+	}),
 	On(registry.ErrOffline, "%s, and --offline forbids the network: use an oci: layout, or leave out --offline"),
 	On(registry.ErrAuthFile, "--authfile: %s"),
 	On(registry.ErrCertDir, "--cert-dir: %s"),

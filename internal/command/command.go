@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hostlayer/hostlayer/internal/errdefs"
+	"github.com/hostlayer/hostlayer/internal/textdiff"
 	"github.com/hostlayer/hostlayer/internal/version"
 )
 
@@ -52,10 +53,10 @@ func Run(root *cobra.Command, args []string) int {
 	switch {
 	case err == nil:
 	case !started:
-		fmt.Fprintf(root.ErrOrStderr(), "%s: error: %v\nRun '%s --help' for usage.\n", root.Name(), err, failed.CommandPath())
+		fmt.Fprintf(root.ErrOrStderr(), "%s: error: %v\nRun '%s --help' for usage.\n", root.Name(), textdiff.Text(err.Error()), failed.CommandPath())
 		return exitCodes[errdefs.BadInput]
 	case !errors.Is(err, ErrReported):
-		fmt.Fprintf(root.ErrOrStderr(), "%s: error: %v\n", root.Name(), Advise(err))
+		fmt.Fprintf(root.ErrOrStderr(), "%s: error: %v\n", root.Name(), textdiff.Text(Advise(err).Error()))
 	}
 	return exitCodes[errdefs.KindOf(err)]
 }

@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"sync"
+
+	"github.com/hostlayer/hostlayer/internal/textdiff"
 )
 
 // Log is safe for concurrent use. A nil Log discards everything.
@@ -38,7 +41,13 @@ func (l *Log) printf(format string, args ...any) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	_, _ = fmt.Fprintf(cmp.Or(l.diverted, l.out), format+"\n", Reword(l.Advise, args)...)
+	args = Reword(l.Advise, args)
+	for i, arg := range args {
+		if name, ok := arg.(string); ok && strings.HasPrefix(name, "/") {
+			args[i] = textdiff.Name(name)
+		}
+	}
+	_, _ = fmt.Fprintln(cmp.Or(l.diverted, l.out), textdiff.Text(fmt.Sprintf(format, args...)))
 }
 
 // Reword returns a format's arguments with advise, unless it is nil, applied to the errors.

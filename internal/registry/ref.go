@@ -23,6 +23,7 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/hostlayer/hostlayer/internal/errdefs"
+	"github.com/hostlayer/hostlayer/internal/textdiff"
 )
 
 // Transport is a kind of place for images.
@@ -117,6 +118,9 @@ func (r Ref) String() string {
 	}
 	return text
 }
+
+// Format prints the reference for a message. The name of a folder may hold anything.
+func (r Ref) Format(f fmt.State, verb rune) { textdiff.Name(r.String()).Format(f, verb) }
 
 // Pinned names the image with that digest in the same place.
 func (r Ref) Pinned(sum digest.Digest) string {

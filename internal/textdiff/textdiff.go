@@ -4,6 +4,7 @@ package textdiff
 
 import (
 	"bytes"
+	"fmt"
 	"strconv"
 	"strings"
 	"unicode"
@@ -70,6 +71,21 @@ func Files(before, after File) (Diff, error) {
 
 // Line escapes all that a terminal would not show as it is, line breaks included.
 func Line(text string) string { return escape(text, "") }
+
+// Name is a string that package fmt prints as Line does, unless it quotes it.
+type Name string
+
+// Format implements fmt.Formatter.
+func (n Name) Format(f fmt.State, verb rune) {
+	text := string(n)
+	if verb != 'q' {
+		text = Line(text)
+	}
+	_, _ = fmt.Fprintf(f, fmt.FormatString(f, verb), text)
+}
+
+// Text is Line for a message that has lines of its own.
+func Text(text string) string { return escape(text, "\n\t") }
 
 // Inert keeps a config's text from giving commands to a CI runner, which looks
 // for "::" after a line's leading spaces, and for "##[" or "##vso[" anywhere.

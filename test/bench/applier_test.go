@@ -155,3 +155,15 @@ func (l *lab) verify() {
 		l.report.within(c.title, got[0], got[1], "the Debian base", 2)
 	}
 }
+
+func (l *lab) deep() {
+	const title = "`verify --deep`"
+	host := rig.Installed(l.T, l.newPipeline(l.debian, usualConfigs).image())
+	list := filepath.Join(l.TempDir(), "files")
+	l.write(list, l.run("find", host.Sysroot+"/hostlayer/storage", host.Sysroot+"/boot", "-type", "f", "-print0"))
+	got := l.compare(title, 5,
+		contender{"hostlayer-applier", func() sample { return l.applier(host, "verify", "--deep") }},
+		contender{"sha256sum", func() sample { return l.measure([]string{"xargs", "-0", "-a", list, "sha256sum"}) }})
+	l.report.within(title, got[0], got[1], "sha256sum", 1.5)
+	l.report.under(title, got[0].memory, "of memory", 100*mB)
+}

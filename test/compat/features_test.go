@@ -166,6 +166,15 @@ var features = []feature{
 			}
 		},
 	},
+	// Checksums, copies and notes are no trouble to the release, and what it writes without them is no damage.
+	{
+		use: func(h *host) {
+			h.run("verify", "--deep").Want(h.t, 0)
+			testkit.Must(h.t, os.Truncate(h.Disk().Path("hostlayer/host.json"), 0))
+			h.run("repair").Want(h.t, 0, "Repaired")
+		},
+		check: func(h *host) { h.Run("verify", "--deep").Want(h.t, 0) },
+	},
 	// The copy that today's applier saves of a managed file stays.
 	{
 		use: func(h *host) {

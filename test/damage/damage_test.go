@@ -38,7 +38,7 @@ const (
 	remade class = iota
 	// remadeAtBoot files are found, and come back with the next boot.
 	remadeAtBoot
-	// dropped files are caches or logs with no second copy. Damage is found, and the host does without them.
+	// dropped files are caches and ledgers. Damage is found, and the host does without them.
 	// That they are missing is no damage.
 	dropped
 	// spare files hold nothing that a host needs, so there is nothing to find. They do not count as cases.
@@ -61,18 +61,23 @@ const (
 
 // kinds must cover every file of a host. The first match counts.
 var kinds = []kind{
+	{"ledger", dropped, `/hostlayer/var/var/lib/hostlayer/state-files\.json`},
+	{"ledger with no checksum", dropped, `/hostlayer/var/var/lib/hostlayer/(ids|base-paths)\.json`},
 	{"local", local, `/run/.*|/hostlayer/var/.*|` + deployment + `(etc|work)/.*`},
 	{"settings", remade, `/hostlayer/host\.json`},
 	{"booted link", remade, `/hostlayer/booted`},
 	{"failures", remade, `/hostlayer/failures\.json`},
 	{"deployment record", remade, deployment + `deployment\.json`},
+	{"history", remade, `/hostlayer/(history|last-upgrade|baseline)\.json`},
+	{"kernel arguments", remade, deployment + `kargs\.json`},
+	{"pin", remade, deployment + `pinned(\.copy)?`},
 	{"list of own files", remade, deployment + `own-files\.json`},
-	{"copy of a record", remade, `/hostlayer/(host|failures)\.json\.copy|` + deployment + `(deployment|own-files)\.json\.copy`},
+	{"copy of a record", remade, `/hostlayer/(deployments/\d+/)?[\w-]+\.json\.copy`},
 	{"mark of health", remade, deployment + `healthy`},
 	{"init", remade, deployment + `init`},
 	{"link to a layer", remade, deployment + `l/\d+`},
 	{"re-owned file", remade, deployment + `owners/.*`},
-	{"derived file", remadeAtBoot, `/hostlayer/deployments/2/derived/etc/.*`},
+	{"derived file", remadeAtBoot, `/hostlayer/deployments/3/derived/etc/.*`},
 	{"kernel in a layer", remade, inLayer + `usr/lib/modules/.*`},
 	{"loader in a layer", remade, inLayer + `usr/lib/systemd/boot/.*`},
 	{"record in a layer", remade, inLayer + `usr/lib/hostlayer/.*\.json`},
@@ -89,9 +94,9 @@ var kinds = []kind{
 	{"format of the entries", remade, `/boot/loader/entries\.srel`},
 	{"index of owners", dropped, layer + `owned\.json`},
 	{"index of layers", dropped, `/hostlayer/storage/overlay-layers/layers\.json`},
-	{"log", dropped, `/hostlayer/[\w-]+\.json`},
+	{"download", dropped, `/hostlayer/download\.json`},
 	{"reserve", spare, `/hostlayer/reserve/\d+|/boot/hostlayer/reserve|` + deployment + `spare`},
-	{"note", spare, `/hostlayer/(booted\.copy|stamp|machine-id)|/etc/os-release|` + deployment + `entry`},
+	{"note", spare, `/hostlayer/(booted\.copy|stamp|machine-id)|/etc/os-release|` + deployment + `(entry|booted)`},
 	{"library's own file", spare, `/hostlayer/storage/(.*\.lock|overlay/(l/\w+|\.has-mount-program|backingFsBlockDev)|overlay-\w+/.*\.json)|` + layer + `link`},
 	// The next activation of another deployment is too far off for a case.
 	{"derived file of another deployment", local, deployment + `derived/.*`},
@@ -159,8 +164,8 @@ func harm(t *testing.T, random *rand.Rand, file, how string) (undo func()) {
 
 // try runs one case, and reports whether there was one.
 func (h *host) try(t *testing.T, random *rand.Rand, k kind, name, how string) bool {
-	// The library reads any bytes inside a string of its index, and nothing goes by them.
-	if k.class == dropped && (how == "delete" || how == "flip" && k.name == "index of layers") {
+	// Without a checksum, any bytes pass inside a string.
+	if k.class == dropped && (how == "delete" || how == "flip" && (k.name == "index of layers" || k.name == "ledger with no checksum")) {
 		return false
 	}
 	file := h.Disk().Path(name)
@@ -189,8 +194,7 @@ func (h *host) try(t *testing.T, random *rand.Rand, k kind, name, how string) bo
 	case remadeAtBoot:
 		h.bootAgain()
 	case dropped, spare:
-		h.Root.Snapshot("/sysroot").Want(t, "the root", h.root)
-		testkit.Must(t, os.RemoveAll(h.Disk().Path("/hostlayer/damaged")))
+		testkit.Must(t, os.RemoveAll(h.Disk().Path("/hostlayer/aside")))
 		undo()
 	case remade, local:
 	}

@@ -24,7 +24,7 @@ import (
 )
 
 // buildImages returns those of the rollback, the booted, a failed and the staged
-// deployment. The first has a base of its own, with another kernel and other IDs.
+// deployment, and a download. The first has a base of its own, with another kernel and other IDs.
 func buildImages(t *testing.T) (refs []string) {
 	loader := "/usr/lib/systemd/boot/efi/systemd-boot" + map[string]string{"amd64": "x64", "arm64": "aa64"}[runtime.GOARCH] + ".efi"
 	base := func(seed byte, users ...string) string {
@@ -55,7 +55,7 @@ func buildImages(t *testing.T) (refs []string) {
 		return ref
 	}
 	old, current := base(1, "ann", "bob"), base(2, "bob", "ann")
-	for i, base := range []string{old, current, current, current} {
+	for i, base := range []string{old, current, current, current, current} {
 		name := fmt.Sprint("image", i+1)
 		pipeline := rig.PipelineOn(t, base, "oci:"+t.TempDir()+":"+name).Light()
 		pipeline.Build(rig.FileConfig("50-files", "/etc/app.conf", name, "/usr/share/app", name, "/var/lib/app/conf", name), rig.KernelConfig("60-args", name))
@@ -87,13 +87,17 @@ func newHost(t *testing.T, images []string) *host {
 	h := &host{Host: rig.HostAt(t, testkit.Mount(t, "tmpfs", "")), t: t, indexes: map[string]string{}}
 	h.Run("install", "--karg", "root=LABEL=root", images[0]).Want(t, 0)
 	h.Boot()
+	h.Run("pin").Want(t, 0)
 	h.Root.Write("/etc/local", "edit")
 	h.Root.Write("/var/lib/app/data", "data")
+	h.Run("kargs", "--append", "quiet").Want(t, 0)
+	h.Boot()
 	h.Run("apply", images[1]).Want(t, 0)
 	h.Boot()
 	h.Run("apply", images[2]).Want(t, 0)
 	h.UseUpTries()
 	h.Run("apply", images[3]).Want(t, 0)
+	h.Run("apply", "--download-only", images[4]).Want(t, 0)
 	h.Run("verify", "--deep").Want(t, 0)
 	h.status, h.root, h.disk = h.Status(), h.Root.Snapshot("/sysroot"), h.Disk().Snapshot()
 	for _, name := range h.disk.Files() {

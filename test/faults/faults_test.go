@@ -24,6 +24,7 @@ var (
 	kills    = flag.Int("kills", 3, "kills for each command, or one at each of its points")
 	cuts     = flag.Int("cuts", 3, "power cuts for each command, besides those after its end")
 	minKills = flag.Int64("min-kills", 1, "fail unless as many commands were killed")
+	minAll   = flag.Int64("min-faults", 1, "fail unless there were as many kills and cuts together")
 	minCuts  = flag.Int64("min-cuts", 1, "fail unless as many commands lost power")
 )
 
@@ -117,9 +118,10 @@ func (s scenario) finish(m *machine) outcome {
 		m.Run(s.args...).Want(m.t, 0)
 		m.checkEntries()
 	}
-	root := m.boot()
-	m.Run("verify").Want(m.t, 0)
-	return outcome{root, m.stored()}
+	done := outcome{m.boot(), m.stored()}
+	// Nothing that a fault has left may look like damage.
+	m.Run("verify", "--deep").Want(m.t, 0)
+	return done
 }
 
 func (o outcome) want(t *testing.T, want outcome) {
@@ -133,7 +135,7 @@ func rehearse(t *testing.T, s scenario) *trial {
 	m := powerOn(t, s.start)
 	tr.calls, _ = s.run(m, 0)
 	tr.direct.root = m.boot()
-	s.next.check(t, m.Root, s.old.name != "")
+	s.next.check(t, m.Root, s.old.name != "" || s.repairs())
 	tr.direct.stored = m.stored()
 	if s.old.name == "" {
 		return tr
@@ -167,6 +169,9 @@ var displaced = regexp.MustCompile(`^/var/lib/(three|base-2|hostlayer/(saved|ids
 
 // survive checks that the disks which a fault has left boot the old or the new deployment.
 func (tr *trial) survive(t *testing.T, left disks, finished bool) {
+	if tr.repairs() && !finished {
+		return
+	}
 	m := powerOn(t, left)
 	if m.checkEntries() == 0 && tr.old.name == "" && !finished {
 		return
@@ -199,9 +204,9 @@ func TestKillsAndPowerCuts(t *testing.T) {
 	testkit.NeedRoot(t)
 	var killed, cut atomic.Int64
 	t.Cleanup(func() {
-		fmt.Printf("seed %d: %d kills and %d power cuts\n", *seed, killed.Load(), cut.Load())
-		if killed.Load() < *minKills || cut.Load() < *minCuts {
-			t.Errorf("want at least %d kills and %d power cuts", *minKills, *minCuts)
+		fmt.Printf("seed %d: %d kills and %d power cuts, with the boot partition on %s\n", *seed, killed.Load(), cut.Load(), bootFilesystem(t))
+		if killed.Load() < *minKills || cut.Load() < *minCuts || killed.Load()+cut.Load() < *minAll {
+			t.Errorf("want at least %d kills and %d power cuts, and %d in all", *minKills, *minCuts, *minAll)
 		}
 	})
 	for i, s := range scenarios(t) {

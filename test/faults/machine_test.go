@@ -3,6 +3,10 @@
 package faults_test
 
 import (
+	"sync"
+
+	"github.com/moby/sys/mountinfo"
+
 	"errors"
 	"io"
 	"os"
@@ -62,11 +66,41 @@ func (d disk) write(t *testing.T, name string) {
 // leave the journal's commits to the test.
 const mountOptions = "loop,noauto_da_alloc,commit=3600,noinit_itable"
 
+// makeFAT makes a FAT32 with the fewest clusters that it may have.
+func makeFAT(t *testing.T, file string) string {
+	t.Helper()
+	testkit.Run(t, testkit.NeedProgram(t, "mkfs.vfat"), "-C", "-F", "32", "-s", "1", file, "34000").Want(t, 0)
+	return file
+}
+
+var bootType struct {
+	sync.Once
+	name string
+}
+
+// bootFilesystem is FAT where the kernel can mount that, and ext4 elsewhere.
+func bootFilesystem(t *testing.T) string {
+	t.Helper()
+	bootType.Do(func() {
+		bootType.name = "ext4"
+		dir := testkit.Scratch(t)
+		if testkit.Run(t, "mount", "-t", "vfat", "-o", "loop", makeFAT(t, filepath.Join(t.TempDir(), "fat")), dir).Code == 0 {
+			bootType.name = "vfat"
+			testkit.Unmount(t, dir)
+		}
+	})
+	return bootType.name
+}
+
 func blankDisks(t *testing.T) (blank disks) {
 	t.Helper()
 	dir := testkit.Mount(t, "tmpfs", "")
 	for i, size := range []string{"8m", "3m"} {
 		file := filepath.Join(dir, size)
+		if i == 1 && bootFilesystem(t) == "vfat" {
+			blank[i] = readDisk(t, makeFAT(t, file))
+			continue
+		}
 		testkit.Run(t, testkit.NeedProgram(t, "mkfs.ext4"), "-q", "-b", "1024", "-I", "256", "-N", "800", "-m", "0",
 			"-O", "has_journal,^resize_inode", "-E", "lazy_itable_init=0", file, size).Want(t, 0)
 		blank[i] = readDisk(t, file)
@@ -91,7 +125,11 @@ func powerOn(t *testing.T, from disks) *machine {
 		m.files[i] = filepath.Join(dir, filepath.Base(m.mounts[i])+".img")
 		data.write(t, m.files[i])
 		testkit.Must(t, os.MkdirAll(m.mounts[i], 0o755))
-		testkit.Run(t, "mount", "-t", "ext4", "-o", mountOptions, m.files[i], m.mounts[i]).Want(t, 0)
+		fstype, options := "ext4", mountOptions
+		if i == 1 && bootFilesystem(t) == "vfat" {
+			fstype, options = "vfat", "loop,umask=0077"
+		}
+		testkit.Run(t, "mount", "-t", fstype, "-o", options, m.files[i], m.mounts[i]).Want(t, 0)
 	}
 	return m
 }
@@ -101,7 +139,12 @@ func powerOn(t *testing.T, from disks) *machine {
 func (m *machine) cutPower(commit [2]bool) (left disks) {
 	m.t.Helper()
 	for i, mount := range m.mounts {
-		if commit[i] {
+		if commit[i] && i == 1 && bootFilesystem(m.t) == "vfat" {
+			// FAT has no journal. This writes its tables and directories, and no file's data.
+			device, err := mountinfo.GetMounts(mountinfo.SingleEntryFilter(mount))
+			testkit.Must(m.t, err)
+			testkit.Must(m.t, durable.SyncDir(device[0].Source))
+		} else if commit[i] {
 			// Syncing one changed inode commits the changes to all others.
 			own := filepath.Join(mount, "lost+found")
 			testkit.Must(m.t, os.Chmod(own, 0o700))

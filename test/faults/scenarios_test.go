@@ -5,6 +5,7 @@ package faults_test
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -99,6 +100,29 @@ type scenario struct {
 // running system, and path by path, so a boot may find it half done.
 func (s scenario) restores() bool { return slices.Contains(s.args, "--restore") }
 
+// repairs reports whether the host is damaged, so that only the command's end promises a boot.
+func (s scenario) repairs() bool { return slices.Contains(s.args, "repair") }
+
+// damage calls for each step of a repair: in layers of several deployments, in records and on the boot partition.
+func damage(t *testing.T, disk rig.Tree) {
+	const layer = "hostlayer/storage/overlay/*/diff/"
+	each := func(pattern string, harm func(string) error) {
+		names, _ := filepath.Glob(disk.Path(pattern))
+		if len(names) == 0 {
+			t.Fatalf("nothing matches %s", pattern)
+		}
+		for _, name := range names {
+			testkit.Must(t, harm(name))
+		}
+	}
+	for _, pattern := range []string{layer + "usr/share/app", layer + "usr/lib/modules/*/initramfs.img", "hostlayer/deployments/1/deployment.json", "boot/hostlayer/kernel-*/vmlinuz", "boot/EFI/BOOT/*"} {
+		each(pattern, func(name string) error { return os.Truncate(name, 2) })
+	}
+	for _, pattern := range []string{layer + "usr/lib/systemd/system", "hostlayer/host.json", "hostlayer/booted", "hostlayer/deployments/2/l/0", "hostlayer/deployments/3/init", "boot/loader/entries/*-1.conf"} {
+		each(pattern, os.RemoveAll)
+	}
+}
+
 // needsBoot reports whether the command works on a running system.
 func (s scenario) needsBoot() bool { return s.restores() || slices.Contains(s.args, "--now") }
 
@@ -148,7 +172,18 @@ func scenarios(t *testing.T) []scenario {
 	run("rollback")
 	leavingAccounts := m.powerOff()
 
+	m = powerOn(t, staged)
+	damage(t, m.Disk())
+	damaged := m.powerOff()
+	m = powerOn(t, staged)
+	for _, dir := range []string{"EFI", "loader", "hostlayer"} {
+		testkit.Must(t, os.RemoveAll(m.Disk().Path("boot/"+dir)))
+	}
+	wiped := m.powerOff()
+
 	return []scenario{
+		{"repair", damaged, []string{"repair"}, release{}, three},
+		{"repair a new boot partition", wiped, []string{"repair"}, release{}, three},
 		{"install", blank, []string{"install", one.ref}, release{}, one},
 		{"apply a new base", updated, []string{"apply", three.ref}, two, three},
 		{"apply over a staged update", staged, []string{"apply", four.ref}, three, four},

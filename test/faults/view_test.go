@@ -22,7 +22,7 @@ func (m *machine) boot() view {
 
 // incidental matches the history, which has times, the library's own notes and empty folders, the overlay's
 // scratch space, and the /etc that is kept from a boot that was cut off.
-var incidental = regexp.MustCompile(`^/hostlayer/(history\.json|storage/(overlay/l/|overlay/\w+/link$|.*(\.lock|\.json|/tmp|/tempdirs)$)|deployments/\d+/(work/|etc\.abandoned))`)
+var incidental = regexp.MustCompile(`^/hostlayer/(history\.json.*|storage/(overlay/l/|overlay/\w+/link$|.*(\.lock|\.json|/tmp|/tempdirs)$)|deployments/\d+/(work/|etc\.abandoned))`)
 
 // stored collects garbage, and returns all that the disks hold then.
 func (m *machine) stored() view {

@@ -34,7 +34,7 @@ var idleUnits = []string{
 	"apt-daily.timer", "apt-daily-upgrade.timer", "dpkg-db-backup.timer", "e2scrub_all.timer", "e2scrub_reap.service", "fstrim.timer",
 	"getty.target", "ldconfig.service", "systemd-hwdb-update.service", "systemd-journal-catalog-update.service",
 	"systemd-binfmt.service", "modprobe@.service", "systemd-pstore.service", "dev-hugepages.mount", "dev-mqueue.mount",
-	"sys-kernel-debug.mount", "sys-kernel-tracing.mount", "dracut-shutdown.service", "hostlayer-verify.timer",
+	"sys-kernel-debug.mount", "sys-kernel-tracing.mount", "dracut-shutdown.service", "hostlayer-verify.timer", "hostlayer-verify-deep.timer",
 	"systemd-logind.service", "dbus.service", "dbus.socket", "ssh.service", "systemd-user-sessions.service", "systemd-sysctl.service",
 	"systemd-modules-load.service", "kmod-static-nodes.service", "systemd-tmpfiles-setup-dev.service", "systemd-tmpfiles-setup-dev-early.service",
 	"systemd-random-seed.service", "systemd-boot-random-seed.service", "systemd-update-done.service", "systemd-sysusers.service",

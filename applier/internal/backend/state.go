@@ -1,6 +1,10 @@
 package backend
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/hostlayer/hostlayer/internal/textdiff"
+)
 
 // State is all that the engine's decisions rest on.
 type State struct {
@@ -93,5 +97,5 @@ func (d *Deployment) Holds(other *Deployment) bool {
 }
 
 func (d *Deployment) String() string {
-	return fmt.Sprintf("deployment %d, %s (%s)", d.Number, d.Image, d.Digest)
+	return fmt.Sprintf("deployment %d, %s (%s)", d.Number, textdiff.Line(d.Image), d.Digest)
 }

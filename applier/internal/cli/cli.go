@@ -7,6 +7,7 @@ import (
 	"io"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"sync"
 
 	"github.com/coreos/go-systemd/v22/journal"
@@ -21,6 +22,7 @@ import (
 	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/hostfiles"
+	"github.com/hostlayer/hostlayer/internal/textdiff"
 )
 
 // Machine is what the commands take from the machine that they run on.
@@ -156,7 +158,10 @@ func printer[T any](a *app, cmd *cobra.Command, text func(io.Writer, T)) func(T)
 		if a.json {
 			return command.PrintJSON(cmd.OutOrStdout(), result)
 		}
-		text(cmd.OutOrStdout(), result)
+		// Whatever a name or a cause holds may not steer the terminal.
+		var out strings.Builder
+		text(&out, result)
+		fmt.Fprint(cmd.OutOrStdout(), textdiff.Text(out.String()))
 		return nil
 	}
 }

@@ -53,7 +53,7 @@ func printRollback(out io.Writer, result *update.RolledBack) {
 		fmt.Fprintln(out, "These local changes are left behind:")
 	}
 	for _, name := range result.LeftBehind {
-		fmt.Fprintf(out, "  %s\n", name)
+		fmt.Fprintf(out, "  %s\n", textdiff.Line(name))
 	}
 }
 

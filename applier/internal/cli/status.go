@@ -47,14 +47,14 @@ func printStatus(out io.Writer, status *backend.Status) {
 	if status.Reason == "" {
 		fmt.Fprintf(out, "State:    %s\n", status.State)
 	} else {
-		fmt.Fprintf(out, "State:    %s (%s)\n          %s\n", status.State, status.Reason, status.Message)
+		fmt.Fprintf(out, "State:    %s (%s)\n          %s\n", status.State, status.Reason, textdiff.Line(status.Message))
 	}
 	role := func(label string, d *backend.Deployment) {
 		if d == nil {
 			fmt.Fprintf(out, "%-9s none\n", label)
 			return
 		}
-		fmt.Fprintf(out, "%-9s %s (deployment %d)\n          %s\n", label, d.Image, d.Number, d.Digest)
+		fmt.Fprintf(out, "%-9s %s (deployment %d)\n          %s\n", label, textdiff.Line(d.Image), d.Number, d.Digest)
 		if d.IndexDigest != "" {
 			fmt.Fprintf(out, "          from the index %s\n", d.IndexDigest)
 		}
@@ -64,7 +64,7 @@ func printStatus(out io.Writer, status *backend.Status) {
 	role("Rollback:", status.Rollback)
 	if status.Failed != nil {
 		role("Failed:", status.Failed)
-		fmt.Fprintf(out, "          %s\n", status.Failed.Cause)
+		fmt.Fprintf(out, "          %s\n", textdiff.Line(status.Failed.Cause))
 	}
 	for _, d := range status.Deployments {
 		if d.Pinned {

@@ -11,6 +11,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/update"
 	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/settings"
+	"github.com/hostlayer/hostlayer/internal/textdiff"
 )
 
 func (a *app) upgrade() *cobra.Command {
@@ -43,7 +44,7 @@ runs this command every 15 minutes.`,
 				override(cmd, "jitter", &s.Jitter, given.Jitter)
 			}
 			return host.Upgrade(cmd.Context(), opts, printer(a, cmd, func(out io.Writer, result *update.Upgraded) {
-				fmt.Fprintf(out, "%s: %s\n", result.Outcome, result.Message)
+				fmt.Fprintf(out, "%s: %s\n", result.Outcome, textdiff.Line(result.Message))
 				printWay(out, result.Way)
 			}))
 		}),

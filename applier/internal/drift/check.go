@@ -91,7 +91,7 @@ func (c *checker) compare(m layers.Managed, want tree.Node, host tree.FS) {
 		differ(Type, string(want.Type), string(have.Type))
 	default:
 		if want.Type == layers.TypeFile {
-			c.err = errors.Join(c.err, c.compareContents(&f, m.Entry, want, have, host))
+			c.err = errors.Join(c.err, c.compareContents(&f, m.Entry, want, have, host), c.compareGrants(&f, m.Entry, host))
 		}
 		differ(Target, want.Target, have.Target)
 		if want.Type != layers.TypeSymlink {
@@ -102,6 +102,25 @@ func (c *checker) compare(m layers.Managed, want tree.Node, host tree.FS) {
 	if len(f.Changes) > 0 {
 		c.found[m.Path] = &f
 	}
+}
+
+// compareGrants shows no value, since those are binary.
+func (c *checker) compareGrants(f *Finding, e layers.Entry, host tree.FS) error {
+	have, err := safefs.Grants(host, e.Path)
+	var want map[string]string
+	// A state file is given none.
+	if err == nil && !layers.IsState(e.Path) {
+		want, err = safefs.Grants(c.image, e.Path)
+	}
+	for _, grant := range []struct {
+		kind  Kind
+		xattr string
+	}{{ACL, "system.posix_acl_access"}, {Capabilities, "security.capability"}} {
+		if have[grant.xattr] != want[grant.xattr] {
+			f.Changes = append(f.Changes, Change{Kind: grant.kind})
+		}
+	}
+	return tree.IgnoreMissing(err)
 }
 
 func (c *checker) compareContents(f *Finding, e layers.Entry, want, have tree.Node, host tree.FS) (err error) {

@@ -20,6 +20,9 @@ const (
 	Mode     Kind = "mode"
 	Owner    Kind = "owner"
 	Target   Kind = "target"
+	// ACL and Capabilities are those of a regular file.
+	ACL          Kind = "acl"
+	Capabilities Kind = "capabilities"
 	// Enabled, Disabled, Masked and Unmasked say what became of Finding.Unit.
 	Enabled  Kind = "enabled"
 	Disabled Kind = "disabled"

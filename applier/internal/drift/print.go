@@ -40,6 +40,10 @@ func (f Finding) describe(c Change) string {
 			return "contents differ (not shown: " + f.Withheld + ")"
 		}
 		return "contents differ"
+	case ACL:
+		return "its ACL differs"
+	case Capabilities:
+		return "its capabilities differ"
 	case Enabled, Disabled, Masked, Unmasked:
 		return fmt.Sprintf("%s is %s on the host", f.Unit, c.Kind)
 	default:

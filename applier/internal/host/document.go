@@ -13,6 +13,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
+	"github.com/hostlayer/hostlayer/internal/textdiff"
 )
 
 // FormatVersion is the newest host format that this release reads, and the one it writes.
@@ -24,7 +25,7 @@ var ErrNewerFormat = errors.New("the host format is newer")
 // DamageError is a file of the host's that is not as it was written.
 type DamageError struct{ Path, Problem string }
 
-func (e *DamageError) Error() string { return e.Path + " is damaged: " + e.Problem }
+func (e *DamageError) Error() string { return textdiff.Line(e.Path) + " is damaged: " + e.Problem }
 
 // DamageAt returns the damage that an error in reading a file stands for.
 func DamageAt(name string, err error) *DamageError {
@@ -157,9 +158,15 @@ func CheckCopy(name string) *DamageError {
 	return DamageAt(name+CopySuffix, err)
 }
 
-// RefreshCopy makes the copy equal to a sound file, which an earlier release or a write that was cut off has left ahead of it.
+// RefreshCopy gives a sound file the checksum and the equal copy that an earlier release or a crash has left out.
 func RefreshCopy(name string) error {
 	original, err := readText(name)
+	if body, found := bytes.CutSuffix(original.data, []byte("\n}\n")); found && err == nil && original.Checksum == "" {
+		original.data = withChecksum(body)
+		if err := durable.WriteFile(name, original.data, 0o600); err != nil {
+			return err
+		}
+	}
 	if copied, _ := os.ReadFile(name + CopySuffix); err != nil || bytes.Equal(copied, original.data) {
 		return nil //nolint:nilerr // The copy of a damaged file is all that is left.
 	}

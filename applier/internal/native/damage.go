@@ -19,10 +19,13 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
+	"github.com/hostlayer/hostlayer/applier/internal/native/basestate"
 	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/store"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/passwd"
+	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
 	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
@@ -156,11 +159,18 @@ func (s *state) users(diffID digest.Digest) (all []*slot) {
 	return all
 }
 
+// downloadRecord is empty where there is none. Unlike s.download, it may name layers that are not whole.
+func (s *state) downloadRecord() (d download) {
+	_ = host.ReadDocument(s.root.Path(downloadFile), &d)
+	return d
+}
+
 // checkLayers returns the damaged ones among the layers that are needed or count as present. It skips those in sound, and adds to that.
 func (s *state) checkLayers(ctx context.Context, sound map[digest.Digest]bool) ([]*store.Report, error) {
 	stored := store.New(s.root)
 	all, _ := stored.List()
-	all = slices.DeleteFunc(all, func(diffID digest.Digest) bool { return !stored.Has(diffID) })
+	downloaded := s.downloadRecord().Config.RootFS.DiffIDs
+	all = slices.DeleteFunc(all, func(diffID digest.Digest) bool { return !stored.Has(diffID) && !slices.Contains(downloaded, diffID) })
 	for _, d := range s.deployments() {
 		for _, layer := range d.AsStaged().Layers {
 			all = append(all, digest.Digest(layer.DiffID))
@@ -243,7 +253,7 @@ func (s *state) checkRecords(deep bool) []finding {
 	found := checkRecord(s.root.SettingsPath(), true, deep, func() error {
 		settings, err := (&Host{Root: s.root}).salvageSettings(fs.ErrNotExist)
 		if err != nil {
-			return errors.New("no boot entry is left that has the host's kernel arguments: write the file as the manual shows")
+			return errors.New("no boot entry is left that has the host's kernel arguments: write them to the file, as in {\"format\": 1, \"kernelArguments\": [\"root=/dev/sda2\"]}")
 		}
 		return s.root.WriteSettings(settings)
 	}, "its kernel arguments are taken from a boot entry")
@@ -256,6 +266,12 @@ func (s *state) checkRecords(deep bool) []finding {
 			}
 			return s.root.SetBooted(number)
 		}})
+	}
+	// These are machine state, which may be missing, and which the next activation starts anew.
+	for _, ledger := range []string{statefiles.LedgerPath, passwd.LedgerPath, basestate.RecordPath} {
+		if name := s.root.StatePath(ledger); deep {
+			found = append(found, checkRecord(name, false, false, func() error { return s.root.SetAside(name) }, setAside)...)
+		}
 	}
 	if damage := store.New(s.root).CheckIndex(); damage != nil && deep {
 		found = append(found, finding{DamageError: damage, fix: store.New(s.root).DropDamagedIndex})
@@ -378,6 +394,7 @@ func (s *state) checkEntry(d *slot, deep bool) []finding {
 		if err != nil {
 			return err
 		}
+		d.entry, d.lost = entry, false
 		s.noteEntry(entry, d.healthy)
 		return nil
 	}}}

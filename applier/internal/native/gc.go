@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -16,8 +15,12 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
+	"github.com/hostlayer/hostlayer/applier/internal/native/clone"
+	"github.com/hostlayer/hostlayer/applier/internal/native/etcmerge"
+	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/store"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -57,10 +60,16 @@ func (h *Host) collect(settings sysroot.Settings, plan sweep) error {
 			return err
 		}
 		// A bad entry may be the only trace of a failure.
-		if err := s.failures.save(h.Root); err != nil {
+		if err := s.failures.save(h.Root); errdefs.KindOf(err) == errdefs.NoSpace && !h.Root.HasReserve() {
+			// Only this collection can make the room.
+			defer func() { _ = s.failures.save(h.Root) }()
+		} else if err != nil {
 			return err
 		}
 		g, err := s.garbage(plan)
+		if err == nil {
+			err = h.saveLeftBehind(s, g)
+		}
 		if err == nil {
 			err = s.remove(g)
 		}
@@ -79,6 +88,24 @@ func (h *Host) collect(settings sysroot.Settings, plan sweep) error {
 		}
 		return err
 	})
+}
+
+// saveLeftBehind precedes the collection of a deployment that the host went back from, whose /etc may have the only copy of a file.
+func (h *Host) saveLeftBehind(s *state, g garbage) error {
+	for _, d := range s.slots {
+		if s.booted == nil || d == s.booted {
+			continue
+		}
+		err := etcmerge.SaveLeftBehind(h.Root, d.Deployment, s.booted.Deployment, h.Log)
+		if err != nil && slices.Contains(g.deployments, d.Number) {
+			// A rename works where a copy has no room.
+			h.Log.Warnf("the local changes of deployment %d cannot be saved, so all of its /etc is set aside in %s: %v", d.Number, h.Root.Path(sysroot.AsideDir), err)
+			if err := tree.IgnoreMissing(h.Root.SetAside(layerfs.Upper(h.Root, d.Deployment))); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // sweep says how far a collection goes. The booted deployment always stays.
@@ -208,7 +235,7 @@ func removeTree(dir string) error {
 	} else if len(mounts) > 0 {
 		return fmt.Errorf("%s is garbage, but %s is mounted: unmount it", dir, mounts[0].Mountpoint)
 	}
-	return os.RemoveAll(dir)
+	return clone.RemoveAll(dir)
 }
 
 // diskUsage returns what removing g would free.

@@ -211,7 +211,7 @@ func (r *repair) source(ctx context.Context, diffID digest.Digest) (backend.Laye
 		}
 		tags = append(tags, d.Image)
 	}
-	if d := r.s.download; d != nil && slices.Contains(d.Config.RootFS.DiffIDs, diffID) {
+	if d := r.s.downloadRecord(); slices.Contains(d.Config.RootFS.DiffIDs, diffID) {
 		if ref, err := registry.Parse(d.Image); err == nil {
 			names = append(names, ref.Pinned(cmp.Or(d.IndexDigest, d.Digest)))
 		}

@@ -81,6 +81,7 @@ func (h *Host) QueueRollback(ctx context.Context, to *backend.Slot) (left []stri
 		if left, err = etcmerge.LeftBehind(h.Root, s.booted.Deployment, target.Deployment); err != nil {
 			h.Log.Warnf("cannot list the local changes in /etc: %v", err)
 		}
+		etcmerge.WarnOfAccounts(h.Root, s.booted.Deployment, target.Deployment, h.Log)
 		if s.staged != target {
 			if err := s.loader.FollowEntries(h.Log); err != nil {
 				return err

@@ -157,9 +157,9 @@ func (s *state) refreshCopies(except []int) {
 func (h *Host) prepareForRepair(s *state, d slot) {
 	// A bad entry may be the only trace of a failure.
 	_ = s.failures.save(h.Root)
-	_, _ = host.RefreshCopy(h.Root.SettingsPath()), host.RefreshCopy(h.Root.RecordPath(d.Number))
-	if !d.lost {
-		s.noteEntry(d.entry, true)
-	}
 	_ = s.listOwnFiles(d.Deployment)
+	if listed := s.slot(d.Number); listed != nil {
+		listed.healthy = true
+	}
+	s.refreshCopies(nil)
 }

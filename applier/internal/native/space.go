@@ -147,7 +147,9 @@ func blocks(count int64) layers.Usage { return layers.Usage{Bytes: count * block
 // rootNeeds returns the most that staging src and its first activation take of the root filesystem.
 func (h *Host) rootNeeds(s *state, src *backend.Candidate, installing bool) (layers.Usage, error) {
 	wanted, image := src.Layers, s.partialImage(src)
-	if src.Needs == nil || src.Needs.Init == 0 {
+	hasInit, _ := hasProgram(image, layers.InitPath)
+	hasApplier, _ := hasProgram(image, layers.ApplierPath)
+	if (src.Needs == nil || src.Needs.Init == 0) && (!hasInit || !hasApplier) {
 		// If the programs are missing, staging says so once it is sure to need them.
 		if local, err := h.localLayer(image); err == nil {
 			wanted = append(slices.Clone(wanted), local)
@@ -192,9 +194,9 @@ func (s *state) deploymentNeeds(src *backend.Candidate, image *layerfs.Stack, la
 			need = need.Plus(blocks(1))
 		}
 	}
-	// Each layer has a link, which is too long for its inode. The record has a copy. The spare and the note of the entry take no block.
+	// Each layer has a link, which is too long for its inode. The record has a copy. The spare, the kept link and the note of the entry take no block.
 	count := int64(layerCount)
-	return need.Plus(blocks(ownDirs + count)).Plus(layers.Usage{Bytes: 2 * tarball.Blocks((count+4)*documentBytes), Inodes: 4}), nil
+	return need.Plus(blocks(ownDirs + count)).Plus(layers.Usage{Bytes: 2 * tarball.Blocks((count+4)*documentBytes), Inodes: 5}), nil
 }
 
 // followNeeds estimates derived files, and what is new in the base's state directories.

@@ -171,6 +171,31 @@ func openAs(dir int, base string, flags int, kind uint32) (int, error) {
 	return fd, err
 }
 
+// grants are the xattrs that give access or privilege beyond a file's mode.
+var grants = []string{"security.capability", "system.posix_acl_access"}
+
+// Grants returns the ACL and the capabilities of a regular file of any tree, by xattr.
+func Grants(fsys tree.FS, name string) (map[string]string, error) {
+	found := map[string]string{}
+	contents, err := stream(fsys, name)
+	if err != nil {
+		return found, err
+	}
+	node, err := fsys.Lstat(name)
+	for _, xattr := range grants {
+		value := node.Xattrs[xattr]
+		if file, ok := contents.(*os.File); ok {
+			buffer := make([]byte, 4<<10)
+			n, _ := unix.Fgetxattr(int(file.Fd()), xattr, buffer)
+			value = string(buffer[:max(n, 0)])
+		}
+		if value != "" {
+			found[xattr] = value
+		}
+	}
+	return found, errors.Join(err, contents.Close())
+}
+
 // SameFile reports whether two paths are hard links to one file.
 func (d Dir) SameFile(a, b string) bool {
 	var st [2]unix.Stat_t

@@ -195,9 +195,11 @@ func finish(fd int, node tree.Node, contents io.Reader) (err error) {
 	file := os.NewFile(uintptr(fd), temp)
 	defer func() { err = errors.Join(err, file.Close()) }()
 	if contents != nil {
-		if _, err := io.Copy(file, contents); err != nil {
+		if err := Fill(file, contents); err != nil {
 			return err
 		}
+		// The directory's default ACL is none of the node's.
+		_ = unix.Fremovexattr(fd, "system.posix_acl_access")
 	}
 	// The owner comes first, since setting it clears setuid bits and capabilities.
 	if err := chown(fd, node); err != nil {
@@ -215,4 +217,29 @@ func finish(fd int, node tree.Node, contents io.Reader) (err error) {
 		return err
 	}
 	return file.Sync()
+}
+
+// Fill copies contents to a new file. The holes of a sparse file stay holes.
+func Fill(to *os.File, contents io.Reader) error {
+	var stat unix.Stat_t
+	from, isFile := contents.(*os.File)
+	if !isFile || unix.Fstat(int(from.Fd()), &stat) != nil || stat.Blocks*512 >= stat.Size {
+		_, err := io.Copy(to, contents)
+		return err
+	}
+	for end := int64(0); ; {
+		start, err := from.Seek(end, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
+			return to.Truncate(max(end, stat.Size))
+		}
+		if err == nil {
+			end, err = from.Seek(start, unix.SEEK_HOLE)
+		}
+		if err == nil {
+			_, err = io.Copy(io.NewOffsetWriter(to, start), io.NewSectionReader(from, start, end-start))
+		}
+		if err != nil {
+			return err
+		}
+	}
 }

@@ -73,7 +73,7 @@ func (j *Job) readLedger() (ledger, error) {
 	err := host.ReadDocument(filepath.Join(string(j.Dest), LedgerPath), &file)
 	if host.IsDamaged(err) {
 		// Without a ledger every local copy is saved and nothing is removed, which is safe.
-		j.Log.Warnf("%v; starting a new one, so state files of earlier images stay until you remove them", err)
+		j.Log.Warnf("%v; starting a new one, so state files of earlier images stay until you remove them", err.Error())
 		if err := j.save(LedgerPath); err != nil {
 			return nil, err
 		}

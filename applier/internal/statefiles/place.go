@@ -31,7 +31,8 @@ func (j *Job) isOneOf(name string, node tree.Node, versions ...version) bool {
 			return true
 		}
 		sum, err := safefs.Sum(j.Dest, name)
-		return err == nil && sum == v.SHA256
+		grants, _ := safefs.Grants(j.Dest, name)
+		return err == nil && sum == v.SHA256 && len(grants) == 0
 	})
 }
 

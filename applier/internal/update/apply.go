@@ -231,7 +231,7 @@ func (s *session) take(ctx context.Context, next step, img *backend.Candidate, b
 		if err := s.Backend.Rename(ctx, slot, img); err != nil {
 			return nil, err
 		}
-		s.Log.Infof("deployment %d has that image already, and now goes by the name %s", slot.Number, wanted.Image)
+		s.Log.Infof("deployment %d has that image already, and now goes by the name %s", slot.Number, img.Ref)
 	}
 	if by != byPerson && (next == keep || !timerUnstages(s.state)) {
 		return result, nil

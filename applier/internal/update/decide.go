@@ -45,7 +45,7 @@ func checkDrift(findings []drift.Finding, err error) error {
 	const shown = 3
 	var names []string
 	for _, finding := range findings[:min(shown, len(findings))] {
-		names = append(names, finding.Path)
+		names = append(names, textdiff.Line(finding.Path))
 	}
 	text := "the host has drifted from its booted image at " + strings.Join(names, ", ")
 	if len(findings) > shown {
@@ -128,7 +128,7 @@ func overruled(s *backend.State, tag *backend.Deployment, restarts bool) string 
 	case s.RollbackQueued && back != nil:
 		return "a rollback is staged: reboot, or apply the booted image to call it off"
 	case s.Staged != nil && !s.Staged.Holds(tag) && s.Staged.Image != tag.Image:
-		return fmt.Sprintf("%s is staged, which is not the followed tag: reboot, or apply %s", s.Staged.Image, tag.Image)
+		return fmt.Sprintf("%s is staged, which is not the followed tag: reboot, or apply %s", textdiff.Line(s.Staged.Image), textdiff.Line(tag.Image))
 	case s.Staged != nil && s.Staged.Applied && s.Booted.Holds(&s.Staged.Deployment) && !s.Booted.Holds(tag):
 		return "the booted image is staged again, as by `hostlayer-applier kargs`: reboot, or apply " + tag.Image
 	case rejected(s, tag):

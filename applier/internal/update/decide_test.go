@@ -63,6 +63,8 @@ func stateOf(text string) *backend.State {
 			s.Rejected = append(s.Rejected, letter)
 		case "left":
 			s.Left = append(s.Left, letter)
+		case "damaged":
+			s.Damage = []backend.Damage{{Path: "/boot/vmlinuz", Problem: "it is missing"}}
 		case "mco":
 			s.MCO = "/etc/currentconfig"
 		default:
@@ -152,6 +154,14 @@ func TestDecisions(t *testing.T) {
 
 		{"a - - banned=b retry=b", apply("b", false), "stage"},
 		{"a - - banned=b retry=c", apply("b", false), "failed to boot on this host before"},
+
+		{"a - - damaged", status(0, nil), "Degraded/Damaged."},
+		{"- a - damaged", status(0, nil), "Degraded/Damaged."},
+		{"a b - damaged failed=c unhealthy", status(1, nil), "Degraded/Damaged."},
+		{"a - - damaged", status(0, errors.New("a bad record")), "Degraded/Damaged."},
+		{"a b - damaged switching", status(0, nil), "Working/Switching."},
+		{"a - b damaged", rollback, allowed},
+		{"a - - damaged", apply("b", false), "stage"},
 
 		{"a - -", retry("b", true), "true"},
 		{"a - -", retry("b", false), "false"},

@@ -177,5 +177,5 @@ func annotation(p problem.Problem, strict bool) string {
 		properties = append(properties, "title="+escapeProperty.Replace(title))
 	}
 	head := strings.TrimSpace(string(p.Severity) + " " + strings.Join(properties, ","))
-	return "::" + head + "::" + escapeMessage.Replace(p.Text())
+	return textdiff.Line("::" + head + "::" + escapeMessage.Replace(p.Text()))
 }

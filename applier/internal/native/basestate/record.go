@@ -19,9 +19,9 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-// recordPath is apart from the ledger of state files, since what that lists is
+// RecordPath is apart from the ledger of state files, since what that lists is
 // deleted when an image lacks it.
-const recordPath = "/var/lib/hostlayer/base-paths.json"
+const RecordPath = "/var/lib/hostlayer/base-paths.json"
 
 // record tells a path that is new in the base from one that the host has deleted.
 type record struct {
@@ -101,7 +101,7 @@ func (p *plan) after() record {
 	return r
 }
 
-func (j *Job) recordFile() string { return filepath.Join(string(j.Files.Dest), recordPath) }
+func (j *Job) recordFile() string { return filepath.Join(string(j.Files.Dest), RecordPath) }
 
 func (j *Job) readRecord() (r record, err error) {
 	switch err = host.ReadDocument(j.recordFile(), &r); {
@@ -141,7 +141,7 @@ const pathBytes = 80
 
 // HasRecord reports whether the state directories in dest ever followed a base.
 func HasRecord(dest string) bool {
-	_, err := os.Lstat(filepath.Join(dest, recordPath))
+	_, err := os.Lstat(filepath.Join(dest, RecordPath))
 	return err == nil
 }
 

@@ -5,15 +5,16 @@ package clone
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hostlayer/hostlayer/applier/internal/longpath"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/passwd"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
@@ -42,7 +43,10 @@ func (c *Copier) Copy(from, to string) error { return c.copy(pair{from: from, to
 func (c *Copier) CopyAs(from, to string, node tree.Node) error { return c.copy(pair{from, to, &node}) }
 
 func (c *Copier) copy(p pair) error {
-	from, to := p.from, p.to
+	from, doneFrom := longpath.Shorten(p.from)
+	defer doneFrom()
+	to, doneTo := longpath.Shorten(p.to)
+	defer doneTo()
 	stat, err := lstat(from)
 	if err != nil {
 		return err
@@ -58,6 +62,8 @@ func (c *Copier) copy(p pair) error {
 	_ = os.Remove(to)
 	id := inode{stat.Dev, stat.Ino}
 	if first, ok := c.copies[id]; ok {
+		first, done := longpath.Shorten(first)
+		defer done()
 		return os.Link(first, to)
 	}
 	if err := create(from, to, stat); err != nil {
@@ -67,7 +73,7 @@ func (c *Copier) copy(p pair) error {
 		if c.copies == nil {
 			c.copies = map[inode]string{}
 		}
-		c.copies[id] = to
+		c.copies[id] = p.to
 	}
 	return c.setMetadata(p, stat)
 }
@@ -115,8 +121,7 @@ func copyBytes(from, to string) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(file, source)
-	return errors.Join(err, file.Close())
+	return errors.Join(safefs.Fill(file, source), file.Close())
 }
 
 // Metadata gives `to` the owner, mode, xattrs and times of `from`.
@@ -139,7 +144,9 @@ func (c *Copier) metadata(p pair) error {
 }
 
 func (c *Copier) setMetadata(p pair, stat *unix.Stat_t) error {
-	to, node := p.to, p.owners
+	to, done := longpath.Shorten(p.to)
+	defer done()
+	node := p.owners
 	if node == nil {
 		xattrs, err := layerfs.Xattrs(p.from)
 		if err != nil {
@@ -161,6 +168,9 @@ func (c *Copier) setMetadata(p pair, stat *unix.Stat_t) error {
 			return fmt.Errorf("set the xattr %s on %s: %w", name, to, err)
 		}
 	}
+	if err := copyFlags(p.from, to); err != nil {
+		return err
+	}
 	times := []unix.Timespec{stat.Atim, stat.Mtim}
 	return pathError("utimes", to, unix.UtimesNanoAt(unix.AT_FDCWD, to, times, unix.AT_SYMLINK_NOFOLLOW))
 }
@@ -172,7 +182,9 @@ func IsLabel(xattr string) bool {
 
 func lstat(file string) (*unix.Stat_t, error) {
 	var stat unix.Stat_t
-	return &stat, pathError("lstat", file, unix.Lstat(file, &stat))
+	short, done := longpath.Shorten(file)
+	defer done()
+	return &stat, pathError("lstat", file, unix.Lstat(short, &stat))
 }
 
 func pathError(op, path string, err error) error {

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hostlayer/hostlayer/applier/internal/longpath"
 	"github.com/hostlayer/hostlayer/applier/internal/native/clone"
 	"github.com/hostlayer/hostlayer/applier/internal/native/derived"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
@@ -98,6 +99,12 @@ func (c *comparison) visit(name string) error {
 		})
 	}
 	equal, err := same(c.host, c.image.view, name)
+	if equal && err == nil {
+		// No image has such a flag, so it is a change of its own.
+		file, _ := c.host.Locate(name)
+		flags, _ := clone.FlagsOf(file)
+		equal = !flags.Protected()
+	}
 	switch {
 	case err != nil:
 		return err
@@ -119,7 +126,7 @@ func (c *comparison) visit(name string) error {
 }
 
 func (c *comparison) children(dir string) ([]string, error) {
-	entries, err := os.ReadDir(inUpper(c.upper, dir))
+	entries, err := longpath.Call(os.ReadDir, inUpper(c.upper, dir))
 	var names []string
 	for _, entry := range entries {
 		// A socket is of no use once its server is gone.
@@ -168,6 +175,8 @@ func same(a, b *view, name string) (bool, error) {
 func status(stack *layerfs.Stack, name string) (unix.Stat_t, error) {
 	var stat unix.Stat_t
 	file, err := stack.Locate(name)
+	file, done := longpath.Shorten(file)
+	defer done()
 	if err == nil {
 		err = os.NewSyscallError("lstat "+name, unix.Lstat(file, &stat))
 	}

@@ -38,6 +38,7 @@ func Merge(root *sysroot.Root, d *sysroot.Deployment, log *notice.Log) error {
 	// the host's /etc has moved on without it.
 	if exists && (healthy || booted == nil || booted.Number >= d.Number) {
 		holdIDs(root, d, log)
+		markLeft(root, booted, d, log)
 		return nil
 	}
 	m, err := plan(root, booted, d, log)

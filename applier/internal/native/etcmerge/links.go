@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/hostlayer/hostlayer/applier/internal/longpath"
 	"github.com/hostlayer/hostlayer/applier/internal/native/derived"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -18,7 +19,7 @@ import (
 func (m *merge) dropDangling() error {
 	links := map[string]string{}
 	for name := range m.placed {
-		if target, err := os.Readlink(m.place(name)); err == nil {
+		if target, err := longpath.Call(os.Readlink, m.place(name)); err == nil {
 			links[name] = target
 		}
 	}

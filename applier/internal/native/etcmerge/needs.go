@@ -1,15 +1,16 @@
 package etcmerge
 
 import (
-	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backup"
 	"github.com/hostlayer/hostlayer/applier/internal/host"
+	"github.com/hostlayer/hostlayer/applier/internal/longpath"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/applier/internal/passwd"
@@ -31,26 +32,21 @@ func Needs(root *sysroot.Root) (layers.Usage, error) {
 		return need.Plus(host.FileNeeds(host.Block)), err
 	}
 	upper, depth := layerfs.Upper(root, booted), 0
-	err = filepath.WalkDir(upper, func(name string, entry fs.DirEntry, err error) error {
-		var info fs.FileInfo
-		if err == nil {
-			info, err = entry.Info()
-		}
-		if err == nil && info.Mode().IsRegular() && name != inUpper(upper, machineID) {
+	err = longpath.Walk(upper, func(name string, info fs.FileInfo) {
+		if info.Mode().IsRegular() && name != inUpper(upper, machineID) {
 			depth = max(depth, strings.Count(name[len(upper):], "/"))
 		}
-		switch {
-		case errors.Is(err, fs.ErrNotExist):
-		case err != nil:
-			return err
+		switch stat, _ := info.Sys().(*syscall.Stat_t); {
 		case info.Mode().Type() == fs.ModeSymlink && info.Size() < inlineSymlink:
 			need.Inodes++
 		case info.IsDir():
 			need = need.Plus(host.FileNeeds(max(1, info.Size())))
+		case info.Mode().IsRegular() && info.Size() > host.Block:
+			// A copy keeps the holes.
+			need = need.Plus(host.FileNeeds(min(info.Size(), stat.Blocks*512)))
 		default:
 			need = need.Plus(host.FileNeeds(info.Size()))
 		}
-		return nil
 	})
 	if depth == 0 {
 		return need, err

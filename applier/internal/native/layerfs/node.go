@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hostlayer/hostlayer/applier/internal/longpath"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -19,7 +20,9 @@ const (
 )
 
 func lstat(file string, stat *unix.Stat_t) error {
-	err := unix.Lstat(file, stat)
+	short, done := longpath.Shorten(file)
+	defer done()
+	err := unix.Lstat(short, stat)
 	if errors.Is(err, unix.ENAMETOOLONG) {
 		// A link's text may hold a name that no file can have.
 		err = fs.ErrNotExist
@@ -35,6 +38,8 @@ func isWhiteout(stat *unix.Stat_t) bool {
 }
 
 func isOpaque(dir string) (bool, error) {
+	dir, done := longpath.Shorten(dir)
+	defer done()
 	for _, prefix := range []string{trustedPrefix, userPrefix} {
 		var value [1]byte
 		switch n, err := unix.Lgetxattr(dir, prefix+"opaque", value[:]); {
@@ -66,7 +71,7 @@ func nodeOf(file string, stat *unix.Stat_t) (tree.Node, error) {
 		node.Type, node.Size = layers.TypeFile, stat.Size
 	case unix.S_IFLNK:
 		node.Type = layers.TypeSymlink
-		if node.Target, err = os.Readlink(file); err != nil {
+		if node.Target, err = longpath.Call(os.Readlink, file); err != nil {
 			return node, err
 		}
 	}
@@ -76,6 +81,8 @@ func nodeOf(file string, stat *unix.Stat_t) (tree.Node, error) {
 
 // Xattrs returns a real file's extended attributes, without the overlay's own.
 func Xattrs(file string) (map[string]string, error) {
+	file, done := longpath.Shorten(file)
+	defer done()
 	names, err := sized(func(into []byte) (int, error) { return unix.Llistxattr(file, into) })
 	if err != nil && !errors.Is(err, unix.ENOTSUP) {
 		return nil, &fs.PathError{Op: "listxattr", Path: file, Err: err}

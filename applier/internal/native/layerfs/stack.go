@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hostlayer/hostlayer/applier/internal/longpath"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -103,6 +104,8 @@ func (s *Stack) Open(name string) (*os.File, error) {
 	if err != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
 		return nil, cmp.Or(err, missing(name))
 	}
+	file, done := longpath.Shorten(file)
+	defer done()
 	// On a running host, a user may have swapped the file since.
 	return os.OpenFile(file, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
 }
@@ -205,7 +208,7 @@ func (d *directory) list() error {
 	}
 	holders := map[string][]string{}
 	for _, source := range d.sources {
-		entries, err := os.ReadDir(source)
+		entries, err := longpath.Call(os.ReadDir, source)
 		if tree.IgnoreMissing(err) != nil {
 			return err
 		}

@@ -9,6 +9,8 @@ import (
 
 	"github.com/containers/storage"
 	"github.com/opencontainers/go-digest"
+
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 // List returns every layer of which there is a trace, the unfinished too.
@@ -46,11 +48,17 @@ func (s *Store) Remove(diffIDs []digest.Digest) error {
 			return err
 		}
 	}
-	if err := s.open(); err != nil {
-		return err
-	}
+	errOpen := s.open()
 	for _, diffID := range diffIDs {
-		if err := s.forget(diffID); err != nil {
+		err := errOpen
+		if err == nil {
+			err = s.forget(diffID)
+		}
+		// XFS may still have no room for a new file. A line that stays in the library's index does no harm.
+		if errdefs.KindOf(err) == errdefs.NoSpace {
+			err = os.RemoveAll(s.Dir(diffID))
+		}
+		if err != nil {
 			return fmt.Errorf("remove layer %s: %w", diffID, err)
 		}
 	}

@@ -1,6 +1,10 @@
 package sysroot
 
 import (
+	"cmp"
+
+	"golang.org/x/sys/unix"
+
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,9 +13,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/internal/durable"
+	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
 const healthyFile = "healthy"
@@ -58,9 +64,29 @@ func (r *Root) BootedNumber() (n int, lost bool, err error) {
 // keeps no copy has run since, if a newer one is.
 const bootedCopy = "%d-of-%d"
 
+// keptLink, in the directory of a deployment that has run, is a booted link for a rollback on a full disk.
+const keptLink = "booted"
+
+// swapBooted exchanges the booted link for a kept one. A full XFS makes neither a new file nor a new name.
+func (r *Root) swapBooted(target string) bool {
+	numbers, _ := r.DeploymentNumbers()
+	return slices.ContainsFunc(numbers, func(n int) bool {
+		kept, _ := os.Readlink(r.DeploymentPath(n, keptLink))
+		return kept == target && unix.Renameat2(unix.AT_FDCWD, r.DeploymentPath(n, keptLink), unix.AT_FDCWD, r.BootedPath(), unix.RENAME_EXCHANGE) == nil
+	})
+}
+
 // SetBooted records an activation, atomically.
 func (r *Root) SetBooted(n int) error {
-	if err := setLink(r.BootedPath(), strconv.Itoa(n)); err != nil {
+	link, target := r.BootedPath(), strconv.Itoa(n)
+	err := setLink(link, target)
+	if errors.Is(err, syscall.ENOSPC) && r.swapBooted(target) {
+		err = durable.SyncDir(r.Path())
+	} else if kept, _ := os.Readlink(r.DeploymentPath(n, keptLink)); err == nil && kept != target {
+		_ = os.Remove(r.DeploymentPath(n, keptLink))
+		_ = os.Link(link, r.DeploymentPath(n, keptLink))
+	}
+	if err != nil {
 		return err
 	}
 	// A boot does without the copy, but may not leave a wrong one.
@@ -135,6 +161,22 @@ func (r *Root) SetHealthy(n int) error {
 		return err
 	}
 	return durable.WriteFile(r.DeploymentPath(n, healthyFile), nil, 0o600)
+}
+
+// Left reports whether the host went back from deployment n, so that its /etc was carried to no other.
+func (r *Root) Left(n int) bool {
+	info, err := os.Lstat(r.HealthyPath(n))
+	return err == nil && info.Size() > 0
+}
+
+// SetLeft does nothing to a deployment that was never healthy. The record is
+// the length of its mark of health, which can change on any full disk.
+func (r *Root) SetLeft(n int, left bool) error {
+	if r.Left(n) == left {
+		return nil
+	}
+	err := os.Truncate(r.HealthyPath(n), map[bool]int64{true: 1}[left])
+	return tree.IgnoreMissing(cmp.Or(err, durable.SyncDir(r.HealthyPath(n))))
 }
 
 const failureFile = "failure"

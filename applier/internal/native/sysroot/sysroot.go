@@ -3,10 +3,12 @@
 package sysroot
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
+	"syscall"
 
 	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/internal/durable"
@@ -33,16 +35,20 @@ func (r *Root) DeploymentPath(n int, names ...string) string {
 	return r.Path(append([]string{"deployments", strconv.Itoa(n)}, names...)...)
 }
 
-// AsideDir, in hostlayer's directory, holds what a repair has taken away and could not tell to be worthless.
-const AsideDir = "damaged"
+// AsideDir, in hostlayer's directory, holds what a repair or a collection has taken away and could not tell to be worthless.
+const AsideDir = "aside"
 
-// SetAside moves a file or a directory of the root filesystem to AsideDir, under a name that is free.
+// SetAside moves a file or a directory of the root filesystem to AsideDir, under a name
+// that is free. On a disk too full for that directory, the name starts with AsideDir.
 func (r *Root) SetAside(name string) error {
-	if err := os.MkdirAll(r.Path(AsideDir), 0o700); err != nil {
+	prefix := r.Path(AsideDir) + "/"
+	if err := os.MkdirAll(prefix, 0o700); errors.Is(err, syscall.ENOSPC) {
+		prefix = r.Path(AsideDir) + "-"
+	} else if err != nil {
 		return err
 	}
 	for n := 1; ; n++ {
-		place := r.Path(AsideDir, fmt.Sprintf("%d-%.200s", n, filepath.Base(name)))
+		place := fmt.Sprintf("%s%d-%.200s", prefix, n, filepath.Base(name))
 		if taken, err := host.Exists(place); err != nil {
 			return err
 		} else if !taken {

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"unicode/utf8"
 
 	"sigs.k8s.io/kustomize/api/konfig"
 	"sigs.k8s.io/kustomize/api/krusty"
@@ -237,8 +238,11 @@ func (b *builder) open(path string) (*file, error) {
 		b.refuse(problem.Place{File: f.name}, "%v", err)
 		return nil, err
 	}
-	if text, _, err := document.UTF8(f.data); err == nil && isYAML(f.name) {
-		f.data = text
+	// Only a byte order mark can make the text differ.
+	if isYAML(f.name) && len(f.data) > 0 && f.data[0] >= utf8.RuneSelf {
+		if text, _, err := document.UTF8(f.data); err == nil {
+			f.data = text
+		}
 	}
 	// kustomize expands aliases without a limit, and a transformer's config may name a URL.
 	if mayHaveAliases(f.data) || isPluginConfig(f.data) {

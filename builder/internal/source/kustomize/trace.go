@@ -221,12 +221,16 @@ func (t *tracer) trace(n, written *document.Node, target string, unchanged bool)
 	}
 	n.Line, n.TextLine = 0, 0
 	for i, child := range n.Children {
-		t.trace(child, counterpart(n, written, i), target, unchanged)
+		if unchanged && written != nil && n.Kind == document.List {
+			t.trace(child, written.Children[i], target, true)
+		} else {
+			t.trace(child, counterpart(n, written, i), target, unchanged)
+		}
 	}
 	switch {
 	case unchanged && written != nil:
 		n.Line, n.Origin, n.TextLine = written.Line, written.Origin, written.TextLine
-		if n.Kind == document.Plain && fingerprint(n) == fingerprint(written) {
+		if n.Kind == document.Plain && n.Text != written.Text && fingerprint(n) == fingerprint(written) {
 			n.Text = written.Text // Messages about a mode go by how it is written.
 		}
 	case written != nil:

@@ -16,6 +16,8 @@ import (
 	"github.com/containers/image/v5/pkg/sysregistriesv2"
 	"github.com/containers/image/v5/types"
 	"github.com/opencontainers/go-digest"
+
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 // ErrBlocked is in the chain of an error about a source that registries.conf forbids.
@@ -305,8 +307,8 @@ type sourceErrors []sourceError
 func (e sourceErrors) ranked(resolving bool) sourceErrors {
 	rank := func(f sourceError) int {
 		switch itself := f.source.mirror == ""; {
-		case resolving && itself && IsAbsent(f.err):
-			// No mirror need be waited for, where the registry has no such image.
+		case resolving && itself && (IsAbsent(f.err) || errdefs.KindOf(f.err) == errdefs.BadInput):
+			// No mirror need be waited for, where the registry has no such image, or none for the platform.
 			return 0
 		case mayPass(f.err):
 			return 1

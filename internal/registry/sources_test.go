@@ -176,6 +176,10 @@ func TestAFailureNamesEachSource(t *testing.T) {
 			m.ofOrigin = "blocked = true"
 			m.mirror.spoil(".sig", missing)
 		}, errdefs.Refused, "is blocked in", true},
+		"another platform, and no mirror": {func(m *mirrored) {
+			m.opts.Platform = "linux/s390x"
+			m.mirror.spoil("/v2/", down)
+		}, errdefs.BadInput, "not for linux/s390x", false},
 		"signed for the mirror's name": {func(m *mirrored) {
 			m.mirror.sign(m.key, m.image)
 			m.origin.spoil(".sig", missing)

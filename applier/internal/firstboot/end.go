@@ -33,7 +33,7 @@ func (j Job) finish(p *progress) error {
 	}
 	entries, err := listPartition(j.Places.Boot)
 	for _, entry := range entries {
-		if !entry.isSecret() {
+		if !entry.isSecret() || !entry.isBelow(j.Places.Boot) {
 			continue
 		}
 		if errErase := erase(entry.path); errErase != nil {
@@ -61,6 +61,13 @@ func (e seedEntry) isSecret() bool {
 	}
 	contents, _ := textOf(os.ReadFile(e.path))
 	return keySetting.MatchString(contents)
+}
+
+// isBelow is false where an offline host's seed is a symlink to somebody's own copy.
+func (e seedEntry) isBelow(boot string) bool {
+	top, errTop := filepath.EvalSymlinks(boot)
+	dir, err := filepath.EvalSymlinks(filepath.Dir(e.path))
+	return errTop == nil && err == nil && strings.HasPrefix(dir, top+"/")
 }
 
 // erase overwrites before it removes, since FAT would leave the bytes where they are.

@@ -152,3 +152,17 @@ func TestSecretsLeaveTheBootPartition(t *testing.T) {
 		}
 	}
 }
+
+func TestASeedThatIsLinkedFromElsewhereIsNotErased(t *testing.T) {
+	h, job, _ := seededJob(t, nil)
+	own, seed := t.TempDir(), map[string]string{"auth.json": logins, "secrets/token": "secret"}
+	write(t, own, seed)
+	testkit.Must(t, os.MkdirAll(job.Places.Boot+"/hostlayer", 0o755))
+	testkit.Must(t, os.Symlink(own, job.Places.Boot+"/hostlayer/seed"))
+	want(t, job, firstboot.Staged)
+	h.at = firstboot.Position{Booted: "target", Proven: true}
+	want(t, job, firstboot.Done)
+	if left, kept := read(t, own), read(t, string(job.Places.Etc))["credstore/token"]; !maps.Equal(left, seed) || kept != "secret" {
+		t.Errorf("the folder holds %q, and the host %q", left, kept)
+	}
+}

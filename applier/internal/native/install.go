@@ -29,7 +29,7 @@ type InstallOptions struct {
 // Install makes the first deployment of an offline host. A host exists from its
 // first boot entry on; until then, an install starts over with the layers it has.
 func (h *Host) Install(ctx context.Context, opts InstallOptions) (*backend.Result, error) {
-	if err := checkArguments(opts.Settings.KernelArguments); err != nil {
+	if err := errors.Join(checkArguments(opts.Settings.KernelArguments), store.CheckPath(h.Root.Dir)); err != nil {
 		return nil, err
 	}
 	s, err := h.loadNew(opts.Settings)

@@ -178,3 +178,18 @@ func TestOnlyMissingLayersArePulled(t *testing.T) {
 	h.apply(request, backend.Staged)
 	wantFetched(2)
 }
+
+func TestInstallRefusesARootWithACommaAndMakesNothing(t *testing.T) {
+	h := newHost(t, "size=8m")
+	h.Root = sysroot.Offline(h.Root.Dir + "/a,b")
+	for _, dryRun := range []bool{true, false} {
+		request := image(t, "a")
+		request.DryRun = dryRun
+		if err := h.install(request); errdefs.KindOf(err) != errdefs.BadInput || !strings.Contains(err.Error(), "has a comma") {
+			t.Errorf("dry run %t: %v", dryRun, err)
+		}
+	}
+	if _, err := os.Lstat(h.Root.Dir); err == nil {
+		t.Error("the root was made")
+	}
+}

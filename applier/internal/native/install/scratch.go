@@ -9,8 +9,10 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/google/uuid"
 	"golang.org/x/sys/unix"
 
+	"github.com/hostlayer/hostlayer/applier/internal/native/store"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/tarball"
 	"github.com/hostlayer/hostlayer/layers"
@@ -44,9 +46,8 @@ func scratchParent() (string, error) {
 	if err != nil {
 		return "", errdefs.Errorf(errdefs.BadInput, "TMPDIR cannot be used (%w): set it to a directory", err)
 	}
-	// The layer store puts the path in the options of an overlay.
-	if strings.ContainsAny(dir, `,:\`) {
-		return "", errdefs.Errorf(errdefs.BadInput, "TMPDIR is %s, and layers cannot be kept below a path with a comma, a colon or a backslash: set it to another directory", dir)
+	if err := store.CheckPath(dir); err != nil {
+		return "", fmt.Errorf("TMPDIR: %w", err)
 	}
 	return dir, nil
 }
@@ -91,7 +92,8 @@ func disinherit(folder *os.File) error {
 func sweepScratch(parent string) {
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), scratchPrefix) {
+		// A person may well give a folder a name that starts like ours.
+		if id, ours := strings.CutPrefix(entry.Name(), scratchPrefix); !ours || uuid.Validate(id) != nil {
 			continue
 		}
 		folder, err := os.OpenFile(filepath.Join(parent, entry.Name()), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)

@@ -8,6 +8,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -29,6 +30,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/durable"
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 const (
@@ -107,6 +109,15 @@ func CheckWritable(dir string) error {
 	return nil
 }
 
+// CheckPath refuses a directory that cannot stand in the options of an overlay,
+// where the library puts it to learn whether the kernel has that filesystem.
+func CheckPath(dir string) error {
+	if strings.ContainsAny(dir, `,:\`) {
+		return errdefs.Errorf(errdefs.BadInput, "layers cannot be kept below %s, since that path has a comma, a colon or a backslash: use one without", dir)
+	}
+	return nil
+}
+
 func (s *Store) open() error {
 	if s.storage != nil {
 		return nil
@@ -129,7 +140,7 @@ func (s *Store) open() error {
 	if err != nil {
 		// The library would remember a probe that failed on a full disk as "no overlayfs".
 		_ = os.RemoveAll(filepath.Join(runRoot, driver))
-		return fmt.Errorf("open the layer store %s: %w", s.path(), typed(err))
+		return cmp.Or(CheckPath(s.root.Dir), fmt.Errorf("open the layer store %s: %w", s.path(), typed(err)))
 	}
 	s.storage = opened
 	return nil

@@ -167,3 +167,17 @@ func TestFullDisk(t *testing.T) {
 		t.Errorf("the store keeps %v", left)
 	}
 }
+
+func TestAPathThatOverlayfsCannotTakeIsNamed(t *testing.T) {
+	_, top := newStore(t, "8m")
+	for _, name := range []string{"a,b", "a:b", `a\b`} {
+		root := sysroot.Offline(filepath.Join(top.Dir, name))
+		err := pull(t, store.New(root), layer(t, io.EOF, file("a", 3)))
+		if errdefs.KindOf(err) != errdefs.BadInput || !strings.Contains(err.Error(), root.Dir+", since that path has a comma") {
+			t.Errorf("below %s: %v", name, err)
+		}
+	}
+	plain := filepath.Join(top.Dir, "plain")
+	testkit.Must(t, os.Symlink("a,b", plain))
+	testkit.Must(t, pull(t, store.New(sysroot.Offline(plain)), layer(t, io.EOF, file("a", 3))))
+}

@@ -138,12 +138,12 @@ func (s *session) resolve(ctx context.Context, request backend.Request) (*backen
 	brief.Registry.Attempts, brief.Registry.NoMirrors = 1, true
 	img, err := s.Backend.Open(ctx, brief)
 	if err == nil {
-		if img.Close(); img.Digest != kept.Digest {
-			return s.ask(ctx, request)
-		}
-	} else if errors.As(err, new(*registry.TryLaterError)) || !request.Ref.Remote() && registry.IsAbsent(err) {
+		img.Close()
+	}
+	switch {
+	case errors.As(err, new(*registry.TryLaterError)) || !request.Ref.Remote() && registry.IsAbsent(err):
 		s.Log.Warnf("%s cannot be reached, so this is the image that was downloaded, %s", request.Ref, kept.Digest)
-	} else {
+	case err != nil || img.Digest != kept.Digest:
 		return s.ask(ctx, request)
 	}
 	return kept, nil
@@ -174,7 +174,7 @@ func (s *session) ask(ctx context.Context, request backend.Request) (*backend.Ca
 		return s.Backend.Open(ctx, request)
 	case goesBack(s.state, img.Describe()) && !request.Forced:
 		img.Close()
-		return nil, errdefs.Mark(errMirrorBehind, fmt.Errorf("the mirror %s may be behind: it would take the host back to %s, and the registry does not confirm that (%v); to go there, apply it by its digest", img.Mirror, img.Digest, err))
+		return nil, errdefs.Mark(errMirrorBehind, fmt.Errorf("the mirror %s may be behind: it would take the host back to %s, and the registry does not confirm that (%s); to go there, apply it by its digest", img.Mirror, img.Digest, err.Error()))
 	}
 	return img, nil
 }

@@ -127,7 +127,7 @@ func (e *Engine) Kargs(ctx context.Context, appended, deleted []string) (*Argume
 		return nil, err
 	}
 	if err := checkDrift(s.drift()); err != nil {
-		return nil, errdefs.Errorf(errdefs.KindOf(err), "%v: `hostlayer-applier verify` shows how", err)
+		return nil, errdefs.Errorf(errdefs.KindOf(err), "%s: `hostlayer-applier verify` shows how", err.Error())
 	}
 	staged, err := stager.StageArguments(ctx, s.state.Booted, next)
 	if err != nil {

@@ -40,6 +40,10 @@ func (o Options) loadPolicy() (*policy, error) {
 	if err != nil {
 		return nil, errdefs.Errorf(errdefs.BadInput, "read the signature policy: %w", err)
 	}
+	if o.Policy == "" && o.Root != "" {
+		// An offline host has its files behind links in a scratch folder.
+		file = PolicyFile
+	}
 	rules, err := signature.NewPolicyFromBytes(data)
 	if err != nil {
 		return nil, errdefs.Errorf(errdefs.BadInput, "%s is not a signature policy (%w): see containers-policy.json(5)", file, err)

@@ -21,6 +21,9 @@ const format = 1
 
 // parse reads a file that people write, so an unknown field is an error.
 func parse[T any](data []byte, into *T, fields string) error {
+	if bytes.HasPrefix(data, []byte("\ufeff")) || bytes.HasPrefix(data, []byte{0xff, 0xfe}) {
+		return errdefs.Errorf(errdefs.BadInput, "it starts with a byte-order mark, which JSON does not allow: save it as UTF-8 without one")
+	}
 	var head struct {
 		Format int `json:"format"`
 	}

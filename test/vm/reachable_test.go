@@ -80,7 +80,7 @@ func TestHealthyMeansReachable(t *testing.T) {
 	m.step("a unit that failed before the reboot does not fail a good update", func(*testing.T) {
 		next := build(network("eth0"), plainConfig, rig.FileConfig("60-touch", "/etc/systemd/system/broken.service.d/new.conf", "[Unit]\nDescription=Changed\n"))
 		m.run(apply(next, "--download-only"))
-		m.run("hostlayer-applier pin; hostlayer-applier kargs --append own=1")
+		m.run("hostlayer-applier pin")
 		m.run(apply(next, ""), "Layers: 0 of")
 		m.run("touch /var/broken; systemctl start broken; until systemctl is-failed broken; do sleep 1; done")
 		m.reboot()
@@ -89,6 +89,12 @@ func TestHealthyMeansReachable(t *testing.T) {
 		m.wantDone(next)
 		m.run("journalctl -b -u hostlayer-health", "the watchdog is armed")
 		m.want(watchdog, "inactive")
-		m.run("cat /proc/cmdline; hostlayer-applier history", " own=1 ", "apply by test-agent.service: rolled-back", "apply by test-agent.service: healthy")
+		m.run("hostlayer-applier history", "apply by test-agent.service: rolled-back", "apply by test-agent.service: healthy")
+	})
+	m.step("kernel arguments of the host's own have a trial", func(*testing.T) {
+		m.run("rm /var/broken; hostlayer-applier kargs --append own=1")
+		m.reboot()
+		m.awaitRunning()
+		m.run("cat /proc/cmdline /sysroot/hostlayer/host.json; hostlayer-applier history", " own=1 ", `"own=1"`, "kargs by test-agent.service: healthy")
 	})
 }

@@ -32,8 +32,6 @@ type Request struct {
 	MinFree *int64
 	// Forced takes an image whose settings this applier cannot read, as a newer applier may.
 	Forced bool
-	// Once is true where the tag will not be looked up again, so a mirror that is behind could never catch up.
-	Once bool
 	// DryRun checks all that needs no layer, and writes nothing.
 	DryRun bool
 }

@@ -17,6 +17,8 @@ type State struct {
 	Downloaded *Deployment
 	// RollbackQueued is true if Staged is Rollback.
 	RollbackQueued bool
+	// TriesArguments is true if Staged is the booted image with other kernel arguments of the host's own.
+	TriesArguments bool
 	// Failed is the last update, if that failed and the host has not been told to stay.
 	Failed *Deployment
 	// Superseded is true if another update was staged after Failed.

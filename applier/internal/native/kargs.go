@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"runtime"
+	"slices"
 
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
@@ -40,17 +41,20 @@ func (s *state) writeArguments(n int, arguments []string) error {
 	return host.WriteWithCopy(s.root.DeploymentPath(n, kargsFile), &sysroot.Settings{Format: host.FormatVersion, KernelArguments: arguments})
 }
 
-// nextSettings returns those of a new deployment. A change that still waits for its trial goes along.
-func (s *state) nextSettings() (sysroot.Settings, error) {
-	from := s.booted
-	if s.staged != nil && s.staged != s.rollback {
-		from = s.staged
-	}
-	if from == nil {
+// bootedSettings returns those that a new deployment starts from.
+func (s *state) bootedSettings() (sysroot.Settings, error) {
+	if s.booted == nil {
 		return s.settings, nil
 	}
-	settings, _, err := s.settingsOf(from.Number)
+	settings, _, err := s.settingsOf(s.booted.Number)
 	return settings, err
+}
+
+// otherArguments reports whether d has other kernel arguments of the host's own than the booted deployment.
+func (s *state) otherArguments(d int) (bool, error) {
+	booted, errBooted := s.bootedSettings()
+	theirs, _, err := s.settingsOf(d)
+	return !slices.Equal(booted.KernelArguments, theirs.KernelArguments), cmp.Or(errBooted, err)
 }
 
 // adoptArguments makes a healthy deployment's arguments the host's. The others keep those that they booted with.

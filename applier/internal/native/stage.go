@@ -126,7 +126,7 @@ func (st *staging) run(ctx context.Context) error {
 }
 
 func (st *staging) begin(context.Context) (err error) {
-	if st.settings, err = st.s.nextSettings(); err != nil {
+	if st.settings, err = st.s.bootedSettings(); err != nil {
 		return err
 	}
 	if st.arguments != nil {

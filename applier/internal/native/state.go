@@ -90,6 +90,10 @@ func (h *Host) facts(s *state) (*backend.State, error) {
 	if s.booted == nil {
 		return state, nil
 	}
+	if s.staged != nil && s.staged != s.rollback && s.staged.Digest == s.booted.Digest {
+		// A record that cannot be read stops the command that needs it.
+		state.TriesArguments, _ = s.otherArguments(s.staged.Number)
+	}
 	entry := s.booted.entry
 	gaveUp, errGaveUp := host.Exists(h.Root.DeploymentPath(s.booted.Number, gaveUpFile))
 	state.Trial, state.EntryLost = entry.Counted || !s.booted.healthy, s.booted.lost

@@ -5,7 +5,6 @@ import (
 	"context"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/host"
@@ -34,16 +33,15 @@ func (h *Host) Compare(context.Context) (*backend.Difference, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &state{root: h.Root}
-	if s.settings, err = h.settings(); err != nil {
+	s, err := h.load()
+	if err != nil {
 		return nil, err
 	}
-	from, _, errFrom := s.settingsOf(m.From.Number)
-	to, _, errTo := s.settingsOf(m.To.Number)
-	if !slices.Equal(from.KernelArguments, to.KernelArguments) {
+	other, err := s.otherArguments(m.To.Number)
+	if other {
 		difference.NoSoftReboot = "the host's own kernel arguments change"
 	}
-	return difference, cmp.Or(errFrom, errTo)
+	return difference, err
 }
 
 // BeginSwitch implements backend.Switcher.

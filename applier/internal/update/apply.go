@@ -155,7 +155,7 @@ var errMirrorBehind = errors.New("the mirror may be behind")
 // ask resolves a reference. Where a mirror's word on a tag would change the host, the registry itself has the last one.
 func (s *session) ask(ctx context.Context, request backend.Request) (*backend.Candidate, error) {
 	img, err := s.Backend.Open(ctx, request)
-	if err != nil || img.Mirror == "" || request.Ref.Digest != "" || !request.Once && s.state.Staged == nil && s.state.Booted.Holds(img.Describe()) {
+	if err != nil || img.Mirror == "" || request.Ref.Digest != "" || s.command == "upgrade" && s.state.Staged == nil && s.state.Booted.Holds(img.Describe()) {
 		return img, err
 	}
 	request.Registry.NoMirrors = true
@@ -258,7 +258,9 @@ func (s *session) unstage(ctx context.Context, spare *backend.Candidate) error {
 func (s *session) stage(ctx context.Context, img *backend.Candidate) (*backend.Result, error) {
 	result, err := s.Backend.Stage(ctx, img)
 	if err == nil && !result.DryRun {
-		s.noteStaged(ctx, &result.Deployment, img)
+		if s.noteStaged(ctx, &result.Deployment, img); s.state.TriesArguments {
+			s.Log.Warnf("the staged change of kernel arguments is called off: make it again after this update")
+		}
 	}
 	return result, s.adviseOnSpace(err)
 }

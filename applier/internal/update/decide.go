@@ -71,7 +71,7 @@ func decideApply(s *backend.State, wanted *backend.Deployment, force bool) (step
 	staged := s.Staged.Holds(wanted)
 	switch {
 	// A deployment that was staged by force stays, though it has the booted image.
-	case s.Booted.Holds(wanted) && !force && (!staged || !s.Staged.Applied):
+	case s.Booted.Holds(wanted) && !force && (!staged || !s.Staged.Applied || s.TriesArguments):
 		return stay, nil
 	// A queued rollback brings its old /etc along, where a forced apply wants the image's.
 	case staged && !s.Staged.CutOff && !s.Staged.Unfit && (!s.RollbackQueued || !force && fallback(s) != nil):
@@ -129,8 +129,8 @@ func overruled(s *backend.State, tag *backend.Deployment, restarts bool) string 
 		return "a rollback is staged: reboot, or apply the booted image to call it off"
 	case s.Staged != nil && !s.Staged.Holds(tag) && s.Staged.Image != tag.Image:
 		return fmt.Sprintf("%s is staged, which is not the followed tag: reboot, or apply %s", textdiff.Line(s.Staged.Image), textdiff.Line(tag.Image))
-	case s.Staged != nil && s.Staged.Applied && s.Booted.Holds(&s.Staged.Deployment) && !s.Booted.Holds(tag):
-		return "the booted image is staged again, as by `hostlayer-applier kargs`: reboot, or apply " + tag.Image
+	case s.TriesArguments && !s.Booted.Holds(tag):
+		return "other kernel arguments are staged: reboot, or apply the booted image to call them off"
 	case rejected(s, tag):
 		return fmt.Sprintf("the host was rolled back from %s: move the tag on, or apply it", tag.Digest)
 	// An image that ostree lost at shutdown is not banned. With a reboot after each try, that would be a loop.
@@ -141,9 +141,9 @@ func overruled(s *backend.State, tag *backend.Deployment, restarts bool) string 
 }
 
 // timerUnstages reports whether a tag that names the booted image has anything to
-// call off or to answer. A failed trial of other kernel arguments waits for a person.
+// call off or to answer. Other kernel arguments, staged or failed, wait for a person.
 func timerUnstages(s *backend.State) bool {
-	return s.Staged != nil || s.Failed != nil && !s.Booted.Holds(s.Failed)
+	return !s.TriesArguments && (s.Staged != nil || s.Failed != nil && !s.Booted.Holds(s.Failed))
 }
 
 // rolledBackFrom reports whether the rollback deployment is one that the host has turned away from.
@@ -199,6 +199,9 @@ func rollbackTarget(s *backend.State, number *int) (*backend.Slot, error) {
 		return d, err
 	case s.Booted != nil && d.Number == s.Booted.Number:
 		return nil, errdefs.Errorf(errdefs.BadInput, "deployment %d is the booted one: to call off what is staged, apply its image", d.Number)
+	}
+	if s.Staged != nil && d.Number == s.Staged.Number {
+		return nil, fmt.Errorf("deployment %d is the staged update: reboot to start it", d.Number)
 	}
 	return nil, fmt.Errorf("deployment %d has not booted healthy, or this host's tools cannot start it: apply its image, %s", d.Number, d.Image)
 }

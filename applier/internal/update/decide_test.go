@@ -65,6 +65,8 @@ func stateOf(text string) *backend.State {
 			s.Left = append(s.Left, letter)
 		case "damaged":
 			s.Damage = []backend.Damage{{Path: "/boot/vmlinuz", Problem: "it is missing"}}
+		case "kargs":
+			s.TriesArguments = true
 		case "mco":
 			s.MCO = "/etc/currentconfig"
 		default:
@@ -138,6 +140,8 @@ func TestDecisions(t *testing.T) {
 		{"a b -", apply("b", true), "keep"},
 		{"a b -", apply("c", false), "stage"},
 		{"a a -", apply("a", false), "keep"},
+		{"a a - kargs", apply("a", false), "stay"},
+		{"a a - kargs", timer("b", false), "other kernel arguments"},
 		{"a a - unfit", apply("a", false), "stay"},
 		{"a b - unfit", apply("b", false), "stage"},
 		{"a b - cut-off", apply("b", false), "stage"},

@@ -39,7 +39,7 @@ func (f FirstBoot) Position(ctx context.Context) (firstboot.Position, error) {
 
 // Resolve implements firstboot.Host. It takes no lock, since it may wait long for a registry.
 func (f FirstBoot) Resolve(ctx context.Context, ref registry.Ref) (resolved string, err error) {
-	f.Request.Ref, f.Request.DryRun, f.Request.Once = ref, true, true
+	f.Request.Ref, f.Request.DryRun = ref, true
 	err = f.Apply(ctx, ApplyOptions{Request: f.Request}, func(applied *Applied) error {
 		resolved = applied.Digest
 		return nil

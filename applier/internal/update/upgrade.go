@@ -190,6 +190,8 @@ func (s *session) follow(ctx context.Context, opts settings.Upgrade, request bac
 		return nil, errors.Join(err, callOff(img))
 	}
 	switch {
+	case s.state.Booted.Holds(result.target) && img.Mirror != "":
+		return result.is(Current, "the host runs %s, which %s names on the mirror %s", result.Digest, result.Image, img.Mirror), nil
 	case s.state.Booted.Holds(result.target):
 		return result.is(Current, "the host runs %s, which %s names", result.Digest, result.Image), nil
 	case request.DryRun:

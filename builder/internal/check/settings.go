@@ -7,12 +7,16 @@ import (
 	"strings"
 
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/settings"
 	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
 // checkSettings parses what the applier will read, with the applier's own code.
 func (c *checker) checkSettings() {
+	if f := c.declaredAt(registry.PolicyFile); f != nil && registry.RejectsAll(f.Data) {
+		c.report(problem.PolicyRejectsAll, f, 0, "it rejects every image, so an update that brings it falls back: add a rule for the hosts' repository")
+	}
 	problems, err := settings.Check(declaredFiles{c.host, c.files}, "")
 	c.err = cmp.Or(c.err, err)
 	for _, p := range problems {

@@ -33,6 +33,8 @@ func (f *fleet) onServiceBase(number string, configs ...string) rig.Image {
 }
 
 var serviceConfigs = []string{
+	// The health check wants the registry that answered before the update.
+	networkConfig, rig.FileConfig("20-wired", "/etc/systemd/network/wired.network", wired),
 	// Chrony serves its own clock, and asks no server.
 	rig.FileConfig("50-services", "/etc/chrony/chrony.conf", "local stratum 10\nkeyfile /etc/chrony/chrony.keys\ndriftfile /var/lib/chrony/chrony.drift\n",
 		"/etc/hosts", "127.0.0.1 localhost\n"),

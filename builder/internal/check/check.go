@@ -46,6 +46,8 @@ const (
 	maxPerFile = 5
 	// maxHints bounds the searches for a nearest name, each of which reads a long list.
 	maxHints = 500
+	// maxSettings bounds a unit that is checked as a whole, where each line is held against all others.
+	maxSettings = 2000
 )
 
 type checker struct {
@@ -132,8 +134,11 @@ const maxText = 1 << 20
 // report blames line n of a file, or the whole file for 0. It passes over a line
 // that the base wrote.
 func (c *checker) report(check problem.Check, f *file, n int, format string, args ...any) {
+	if f.failed || f.said[check] == maxPerFile {
+		return
+	}
 	at, own := f.place(n)
-	if !own || f.failed || f.said[check] == maxPerFile {
+	if !own {
 		return
 	}
 	if f.said == nil {
@@ -223,6 +228,22 @@ func (c *checker) isCopy(f *file) bool {
 	_, _, same := tree.Find(c.Base, f.Path)
 	_, _, vendors := tree.Find(c.Base, "/usr/lib"+strings.TrimPrefix(f.Path, "/etc"))
 	return same || vendors
+}
+
+// isUnchanged reports whether f has the bytes that the base has at its path.
+func (c *checker) isUnchanged(f *file) bool {
+	if f.Kept == len(f.Data) {
+		return true
+	}
+	if c.Base == nil {
+		return false
+	}
+	if node, _ := c.Base.Node(f.Resolved); node.Type != layers.TypeFile || node.Size != int64(len(f.Data)) {
+		return false
+	}
+	data, err := c.Base.ReadFile(f.Resolved)
+	c.err = cmp.Or(c.err, err)
+	return bytes.Equal(data, f.Data)
 }
 
 func (c *checker) has(name string) bool {

@@ -21,7 +21,7 @@ var formats = []struct {
 	{"/etc/sysctl.d/a.conf", "; c\nvm.swappiness = 10\nnet/ipv4/conf/eth0.1/rp_filter=1\n-net.ipv4.conf.all.x\nnet.ipv4.tcp_rmem = 1 2 3\nfs.file-nr=1", map[string]string{
 		"vm.swappiness 10": "key = value", "sysctl -w vm.swappiness=1": "no key", "vm.swapiness=1": "vm.swappiness?", "fs.file_max=1": "fs.file-max?", "kernal.panic=1": "no key starts",
 	}},
-	{"/etc/modprobe.d/a.conf", "blacklist a # why\noptions a \\\n b=1\ninstall a /bin/false", map[string]string{
+	{"/etc/modprobe.d/a.conf", "blacklist a # why\nblacklist b\t# why\noptions a \\\n b=1\ninstall a /bin/false", map[string]string{
 		"option a b=1": "options?", "options a": "MODULE ...", "blacklist a b": "one module", "nouveau": "start it with",
 	}},
 	{"/etc/modules-load.d/a.conf", "br_netfilter", map[string]string{"bonding mode=1": "bare name", "a.ko": "bare name"}},
@@ -134,6 +134,10 @@ func TestNamesAndModes(t *testing.T) {
 
 		{name: "set aside", declared: files{"/etc/sysctl.d/README": "x", "/etc/sysctl.d/a.conf.disabled": "x", "/etc/hostlayer/health.d/.keep": "x", "/etc/modprobe.d/empty": ""}},
 		{name: "read by name", declared: service("ExecStart=/bin/true -p /etc/sysctl.d/late", files{"/etc/sysctl.d/late": "a.b=1"})},
+		{name: "a key beside its source", declared: files{"/etc/apt/sources.list.d/a.list": "deb [signed-by=/etc/apt/sources.list.d/a.asc] file:/a b c", "/etc/apt/sources.list.d/a.asc": "x"}},
+		{name: "dnf's other directory", declared: files{"/etc/yum/repos.d/a.repo": "[a]"}},
+		{name: "turned off", declared: files{"/etc/cron.daily/a": script}, base: files{"/etc/cron.daily/a 0755": script}},
+		{name: "replaced", declared: files{"/etc/cron.daily/a": script + "b"}, base: files{"/etc/cron.daily/a 0755": script + "a"}, want: "file-mode:0 cannot run"},
 		{name: "a dot on Red Hat", declared: files{"/etc/cron.daily/a.sh 0755": "true\n"}},
 		{name: "a link reads it", declared: files{"/etc/sysctl.conf": "a.b=1"}, base: files{"/usr/lib/systemd/systemd-sysctl": "x", "/etc/sysctl.d/99.conf": "-> ../sysctl.conf"}},
 		{name: "first of all", declared: files{"/etc/ssh/sshd_config.d/10-a.conf": "X11Forwarding no", "/etc/ssh/sshd_config.d/60-b.conf": "X11Forwarding yes"}, base: sshd},
@@ -178,6 +182,13 @@ DB_PASSWORD=
 DB_PASSWORD_FILE=/run/x
 USE_TOKEN=true
 SSH_KEY=id_rsa
+SSH_PRIVATE_KEY=id_ed25519
+PRIVATE_KEY=server.key
+PULL_SECRET=pull-secret
+ASK_PASSWORD=never
+TOKEN=\$OTHER
+TOKEN=os.environ["TOKEN"]
+API_KEY=read_key(path)
 PrivateKeyFile=/etc/wg.key
 url=https://ann:$TOKEN@example.com ssh://git@example.com:22/a
 `}},

@@ -65,10 +65,16 @@ func (c *checker) checkSysctl(f *file) {
 	}
 }
 
+// uncommented cuts a line at a # that starts a word.
+func uncommented(line string) string {
+	line, _, _ = strings.Cut(strings.ReplaceAll(line, "\t", " "), " #")
+	return line
+}
+
 func (c *checker) checkModprobe(f *file) {
 	least := map[string]int{"alias": 3, "blacklist": 2, "install": 3, "options": 3, "remove": 3, "softdep": 3, "weakdep": 3}
 	for n, line := range f.lines("#", true) {
-		line, _, _ = strings.Cut(line, " #")
+		line = uncommented(line)
 		switch words := strings.Fields(line); {
 		case least[words[0]] == 0:
 			c.badLine(f, n, "modprobe ignores the line: %s", c.fix(words[0], list("alias blacklist install options remove softdep weakdep"), "start it with options, blacklist, install or alias"))
@@ -187,8 +193,7 @@ func (c *checker) checkNetwork(f *file) {
 
 func (c *checker) checkFstab(f *file) {
 	for n, line := range f.lines("#", false) {
-		line, _, _ = strings.Cut(strings.ReplaceAll(line, "\t", " "), " #")
-		row := strings.Fields(line)
+		row := strings.Fields(uncommented(line))
 		if len(row) < 3 || slices.ContainsFunc(row[min(4, len(row)):], func(field string) bool { return !isNumber(field) }) ||
 			!path.IsAbs(row[1]) && row[2] != "swap" && row[1] != "none" {
 			c.badLine(f, n, "this is no mount: write DEVICE PATH TYPE OPTIONS 0 0, with no space within a field")

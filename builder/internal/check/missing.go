@@ -32,8 +32,25 @@ func (c *checker) lacks(name string) bool {
 		// Unlike the rest it can be written, so a script that names the path may make it.
 		return !c.UnderMCO && !c.isMentioned(name) && (path.Dir(name) == "/etc" || !c.isMentioned(path.Dir(name)))
 	}
-	// A system extension adds to /usr and /opt.
-	return !c.isMentioned("/var/lib/extensions") && len(c.list("/var/lib/extensions"))+len(c.list("/etc/extensions")) == 0
+	return !c.hasExtensions()
+}
+
+// hasExtensions reports whether hosts may have a system extension, which adds to /usr and /opt.
+func (c *checker) hasExtensions() bool {
+	return c.isMentioned("/var/lib/extensions") || len(c.list("/var/lib/extensions"))+len(c.list("/etc/extensions")) > 0
+}
+
+// volumeMark starts the mention of a path on a line that hands files to a container.
+const volumeMark = "volume:"
+
+// isInVolume reports whether a container is given the file, or a directory of it below the top ones.
+func (c *checker) isInVolume(name string) bool {
+	for ; path.Dir(name) != "/"; name = path.Dir(name) {
+		if c.isMentioned(volumeMark + name) {
+			return true
+		}
+	}
+	return false
 }
 
 var programDirs = []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"}
@@ -77,10 +94,14 @@ func (c *checker) noteMentions(f *file) {
 			line = strings.Join(words, " ")
 		}
 		makesAccount := slices.ContainsFunc([]string{"useradd", "adduser", "groupadd", "addgroup"}, func(tool string) bool { return strings.Contains(line, tool) })
-		for word := range strings.FieldsFuncSeq(line, func(r rune) bool { return strings.ContainsRune(" \t\"'=;:,<>()|&`{}", r) }) {
+		hasVolume := key == "Volume" || key == "Mount" || slices.ContainsFunc([]string{" -v ", " --volume", " --mount"}, func(flag string) bool { return strings.Contains(line, flag) })
+		for word := range strings.FieldsFuncSeq(line, func(r rune) bool { return strings.ContainsRune(" \t\"'=;:,<>()|&`{}[]", r) }) {
 			if word[0] == '/' {
 				word = path.Clean(word)
 				c.mentions[word] = true
+				if hasVolume {
+					c.mentions[volumeMark+word] = true
+				}
 				if tree.Within(word, "/var/lib/extensions") {
 					c.mentions["/var/lib/extensions"] = true
 				}

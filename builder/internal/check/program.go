@@ -82,12 +82,12 @@ func (c *checker) checkCommands(u *unit) {
 			c.report(problem.UnitExecSyntax, s.in, s.Number, "%s: write %%%% for each %% that is the program's", fault)
 		}
 		// A lone semicolon parts two commands.
-		for len(words) > 0 {
-			end := slices.Index(append(words, word{";", true}), word{";", true})
+		for words = append(words, word{";", true}); len(words) > 0; {
+			end := slices.Index(words, word{";", true})
 			if end > 0 {
 				c.checkCommand(u, s, words[:end])
 			}
-			words = words[min(end+1, len(words)):]
+			words = words[end+1:]
 		}
 	}
 }
@@ -121,6 +121,9 @@ func (c *checker) checkCommand(u *unit, s setting, words []word) {
 		return // The first asks for a shell.
 	case program == "":
 		c.report(problem.UnitExecSyntax, s.in, s.Number, "%s= names no program: write it right after its prefix, with no space", s.Key)
+		return
+	case !path.IsAbs(program) && strings.ContainsAny(program, " \t"):
+		c.report(problem.UnitExecSyntax, s.in, s.Number, "%s= has a program and its arguments in one pair of quotes: remove them", s.Key)
 		return
 	case !path.IsAbs(program) && strings.ContainsAny(program, "/$="):
 		c.report(problem.UnitExecSyntax, s.in, s.Number, "%s= must start with an absolute path or a program's bare name: write the path out, and set variables with Environment=", s.Key)
@@ -264,8 +267,8 @@ func (c *checker) checkInterpreter(f *file, words []string, isRun bool) {
 		name = words[1]
 	}
 	switch {
-	// A script in machine state that has no known caller may be meant for a container.
-	case !isRun && layers.IsState(f.Resolved) && !slices.Contains(programDirs, path.Dir(f.Path)):
+	// With no known caller, these may be meant for a container.
+	case !isRun && !slices.Contains(programDirs, path.Dir(f.Path)) && (layers.IsState(f.Resolved) || c.isInVolume(f.Path)):
 	case c.lacks(words[0]):
 		c.report(problem.ScriptInterpreter, f, 1, "the image has no %s: %s", words[0], c.fixPath(words[0], "add it to the base, or use another interpreter"))
 	case name != path.Base(words[0]) && c.lacksProgram(name):

@@ -92,7 +92,7 @@ func readers() []reader {
 		{who: "rsyslog", dirs: list("/etc/rsyslog.d"), endings: conf},
 		{who: "chronyd", dirs: list("/etc/chrony/conf.d"), files: list("/etc/chrony.conf /etc/chrony/chrony.conf"), endings: conf, takes: takesCRLF, syntax: (*checker).checkChrony},
 		{who: "chronyd", dirs: list("/etc/chrony/sources.d"), endings: list(".sources")},
-		{who: "dnf", dirs: list("/etc/yum.repos.d"), endings: list(".repo")},
+		{who: "dnf", dirs: list("/etc/yum.repos.d /etc/yum/repos.d"), endings: list(".repo")},
 		{who: "apt", dirs: list("/etc/apt/sources.list.d"), endings: list(".list .sources")},
 
 		{
@@ -190,6 +190,8 @@ func (c *checker) checkReader(f *file) {
 	}
 	switch mode := f.stat.Mode; {
 	case f.Kept > 0 && f.Mode == nil:
+	case r.runs && mode&0o111 == 0 && c.isUnchanged(f):
+		return // That is how one of the base's programs is turned off.
 	case r.runs && mode&0o100 == 0:
 		c.report(problem.FileMode, f, 0, "%s cannot run it with mode %04o: give it mode 0755", r.who, mode)
 	case mode&r.forbidden != 0:

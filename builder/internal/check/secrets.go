@@ -72,10 +72,13 @@ func (s *secretPattern) find(data []byte) int {
 	return -1
 }
 
+// reference matches the name of a key's file or of a Kubernetes Secret, and the start of a call or a look-up in a program.
+var reference = lazily(`^([\w./-]+\.(key|pem|json|txt|ya?ml)|id_(rsa|ecdsa|ed25519)|([a-z]+-)*(pull|tls)-secret|[a-z_.]+[(\[]([\w.]*[)\]].*)?)$`)
+
 // isLiteral is false for a value that stands for a secret and is none.
 func isLiteral(value string) bool {
 	lower := strings.ToLower(value)
-	return len(value) >= 4 && !strings.ContainsAny(value[:1], "$/%<{`(@~") && !strings.Contains(value, "${") && !strings.Contains(value, "$(") &&
+	return len(value) >= 4 && !strings.ContainsAny(value[:1], "$/%<{`(@~\\") && !reference().MatchString(value) && !strings.Contains(value, "${") && !strings.Contains(value, "$(") &&
 		!strings.HasPrefix(value, "./") && !strings.Contains(value, "://") && strings.Trim(lower, "x*._-") != "" &&
-		!slices.Contains(list("true false none null unset password passwd pass secret token changeme change_me replace_me required optional disabled enabled"), lower)
+		!slices.Contains(list("true false none null unset password passwd pass secret token changeme change_me replace_me required optional disabled enabled always never auto prompt"), lower)
 }

@@ -15,6 +15,7 @@ var (
 func (c *checker) checkUdev(f *file) {
 	// jumps has the line of each GOTO whose label has not come yet.
 	jumps := map[string]int{}
+	optional := strings.Contains(f.text, "TEST")
 	for n, line := range f.lines("#", true) {
 		for strings.Trim(line, " \t,") != "" {
 			token := udevToken().FindStringSubmatch(line)
@@ -36,7 +37,7 @@ func (c *checker) checkUdev(f *file) {
 				delete(jumps, value)
 			case "RUN", "PROGRAM":
 				name, _, _ := strings.Cut(value, " ")
-				c.checkCalled(f, n, "udev", name, strings.Contains(f.text, "TEST"))
+				c.checkCalled(f, n, "udev", name, optional)
 			}
 		}
 	}

@@ -112,11 +112,13 @@ func (c *checker) checkUnits() {
 		case !system && f != nil:
 			u := &unit{name: name}
 			u.add(f, text)
-			c.checkCommands(u)
+			if len(u.settings) <= maxSettings {
+				c.checkCommands(u)
+			}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(touched)) {
-		if u := c.loadUnit(name); u != nil {
+		if u := c.loadUnit(name); u != nil && len(u.settings) <= maxSettings {
 			if on := enabled[name]; on != nil {
 				u.enabled, u.idle = *on, !*on && !c.isStarted(name)
 			}
@@ -267,7 +269,7 @@ func (c *checker) lacksUnit(name string) bool {
 	suffix := path.Ext(name)
 	stem, _, _ := strings.Cut(strings.TrimSuffix(name, suffix), "@")
 	switch {
-	case c.Base == nil, c.UnderMCO, units.CheckName(name) != nil, c.hasUnit(name):
+	case c.Base == nil, c.UnderMCO, units.CheckName(name) != nil, c.hasUnit(name), c.hasExtensions():
 		return false
 	case !slices.Contains([]string{".service", ".target", ".socket", ".timer", ".path"}, suffix):
 		return false
@@ -315,15 +317,19 @@ func (c *checker) checkDependencies(u *unit) {
 	for _, s := range u.all("WantedBy", "RequiredBy") {
 		wanted = append(wanted, strings.Fields(s.Value)...)
 	}
+	unwanted := u.enabled && !slices.ContainsFunc(wanted, func(name string) bool { return !c.lacksUnit(name) })
 	for _, s := range u.declared(append([]string{"WantedBy", "RequiredBy"}, unitLists...)...) {
 		for name := range strings.FieldsSeq(s.Value) {
+			if s.in.said[problem.UnitDependency] == maxPerFile {
+				break
+			}
 			switch near := c.misspeltTarget(name); {
 			case near != "":
 				c.report(problem.UnitDependency, s.in, s.Number, "there is no %s, so %s= has no effect: did you mean %s?", name, s.Key, near)
 			case (s.Key == "Requires" || s.Key == "Requisite" || s.Key == "BindsTo") && c.lacksUnit(name) && !c.excused(u, s):
 				c.report(problem.UnitDependency, s.in, s.Number, "%s cannot start, since the image lacks %s: %s", u.name, name,
 					meant(c.nearest(name, c.unitNames(), 2), "declare that unit, or use Wants="))
-			case s.Section == "Install" && u.enabled && !slices.ContainsFunc(wanted, func(name string) bool { return !c.lacksUnit(name) }) && !c.excused(u, s):
+			case s.Section == "Install" && unwanted && !c.excused(u, s):
 				c.report(problem.UnitDependency, s.in, s.Number, "nothing starts %s, since the image lacks %s: %s", u.name, name,
 					meant(c.nearest(name, c.unitNames(), 2), "use multi-user.target"))
 			}
@@ -388,8 +394,11 @@ func (c *checker) checkUnitFiles(u *unit) {
 		}
 		made := len(u.all("ConfigurationDirectory")) > 0 && s.Key == "WorkingDirectory"
 		if s.in != nil && path.IsAbs(s.Value) && !made && c.lacks(s.Value) && !u.hasOwnRoot() && !c.excused(u, s) {
-			c.report(problem.UnitFileMissing, s.in, s.Number, "%s cannot start, since the image lacks %s: %s", u.name, s.Value,
-				meant(c.besides(s.Value), "declare it, or write "+s.Key+"=-"+s.Value+" if hosts get it by other means"))
+			name, advice := s.Value, "declare it, or write "+s.Key+"=-"+s.Value+" if hosts get it by other means"
+			if words := strings.Fields(name); len(words) > 1 {
+				name, advice = words[0]+" ...", "the whole value is one path, so give each file or variable a line of its own"
+			}
+			c.report(problem.UnitFileMissing, s.in, s.Number, "%s cannot start, since the image lacks %s: %s", u.name, name, meant(c.besides(s.Value), advice))
 		}
 	}
 }

@@ -34,6 +34,7 @@ func TestPrograms(t *testing.T) {
 		{declared: service("Type=oneshot\nExecStart=/bin/true ; \\\n /bin/nope\nExecStop=+/bin/gone"), want: "unit-exec-missing:3 /bin/nope | unit-exec-missing:5 /bin/gone"},
 		{declared: files{"/home/ann/.config/systemd/user/a.service": "[Service]\nExecStart=/bin/nope"}, want: "unit-exec-missing:2"},
 		{declared: service("ExecStart=- /bin/true"), want: "unit-exec-syntax:2 no space"},
+		{declared: service(`ExecStart="login -p hunter2"`), want: "unit-exec-syntax:2 one pair of quotes"},
 		{declared: service("ExecStart=./run"), want: "unit-exec-syntax:2 absolute path"},
 		{declared: service("ExecStart=A=hunter2 /bin/true"), want: "unit-exec-syntax:2 Environment="},
 		{declared: service("ExecStart=/bin/sh -c 'echo"), want: "unit-exec-syntax:2 close its quote"},
@@ -76,6 +77,8 @@ func TestPrograms(t *testing.T) {
 		},
 		{name: "operators for a shell", declared: service("Type=oneshot\nExecStart=/bin/sh -c 'a > b'\nExecStart=/bin/true \">\" \\;")},
 		{name: "a library of functions", declared: files{"/usr/local/bin/lib.sh": "#!/bin/sh\n", "/usr/local/bin/j 0755": "#!/bin/sh\n. $(dirname $0)/lib.sh\n"}},
+		{name: "a script in a volume", declared: service("ExecStart=/bin/true run -v /etc/app:/app:ro a", files{"/etc/app/bin/start 0755": "#!/usr/bin/node\n"})},
+		{declared: service("ExecStart=/bin/true run -v /etc:/host a", files{"/etc/app/start 0755": "#!/usr/bin/node\n"}), want: "script-interpreter-missing:1"},
 		{name: "a script for a container", declared: files{"/var/lib/app/start 0755": "#!/usr/bin/node\n"}},
 	})
 }
@@ -138,6 +141,11 @@ func TestUnitsAsAWhole(t *testing.T) {
 		{declared: files{"/etc/containers/systemd/a.container": "[Container]\nImage=a\nPublishPorts=80\nNewKey=1\n[Service]\nRestrat=no"}, noBase: true, want: "unit-key-unknown:3 PublishPort= | unit-key-unknown:6 Restart="},
 		{declared: files{"/etc/containers/systemd/a.container": "[Container]\nExec=a"}, noBase: true, want: "unit-invalid:0 Image="},
 
+		{declared: service(runs + "EnvironmentFile=/etc/a B=hunter2"), want: "unit-file-missing:3 one path"},
+		{declared: service(runs + "[Unit]\nAfter=db.container"), want: "unit-value:4 whole names"},
+
+		{name: "one Quadlet needs another", declared: files{"/etc/containers/systemd/a.container": "[Unit]\nRequires=db.container\nAfter=db.container a.network\n[Container]\nImage=a"}, noBase: true},
+		{name: "an extension's unit", declared: service(runs+"[Unit]\nRequires=docker.service", files{"/etc/extensions/docker.raw": "x"})},
 		{name: "a mount", declared: mount(`var-my\x2ddata.mount`, "/var/my-data/")},
 		{name: "optional units", declared: service(runs + "[Unit]\nAfter=db.service\nWants=db.service\nRequires=dev-sda.device var-x.mount\n[Install]\nWantedBy=app.target timers.target"), units: enabled},
 		{name: "the MCO's units and files", declared: service(runs + "EnvironmentFile=/etc/mco/proxy.env\n[Unit]\nRequires=kubelet.service"), mco: true},
@@ -151,6 +159,10 @@ func TestUnitsAsAWhole(t *testing.T) {
 		{name: "a user of a directory", declared: service(runs + "User=app"), base: files{"/etc/nsswitch.conf": "passwd: files [NOTFOUND=continue] ldap\n"}},
 		{name: "a secret of the seed", declared: service(runs + "EnvironmentFile=/etc/credstore/app\nEnvironmentFile=-/etc/b")},
 	})
+}
+
+func TestAHugeUnitIsReadOnlyLineByLine(t *testing.T) {
+	play(t, []scene{{declared: service("Nicee=1\n" + strings.Repeat("ExecStartPre=/bin/nope\n", 40000)), want: "unit-key-unknown:2"}})
 }
 
 func TestTheBaseIsReadOnlyWhereItMustTell(t *testing.T) {

@@ -53,7 +53,7 @@ func (c *checker) checkValues(f *file, text units.Text) units.Text {
 		if line.Value == "" {
 			return false
 		}
-		check, fault := problem.UnitValue, c.valueFault(line)
+		check, fault := problem.UnitValue, c.valueFault(f, line)
 		if fault == "" {
 			return false
 		}
@@ -70,7 +70,7 @@ func (c *checker) checkValues(f *file, text units.Text) units.Text {
 }
 
 // valueFault says how to write a value that systemd cannot read, or returns "".
-func (c *checker) valueFault(line units.Line) string {
+func (c *checker) valueFault(f *file, line units.Line) string {
 	value := line.Value
 	switch kind := unitKeys.sections()[line.Section][line.Key]; {
 	case kind == "bool" && !slices.Contains(booleans, strings.ToLower(value)):
@@ -96,7 +96,9 @@ func (c *checker) valueFault(line units.Line) string {
 		}
 	case line.Section == "Unit" && slices.Contains(unitLists, line.Key):
 		for name := range strings.FieldsSeq(value) {
-			if !strings.Contains(name, "%") && units.CheckName(name) != nil {
+			// Quadlet puts the service's name in place of its file's.
+			ofQuadlet := slices.Contains(quadletSuffixes, path.Ext(f.Path)) && slices.Contains(quadletSuffixes, path.Ext(name))
+			if !strings.Contains(name, "%") && !ofQuadlet && units.CheckName(name) != nil {
 				return "write whole names of units, such as a.service b.target, with spaces between them"
 			}
 		}
@@ -148,6 +150,7 @@ func (c *checker) checkQuadlet(f *file) {
 		c.report(problem.UnitInvalid, f, 0, "Quadlet makes no unit of it: add Image= to [Container]")
 	}
 	u := &unit{name: strings.TrimSuffix(path.Base(f.Path), suffix) + ".service", enabled: true}
-	u.add(f, text)
-	c.checkDependencies(u)
+	if u.add(f, text); len(u.settings) <= maxSettings {
+		c.checkDependencies(u)
+	}
 }

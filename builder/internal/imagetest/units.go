@@ -61,6 +61,8 @@ func (j job) verifyUnits(files []Setting) verdict {
 		return verdict{Skipped, lines(output, "it cannot run here, so nothing checked:"+listed(files)), ""}
 	}
 	found := verdict{outcome: Passed}
+	fstab, _ := os.ReadFile("/etc/fstab")
+	mounts := mountPoints(files, string(fstab))
 	for _, line := range strings.Split(output, "\n") {
 		unit, rest, _ := strings.Cut(line, ": ")
 		if match := noUnit.FindStringSubmatch(unit); match != nil && byUnit[match[1]] != nil {
@@ -69,7 +71,7 @@ func (j job) verifyUnits(files []Setting) verdict {
 			continue
 		}
 		about := slices.DeleteFunc(slices.Clone(files), func(file Setting) bool { return !mentions(line, file.Path) })
-		if len(about) == 0 && byUnit[unit] == nil || strings.Contains(found.output+"\n", line+"\n") || unknowable(unit, rest, byUnit[unit]) {
+		if len(about) == 0 && byUnit[unit] == nil || strings.Contains(found.output+"\n", line+"\n") || unknowable(unit, rest, byUnit[unit], mounts) {
 			continue
 		}
 		found.output = lines(found.output, line)
@@ -92,8 +94,23 @@ func unitOfDropIn(dir string) string {
 	return dir
 }
 
+// mountPoints returns where the units among files, and fstab, mount something over the image.
+func mountPoints(files []Setting, fstab string) (points []string) {
+	for _, file := range files {
+		if path.Ext(file.Path) == ".mount" {
+			points = append(points, units.PathOf(path.Base(file.Path)))
+		}
+	}
+	for line := range strings.Lines(fstab) {
+		if fields := strings.Fields(line); len(fields) > 1 && fields[0][0] != '#' {
+			points = append(points, path.Clean(fields[1]))
+		}
+	}
+	return slices.DeleteFunc(points, func(point string) bool { return point == "/" })
+}
+
 // unknowable reports whether a complaint is about something that a host may well have.
-func unknowable(unit, complaint string, files []string) bool {
+func unknowable(unit, complaint string, files, mounts []string) bool {
 	if match := noUnit.FindStringSubmatch(complaint); match != nil {
 		// On an OpenShift node the MCO adds units of its own, such as the kubelet's.
 		release, _ := os.ReadFile("/etc/os-release")
@@ -106,17 +123,17 @@ func unknowable(unit, complaint string, files []string) bool {
 	if match == nil {
 		return false
 	}
-	return writable(match[1]) || slices.ContainsFunc(files, func(file string) bool {
+	return writable(match[1], mounts) || slices.ContainsFunc(files, func(file string) bool {
 		text, _ := os.ReadFile(file)
 		return matching(`(?m)^\s*Condition(PathExists|FileIsExecutable)`).Match(text)
 	})
 }
 
-// writable reports whether a running host can make the file.
-func writable(file string) bool {
+// writable reports whether a running host can make the file, or finds it on one of the mounts.
+func writable(file string, mounts []string) bool {
 	dir := path.Dir(file)
 	for range 40 {
-		if layers.IsState(dir) || slices.Contains([]string{"/etc", "/run", "/tmp"}, dir) {
+		if layers.IsState(dir) || slices.Contains(mounts, dir) || slices.Contains([]string{"/etc", "/run", "/tmp"}, dir) {
 			return true
 		}
 		if target, err := os.Readlink(dir); err == nil && path.IsAbs(target) {

@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -80,6 +81,9 @@ func define[In, Out any](name string, run func(p process, in In, report func(Out
 			p.files = append(p.files, os.NewFile(uintptr(3+i), "layer"))
 		}
 		if err == nil {
+			err = closeInherited(3 + asked.Files)
+		}
+		if err == nil {
 			err = p.becomeRoot()
 		}
 		if err == nil {
@@ -90,6 +94,20 @@ func define[In, Out any](name string, run func(p process, in In, report func(Out
 		}
 	})
 	return program[In, Out]{name}
+}
+
+// closeInherited closes the descriptors from first on that the caller's own parent
+// left open. This process follows the image's links, which could reach them through /proc/self/fd.
+func closeInherited(first int) error {
+	open, err := os.ReadDir("/proc/self/fd")
+	for _, entry := range open {
+		fd, _ := strconv.Atoi(entry.Name())
+		// What Go opens is closed on exec.
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && fd >= first && flags&unix.FD_CLOEXEC == 0 {
+			_ = unix.Close(fd)
+		}
+	}
+	return err
 }
 
 // run starts the program in dir, and passes on each value that it reports.

@@ -40,8 +40,11 @@ func (c *checker) hasExtensions() bool {
 	return c.isMentioned("/var/lib/extensions") || len(c.list("/var/lib/extensions"))+len(c.list("/etc/extensions")) > 0
 }
 
-// volumeMark starts the mention of a path on a line that hands files to a container.
-const volumeMark = "volume:"
+// These start the mention of a path on a line that hands files to a container, or that changes a mode.
+const (
+	volumeMark = "volume:"
+	chmodMark  = "chmod:"
+)
 
 // isInVolume reports whether a container is given the file, or a directory of it below the top ones.
 func (c *checker) isInVolume(name string) bool {
@@ -88,6 +91,7 @@ func (c *checker) noteMentions(f *file) {
 		if key = strings.TrimSpace(key); key == "EnvironmentFile" || key == "WorkingDirectory" {
 			continue
 		}
+		hasChmod := strings.Contains(line, "chmod")
 		if slices.Contains(execKeys, key) {
 			words := strings.Fields(value)
 			words = words[min(1+scriptArgument(words), len(words)):]
@@ -99,6 +103,9 @@ func (c *checker) noteMentions(f *file) {
 			if word[0] == '/' {
 				word = path.Clean(word)
 				c.mentions[word] = true
+				if hasChmod {
+					c.mentions[chmodMark+word] = true
+				}
 				if hasVolume {
 					c.mentions[volumeMark+word] = true
 				}

@@ -24,7 +24,8 @@ var (
 	// takesOperators are programs to which a > or a | is an argument like any other.
 	takesOperators = []string{"ssh", "su", "runuser", "watch", "nft", "expr", "test", "[", "tcpdump", "tc", "dpkg", "tmux", "screen"}
 	dateFormat     = lazily(`\bdate( -\w+)* \\?["']?\+\\?["']?%[a-zA-Z]`)
-	operators      = []string{"|", "||", "&&", "&", ">", ">>", "<", "2>", "&>", "2>&1", ">/dev/null", "2>/dev/null", "&>/dev/null"}
+	// shellSyntax has, as one of its groups, an operator that is a whole word, one before a path, or the start of a substitution.
+	shellSyntax = lazily(`^(\|\|?|&&?|<|[12&]?>>?|[12]?>&[12])$|^([12&]?>>?)/|(?:^|[^$])(\$\()`)
 )
 
 // word is one argument of a command line.
@@ -116,7 +117,7 @@ func (c *checker) checkCommand(u *unit, s setting, words []word) {
 	hasShell := slices.ContainsFunc(args, func(arg string) bool {
 		return slices.Contains(shells, path.Base(arg)) || slices.Contains(takesOperators, path.Base(arg))
 	})
-	switch operator := slices.IndexFunc(words, func(w word) bool { return w.bare && slices.Contains(operators, w.text) }); {
+	switch operator := shellOperator(words[1:]); {
 	case strings.Contains(prefixes, "|"), strings.Contains(program, "%"):
 		return // The first asks for a shell.
 	case program == "":
@@ -128,8 +129,8 @@ func (c *checker) checkCommand(u *unit, s setting, words []word) {
 	case !path.IsAbs(program) && strings.ContainsAny(program, "/$="):
 		c.report(problem.UnitExecSyntax, s.in, s.Number, "%s= must start with an absolute path or a program's bare name: write the path out, and set variables with Environment=", s.Key)
 		return
-	case operator > 0 && !hasShell:
-		c.report(problem.UnitExecSyntax, s.in, s.Number, "systemd runs no shell, so %s is passed to the program as an argument: write %s=/bin/sh -c '...'", words[operator].text, s.Key)
+	case operator != "" && !hasShell:
+		c.report(problem.UnitExecSyntax, s.in, s.Number, "systemd runs no shell, so %s is passed to the program as an argument: write %s=/bin/sh -c '...'", operator, s.Key)
 	}
 	if u.hasOwnRoot() {
 		return
@@ -162,6 +163,18 @@ func (c *checker) checkCommand(u *unit, s setting, words []word) {
 	c.checkProgramOf(u, s, program, strings.ContainsAny(prefixes, "+!"))
 }
 
+// shellOperator returns the first thing among the arguments that only a shell would act on, or "".
+func shellOperator(args []word) string {
+	for _, w := range args {
+		if w.bare && strings.ContainsAny(w.text, "|&<>(") {
+			if match := shellSyntax().FindStringSubmatch(w.text); match != nil {
+				return strings.Join(match[1:], "")
+			}
+		}
+	}
+	return ""
+}
+
 // quotedHint leaves out the arguments of a command that was quoted as a whole.
 func quotedHint(name string) string {
 	if strings.Contains(name, " ") {
@@ -177,7 +190,7 @@ func (c *checker) checkProgramOf(u *unit, s setting, program string, asRoot bool
 	case !found || f == nil && layers.IsState(resolved) || f != nil && f.failed:
 	case node.Type != layers.TypeFile:
 		c.report(problem.UnitExecMode, s.in, s.Number, "%s is not a file: name the program itself", program)
-	case node.Mode&0o111 == 0 && !c.isMadeExecutable(program):
+	case node.Mode&0o111 == 0 && !c.isMentioned(chmodMark+program):
 		c.report(problem.UnitExecMode, s.in, s.Number, "%s has mode %04o, and cannot be run: give it mode 0755", program, node.Mode)
 	case user != "" && user != "root" && user != "0" && !asRoot && !u.isTrue("PermissionsStartOnly") && node.UID == 0 && node.GID == 0 && node.Mode&0o001 == 0 &&
 		len(u.all("Group", "SupplementaryGroups", "AmbientCapabilities")) == 0 && !strings.Contains(user, "%"):
@@ -186,21 +199,6 @@ func (c *checker) checkProgramOf(u *unit, s setting, program string, asRoot bool
 	if f != nil {
 		c.checkProgram(f, "systemd")
 	}
-}
-
-// isMadeExecutable reports whether a unit or script has a chmod for the path.
-func (c *checker) isMadeExecutable(name string) bool {
-	if !c.isMentioned(name) {
-		return false
-	}
-	for _, f := range c.files {
-		for _, line := range f.lines("#", true) {
-			if strings.Contains(line, "chmod") && strings.Contains(line, name) {
-				return true
-			}
-		}
-	}
-	return false
 }
 
 // checkExecutable is for a file that no unit or directory is known to run.

@@ -17,7 +17,7 @@ func (c *checker) checkUdev(f *file) {
 	jumps := map[string]int{}
 	optional := strings.Contains(f.text, "TEST")
 	for n, line := range f.lines("#", true) {
-		for strings.Trim(line, " \t,") != "" {
+		for strings.TrimLeft(line, " \t,") != "" {
 			token := udevToken().FindStringSubmatch(line)
 			if token == nil {
 				c.badLine(f, n, `udev ignores the rule: write each part as KEY=="value" or KEY="value", with closed, straight quotes, and no comment after it`)

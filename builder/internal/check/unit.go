@@ -40,6 +40,15 @@ func (u *unit) add(f *file, text units.Text) {
 	}
 }
 
+// isHuge counts each command of a line as a setting.
+func (u *unit) isHuge() bool {
+	count := len(u.settings)
+	for _, s := range u.settings {
+		count += strings.Count(s.Value, ";")
+	}
+	return count > maxSettings
+}
+
 // all returns a list's settings, from the last empty one on, which resets it.
 func (u *unit) all(keys ...string) (list []setting) {
 	for _, s := range u.settings {
@@ -112,13 +121,13 @@ func (c *checker) checkUnits() {
 		case !system && f != nil:
 			u := &unit{name: name}
 			u.add(f, text)
-			if len(u.settings) <= maxSettings {
+			if !u.isHuge() {
 				c.checkCommands(u)
 			}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(touched)) {
-		if u := c.loadUnit(name); u != nil && len(u.settings) <= maxSettings {
+		if u := c.loadUnit(name); u != nil && !u.isHuge() {
 			if on := enabled[name]; on != nil {
 				u.enabled, u.idle = *on, !*on && !c.isStarted(name)
 			}

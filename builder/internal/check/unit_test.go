@@ -40,6 +40,12 @@ func TestPrograms(t *testing.T) {
 		{declared: service("ExecStart=/bin/sh -c 'echo"), want: "unit-exec-syntax:2 close its quote"},
 		{declared: service("ExecStart=/bin/true 1 > /sys/x"), want: "unit-exec-syntax:2 runs no shell"},
 		{declared: service("ExecStart=/bin/sh -c 'a $(date +%Y%m)'\nExecStop=/bin/true a%20b"), want: "unit-exec-syntax:2 date format | unit-exec-syntax:3 no specifier %2"},
+		{declared: service("ExecStart=/bin/true >/var/log/a\nExecStop=/bin/true 2>> a\nExecReload=/bin/true --name=$(hostname)"), want: "unit-exec-syntax:2 so > is | unit-exec-syntax:3 so 2>> is | unit-exec-syntax:4 so $( is"},
+		{name: "no operators", declared: service("ExecStart=/bin/true --evict=a<5% >=2 $$(a) '$(a)' ${A}")},
+		{
+			name: "a Quadlet's commands", base: files{"/usr/libexec/podman/quadlet 0755": "x"}, want: "unit-exec-missing:6 /bin/nope",
+			declared: files{"/etc/containers/systemd/a.container": "[Container]\nImage=a\nUser=app\n[Service]\nExecStartPre=/opt/j\nExecStartPre=/bin/nope", "/opt/j 0700": "#!/bin/sh\n"},
+		},
 		{name: "percent signs", declared: service("ExecStart=/bin/sh -c 'date +%%F 100% %n'")},
 		{declared: service("ExecStart=/usr/bin"), want: "unit-exec-mode:2 not a file"},
 		{declared: script("0644", "#!/bin/sh\n"), want: "unit-exec-mode:2 mode 0644"},
@@ -145,6 +151,7 @@ func TestUnitsAsAWhole(t *testing.T) {
 		{declared: service(runs + "[Unit]\nAfter=db.container"), want: "unit-value:4 whole names"},
 
 		{name: "one Quadlet needs another", declared: files{"/etc/containers/systemd/a.container": "[Unit]\nRequires=db.container\nAfter=db.container a.network\n[Container]\nImage=a"}, noBase: true},
+		{name: "a build takes the host's variable", declared: files{"/etc/containers/systemd/a.build": "[Build]\nImageTag=a\nEnvironment=A"}, noBase: true},
 		{name: "an extension's unit", declared: service(runs+"[Unit]\nRequires=docker.service", files{"/etc/extensions/docker.raw": "x"})},
 		{name: "a mount", declared: mount(`var-my\x2ddata.mount`, "/var/my-data/")},
 		{name: "optional units", declared: service(runs + "[Unit]\nAfter=db.service\nWants=db.service\nRequires=dev-sda.device var-x.mount\n[Install]\nWantedBy=app.target timers.target"), units: enabled},
@@ -162,7 +169,10 @@ func TestUnitsAsAWhole(t *testing.T) {
 }
 
 func TestAHugeUnitIsReadOnlyLineByLine(t *testing.T) {
-	play(t, []scene{{declared: service("Nicee=1\n" + strings.Repeat("ExecStartPre=/bin/nope\n", 40000)), want: "unit-key-unknown:2"}})
+	play(t, []scene{
+		{declared: service("Nicee=1\n" + strings.Repeat("ExecStartPre=/bin/nope\n", 40000)), want: "unit-key-unknown:2"},
+		{declared: service("Nicee=1\nExecStartPre=" + strings.Repeat("/bin/nope ; ", 40000)), want: "unit-key-unknown:2"},
+	})
 }
 
 func TestTheBaseIsReadOnlyWhereItMustTell(t *testing.T) {

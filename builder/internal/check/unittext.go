@@ -89,7 +89,7 @@ func (c *checker) valueFault(f *file, line units.Line) string {
 		return "write a size such as 512M or 2G, a percentage, or infinity"
 	case line.Key == "OnCalendar" && !isCalendar(value) && !strings.Contains(value, "%"):
 		return "write daily, weekly, or an event such as Mon..Fri *-*-* 03:00"
-	case line.Key == "Environment" && line.Section != "Container":
+	case line.Key == "Environment" && line.Section != "Container" && line.Section != "Build":
 		words, closed := splitCommand(value)
 		if !closed || slices.ContainsFunc(words, func(w word) bool { return strings.Index(w.text, "=") < 1 }) {
 			return `write NAME=value, and "NAME=two words" for a value with spaces`
@@ -150,7 +150,10 @@ func (c *checker) checkQuadlet(f *file) {
 		c.report(problem.UnitInvalid, f, 0, "Quadlet makes no unit of it: add Image= to [Container]")
 	}
 	u := &unit{name: strings.TrimSuffix(path.Base(f.Path), suffix) + ".service", enabled: true}
-	if u.add(f, text); len(u.settings) <= maxSettings {
+	// The keys of Quadlet's own section, such as User=, are the container's.
+	own := sectionOf(suffix)
+	if u.add(f, slices.DeleteFunc(text, func(line units.Line) bool { return line.Section == own })); !u.isHuge() {
+		c.checkCommands(u)
 		c.checkDependencies(u)
 	}
 }

@@ -154,6 +154,20 @@ func (p *policy) explain(name Ref, ref types.ImageReference, reason error) error
 	return reason
 }
 
+// The types of Requirement that ask for a signature.
+const (
+	Sigstore = "sigstoreSigned"
+	GPG      = "signedBy"
+)
+
+// Signers returns the requirements by which the policy asks for signatures of an image of that name.
+func (img *Image) Signers(name Ref) (all []Requirement) {
+	if ref, err := name.Reference(); err == nil && img.policy != nil {
+		_ = json.Unmarshal([]byte(img.policy.rule(ref)), &all) // The library has accepted them.
+	}
+	return slices.DeleteFunc(all, func(r Requirement) bool { return r.Type != Sigstore && r.Type != GPG })
+}
+
 // CheckPolicyAs is CheckPolicy for the image and its signatures under another name
 // in a registry. checked is false where no rule asks for a sigstore signature there.
 func (img *Image) CheckPolicyAs(ctx context.Context, name Ref, stored []Stored) (checked bool, err error) {
@@ -170,7 +184,11 @@ func (img *Image) CheckPolicyOfAll(ctx context.Context, stored []Stored) error {
 	if img.policy == nil {
 		return img.CheckPolicy(ctx)
 	}
-	return img.evaluateAll(ctx, img.Ref, stored)
+	err := img.evaluateAll(ctx, img.Ref, stored)
+	if err == nil && len(img.Signers(img.Ref)) == 0 {
+		img.opts.Log.Infof("notice: the signature policy %s asks for no signature, so %s is accepted unchecked", img.policy.file, img.Ref)
+	}
+	return err
 }
 
 func (img *Image) evaluateAll(ctx context.Context, name Ref, stored []Stored) error {

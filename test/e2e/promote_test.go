@@ -111,6 +111,29 @@ func TestPromoteBetweenRingsAndOverAStick(t *testing.T) {
 	promote(t, repository+":absent", repository+":stable").Want(t, 2, "there is no image")
 }
 
+func TestPromoteHoldsTheKeyToTheDestinationsRule(t *testing.T) {
+	t.Parallel()
+	host := bestRegistry(t)
+	dev, prod := host+"/dev/web:1", host+"/prod/web:1"
+	devKey, devPublic := keyPair(t)
+	prodKey, prodPublic := keyPair(t)
+	rig.Built(t, rig.PipelineOn(t, rig.SmallBase(t), dev).Light().Try("--sign-key", devKey, rig.Folder(t, rig.FileConfig("50-a", "/etc/a", "a"))))
+	signed := func(kind, public string) string { return fmt.Sprintf(`{"type": %s, "keyPath": %q}`, kind, public) }
+	policy := func(forProd string) string {
+		return rig.File(t, fmt.Sprintf(`{"default": [%s], "transports": {"docker": {%q: [%s]}}}`, signed(`"sigstoreSigned"`, devPublic), host+"/prod", forProd))
+	}
+
+	rings := policy(signed(`"sigstoreSigned"`, prodPublic))
+	promote(t, dev, prod, "--policy", rings, "--sign-key", devKey).Want(t, 5, "does not trust the signing key", "nothing was written")
+	wantNoImage(t, prod)
+	if got := promote(t, dev, prod, "--policy", rings, "--sign-key", prodKey).Want(t, 0); strings.Contains(got.Stderr, "policy") {
+		t.Errorf("the right key draws %s", got.Stderr)
+	}
+	promote(t, dev, host+"/other:1", "--policy", rings, "--sign-key", prodKey).Want(t, 0, "warning", "does not trust the signing key")
+	promote(t, dev, prod, "--policy", policy(signed(`"signedBy", "keyType": "GPGKeys"`, prodPublic)), "--sign-key", prodKey).Want(t, 0, "warning", "GPG signature")
+	promote(t, dev, prod, "--policy", rig.File(t, `{"default": [{"type": "insecureAcceptAnything"}]}`), "--sign-key", prodKey).Want(t, 0, "accepted unchecked")
+}
+
 func TestPromoteRefusesAnIndexOfWhichOnlyOneImageIsSigned(t *testing.T) {
 	t.Parallel()
 	repository := bestRegistry(t) + "/web"

@@ -31,7 +31,7 @@ A signature names its image, so the source's may not hold at the destination.
 --sign-key adds one that does. Without it, promote refuses a destination where the
 policy asks for a signature and would accept none of the image's.`,
 		Example: `  hostlayer promote registry.example.com/os/worker:canary registry.example.com/os/worker:stable
-  hostlayer promote --policy dev-policy.json --sign-key prod.key \
+  hostlayer promote --policy policy.json --sign-key prod.key \
       registry.example.com/dev/worker:latest registry.example.com/prod/worker:latest`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) < 2 {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -72,9 +74,15 @@ func Promote(ctx context.Context, from registry.Ref, to *Targets, opts registry.
 			d.signatures = slices.Clone(signatures)
 		}
 		if to.key == nil {
-			if err := d.checkSignatures(ctx, source, manifests, signatures); err != nil {
-				return nil, err
-			}
+			err = d.checkSignatures(ctx, source, manifests, signatures)
+		} else {
+			err = d.checkKey(ctx, source, manifests, to.key)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if slices.ContainsFunc(source.Signers(d.to), func(r registry.Requirement) bool { return r.Type == registry.GPG }) {
+			opts.Log.Warnf("the signature policy asks for a GPG signature of %s, which is neither copied nor made: add one there, or hosts may refuse the image", d.to)
 		}
 	}
 	if err := to.Sign(release); err != nil {
@@ -138,6 +146,29 @@ func (d *destination) checkSignatures(ctx context.Context, source *registry.Imag
 		}
 	}
 	d.opts.Log.Warnf("%v", errdefs.Mark(ErrNeedsKey, fmt.Errorf("%s, so hosts accept it as %s only if their policy has %s", signedAs(signatures), d.to, rule)))
+	return nil
+}
+
+// checkKey finds a key that the policy does not trust at the destination, where the
+// image has no other signature that holds. A rule that the source shares may be
+// meant for the source alone, so that draws only a warning.
+func (d *destination) checkKey(ctx context.Context, source *registry.Image, manifests []registry.Stored, key *sign.Key) error {
+	rules := source.Signers(d.to)
+	if !d.to.Remote() || slices.ContainsFunc(rules, func(r registry.Requirement) bool {
+		return r.Type == registry.Sigstore && !key.ExcludedBy(r, os.ReadFile)
+	}) {
+		return nil
+	}
+	if _, err := source.CheckPolicyAs(ctx, d.to, manifests); errdefs.KindOf(err) != errdefs.Refused {
+		return err
+	} else if d.signedBefore(ctx, manifests[0].Digest) {
+		return nil
+	}
+	untrusted := fmt.Sprintf("the signature policy does not trust the signing key for %s", d.to)
+	if !reflect.DeepEqual(rules, source.Signers(source.Ref)) {
+		return errdefs.Errorf(errdefs.Refused, "%s: sign with a key that its rule names; nothing was written", untrusted)
+	}
+	d.opts.Log.Warnf("%s, so hosts with that policy refuse the image: sign with a key that it names, or give the destination a rule of its own", untrusted)
 	return nil
 }
 

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/opencontainers/go-digest"
@@ -23,6 +24,7 @@ import (
 	"github.com/sigstore/sigstore/pkg/signature/payload"
 
 	"github.com/hostlayer/hostlayer/internal/errdefs"
+	"github.com/hostlayer/hostlayer/internal/registry"
 )
 
 // These mark the errors for which the command line has advice.
@@ -137,8 +139,25 @@ func (k *Key) Sign(identity string, manifest digest.Digest) (Signature, error) {
 	return Signature{manifest, mediaType, claim, map[string]string{annotation: base64.StdEncoding.EncodeToString(value)}, k}, nil
 }
 
-// Matches reports whether public, in PEM, is the key's own other half.
-func (k *Key) Matches(public []byte) bool {
+// ExcludedBy reports whether all the keys of r are known, and k is none of them. read gives their files.
+func (k *Key) ExcludedBy(r registry.Requirement, read func(name string) ([]byte, error)) bool {
+	keys := slices.Concat(r.KeyDatas, [][]byte{r.KeyData})
+	for _, name := range slices.Concat(r.KeyPaths, []string{r.KeyPath}) {
+		if name == "" {
+			continue
+		}
+		public, err := read(name)
+		if err != nil || len(public) == 0 {
+			return false
+		}
+		keys = append(keys, public)
+	}
+	known := slices.ContainsFunc(keys, func(public []byte) bool { return len(public) > 0 })
+	return r.Type == registry.Sigstore && known && !slices.ContainsFunc(keys, k.matches)
+}
+
+// matches reports whether public, in PEM, is the key's own other half.
+func (k *Key) matches(public []byte) bool {
 	theirs, errTheirs := cryptoutils.UnmarshalPEMToPublicKey(public)
 	own, errOwn := k.signer.PublicKey()
 	return errTheirs == nil && errOwn == nil && cryptoutils.EqualKeys(own, theirs) == nil

@@ -157,6 +157,7 @@ func TestButaneProblems(t *testing.T) {
 		{fcos("passwd: {users: [{name: u, sshAuthorizedKeys: [k]}]}"), `error*would be lost*"ssh_authorized_keys"`},
 		{fcos(files("{path: /a, inline: x}")), "error*wrong depth*storage.files[0].contents.inline"},
 		{fcos(files("{path: /a, filesystem: root}")), "warning*unknown key, ignored"},
+		{fcos("storage: {trees: [{local: tree/etc, path: /opt, dir_mode: 0755}, {local: linked, path: /opt, dir_mode: 0700}]}"), "error*trees[1]*mode and owner of /opt too"},
 		{fcos("openshift: {fips: true}"), "error*variant fcos has no such key"},
 		{openshift("n", "kernel_arguments: {should_exist: [a]}"), "error*openshift.kernel_arguments"},
 		{fcos(files("{path: /a, contents: {inline: x, local: text}}")), "error*only one of"},
@@ -320,6 +321,11 @@ func TestButaneAndItsOutput(t *testing.T) {
 			}
 		})
 	}
+	t.Run("a copy for another role is no output", func(t *testing.T) {
+		all := folder{"a.bu": source, "a.yaml": output("a", "new") + "\n" + strings.Replace(output("b", "copy"), ": worker", ": master", 1)}
+		_, problems := all.read(t, wholeFolder)
+		wantOnly(t, problems, "error*master")
+	})
 	t.Run("a namesake is no output", func(t *testing.T) {
 		_, problems := folder{"a.bu": source, "other.yaml": v3("a", "")}.read(t, wholeFolder)
 		wantOnly(t, problems, "error*name is also used")

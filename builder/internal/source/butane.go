@@ -1,6 +1,7 @@
 package source
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"io/fs"
@@ -86,8 +87,10 @@ func (d *Document) role() string {
 	return d.Get("metadata", "labels", "machineconfiguration.openshift.io/role").Value()
 }
 
-// stem leaves out both extensions of a name such as a.bu.yaml.
-func (d *Document) stem() string { return strings.TrimSuffix(Stem(d.Place.File), ".bu") }
+// outputStem leaves out both extensions of a name such as a.bu.yaml.
+func outputStem(file string) string { return strings.TrimSuffix(Stem(file), ".bu") }
+
+func (d *Document) stem() string { return outputStem(d.Place.File) }
 
 func (d *Document) folder() string {
 	if d.realFolder == "" {
@@ -105,32 +108,59 @@ func (r *reader) addSource(d *Document) {
 	}
 }
 
+// likeness is how surely a document is the output of a source.
+type likeness int
+
+const (
+	unrelated likeness = iota
+	// The name or role has changed since, or the output is bare Ignition.
+	similar
+	sameConfig
+	sameConfigNear
+)
+
 // sourceOf returns the Butane document from which output was made, or nil. A
 // config that merely has the same name is no output, and is refused as a repeat later.
-func (r *reader) sourceOf(output *Document) (best *Document) {
+func (r *reader) sourceOf(output *Document) (best *Document, most likeness) {
 	if output.translated || output.Kind != MachineConfig && output.Kind != Ignition {
-		return nil
+		return nil, unrelated
 	}
-	most := 0
 	for _, d := range slices.Concat(r.sources[output.stem()], r.sources[output.name()]) {
 		stem, name := d.stem() == output.stem(), d.name() == output.name() && d.Kind == output.Kind
 		// A source is near in its output's folder, and in one directly below.
 		near := stem && (d.folder() == output.folder() || filepath.Dir(d.folder()) == output.folder())
-		score := 0
+		score := unrelated
 		switch same := name && d.role() == output.role(); {
 		case same && near:
-			score = 3
+			score = sameConfigNear
 		case same && (stem || output.generated):
-			score = 2
-		// The name or role has changed since, or the output is bare Ignition.
+			score = sameConfig
 		case near && (name || output.generated || output.Kind == Ignition):
-			score = 1
+			score = similar
 		}
 		if score > most {
 			best, most = d, score
 		}
 	}
-	return best
+	return best, most
+}
+
+// sourcesOf returns the source of each document, or nil. Beside a source's own
+// output, a similar MachineConfig is another config, such as a copy for a second role.
+func (r *reader) sourcesOf(documents []Document) []*Document {
+	sources, scores := make([]*Document, len(documents)), make([]likeness, len(documents))
+	hasOutput := map[*Document]bool{}
+	for i := range documents {
+		if sources[i], scores[i] = r.sourceOf(&documents[i]); scores[i] > similar {
+			hasOutput[sources[i]] = true
+		}
+	}
+	for i, d := range documents {
+		if scores[i] == similar && d.Kind == MachineConfig && hasOutput[sources[i]] {
+			sources[i] = nil
+		}
+	}
+	return sources
 }
 
 func (r *reader) addOutput(source, generated Document) {
@@ -142,8 +172,8 @@ func (r *reader) addOutput(source, generated Document) {
 
 // withoutOutputs leaves out what Butane made of other documents, and the sources that went into an overlay.
 func (r *reader) withoutOutputs(documents []Document) []Document {
-	for i := range documents {
-		if source := r.sourceOf(&documents[i]); source != nil {
+	for i, source := range r.sourcesOf(documents) {
+		if source != nil {
 			r.addOutput(*source, documents[i])
 			source.Warning = documents[i].Warning
 			documents[i].replaced = true
@@ -152,45 +182,68 @@ func (r *reader) withoutOutputs(documents []Document) []Document {
 	return slices.DeleteFunc(documents, func(d Document) bool { return d.replaced })
 }
 
-// replaceOutput gives kustomize the translation of a Butane file in place of
-// its output, so that patches apply to what the source says today.
-func (r *reader) replaceOutput(name string, data []byte) (translated document.Cursor, ok bool) {
-	if !isGenerated(data) {
-		return translated, false
+// replaceOutput gives kustomize the translations of Butane files in place of
+// their output, so that patches apply to what the sources say today.
+func (r *reader) replaceOutput(name string, data []byte) (all []document.Cursor, replaced bool) {
+	generated := isGenerated(data)
+	if !generated && !bytes.Contains(data, []byte(MachineConfig)) {
+		return nil, false
 	}
-	parsed := document.Parse(name, data, &problem.List{})
-	if len(parsed) != 1 {
-		return translated, false
+	stem := outputStem(name)
+	r.readSourcesNear(filepath.Dir(name), stem)
+	if len(r.sources) == 0 || !generated && r.sources[stem] == nil {
+		return nil, false
 	}
-	output := &Document{Cursor: parsed[0], Kind: parsed[0].Get("kind").Value(), generated: true}
-	if r.Butane {
-		r.readSourcesNear(name)
-	}
-	source := r.sourceOf(output)
-	if source == nil || source.Kind != MachineConfig {
-		return translated, false
-	}
-	r.addOutput(*source, *output)
-	source.replaced = true
-	translated = source.Cursor
-	translated.Node = source.Clone()
-	return translated, true
-}
-
-// readSourcesNear reads the .bu files that are near an output, and have its stem.
-func (r *reader) readSourcesNear(output string) {
-	dir, name := filepath.Dir(output), Stem(output)+".bu"
-	candidates := []string{filepath.Join(dir, name)}
-	entries, _ := os.ReadDir(dir) // kustomize has just read a file there.
-	for _, entry := range entries {
-		if entry.IsDir() {
-			candidates = append(candidates, filepath.Join(dir, entry.Name(), name))
+	var found problem.List
+	var outputs []Document
+	for _, at := range document.Parse(name, data, &found) {
+		if !at.Is(document.Null) {
+			outputs = append(outputs, Document{Cursor: at, Kind: at.Get("kind").Value(), generated: generated})
 		}
 	}
-	for _, candidate := range candidates {
+	if found.Count(problem.Error) > 0 {
+		return nil, false
+	}
+	for i, source := range r.sourcesOf(outputs) {
+		at := outputs[i].Cursor
+		if source != nil && source.Kind == MachineConfig {
+			r.addOutput(*source, outputs[i])
+			source.replaced, replaced = true, true
+			at = source.Cursor
+			at.Node = source.Clone()
+		}
+		all = append(all, at)
+	}
+	return all, replaced
+}
+
+// nearFolders returns dir and the folders in it.
+func (r *reader) nearFolders(dir string) []string {
+	if r.near[dir] == nil {
+		r.near[dir] = []string{dir}
+		entries, _ := os.ReadDir(dir) // kustomize has just read a file there.
+		for _, entry := range entries {
+			if entry.IsDir() {
+				r.near[dir] = append(r.near[dir], filepath.Join(dir, entry.Name()))
+			}
+		}
+	}
+	return r.near[dir]
+}
+
+// readSourcesNear reads the .bu files with the stem of an output in dir, or says that they are not read.
+func (r *reader) readSourcesNear(dir, stem string) {
+	for _, folder := range r.nearFolders(dir) {
+		candidate := filepath.Join(folder, stem+".bu")
 		f := r.newFile(candidate, nil)
 		var err error
 		if f.info, err = os.Stat(candidate); err != nil || !f.info.Mode().IsRegular() || r.excludedBelow(dir, candidate) {
+			continue
+		}
+		if !r.Butane {
+			if r.first(f.info) {
+				r.problems.Notef(problem.Place{File: candidate}, "the overlay lists this Butane file's output, which is read in its place and may be stale; %v", ErrButane)
+			}
 			continue
 		}
 		f.wanted = true

@@ -73,10 +73,7 @@ func (r *reader) checkKustomizations(documents []Document) {
 
 // buildOverlays returns what kustomize makes of each overlay.
 func (r *reader) buildOverlays(ctx context.Context) (documents []Document) {
-	opts := kustomize.Options{Allow: r.Allow, Budget: &r.budget}
-	if r.Butane || len(r.sources) > 0 {
-		opts.Replace = r.replaceOutput
-	}
+	opts := kustomize.Options{Allow: r.Allow, Budget: &r.budget, Replace: r.replaceOutput}
 	for _, dir := range r.Overlays {
 		var built []Document
 		for _, at := range kustomize.Build(ctx, dir, opts, r.problems) {

@@ -86,13 +86,15 @@ type reader struct {
 	// sources are the translated documents, by the name of their config and of their file.
 	sources map[string][]*Document
 	outputs []Output
+	// near has the results of nearFolders.
+	near map[string][]string
 }
 
 // Read adds all that is wrong with the files to problems.
 func Read(ctx context.Context, opts Options, problems *problem.List) *Input {
 	errorsBefore := problems.Count(problem.Error)
 	r := &reader{
-		Options: opts, problems: problems, seen: map[fileID]bool{},
+		Options: opts, problems: problems, seen: map[fileID]bool{}, near: map[string][]string{},
 		embedders: map[fileID][]*file{}, embeddedNames: map[string]bool{}, sources: map[string][]*Document{},
 	}
 	in := &Input{Name: strings.Join(slices.Concat(opts.Paths, opts.Overlays), ", ")}

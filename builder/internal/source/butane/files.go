@@ -187,6 +187,7 @@ type treeWalker struct {
 type declaration struct {
 	list string
 	*document.Node
+	byTree bool
 }
 
 func (t *translator) addTrees(storage document.Cursor) {
@@ -197,7 +198,7 @@ func (t *translator) addTrees(storage document.Cursor) {
 	w := treeWalker{translator: t, storage: storage, declared: map[string]declaration{}}
 	for _, list := range []string{"files", "directories", "links"} {
 		for _, entry := range storage.At(list).Items() {
-			w.declared[entry.Get("path").Value()] = declaration{list, entry.Node}
+			w.declared[entry.Get("path").Value()] = declaration{list, entry.Node, false}
 		}
 	}
 	for _, w.at = range trees.Items() {
@@ -329,6 +330,10 @@ func (w *treeWalker) addFile(to, shown string, data []byte, mode fs.FileMode) {
 // leaves the given key to the tree, and nil after a clash.
 func (w *treeWalker) entry(list, to, shown string, key ...string) *document.Node {
 	if own, found := w.declared[to]; found {
+		if own.byTree && own.list == list && key == nil {
+			w.at.Errorf("the tree on line %d sets the mode and owner of %s too; declare that folder under storage.directories", own.Line, to)
+			return nil
+		}
 		if own.list == list && (key == nil || own.Get(key...).Empty()) {
 			return own.Node
 		}
@@ -347,7 +352,7 @@ func (w *treeWalker) entry(list, to, shown string, key ...string) *document.Node
 		}
 	}
 	entries.Children = append(entries.Children, entry)
-	w.declared[to] = declaration{list, entry}
+	w.declared[to] = declaration{list, entry, true}
 	return entry
 }
 

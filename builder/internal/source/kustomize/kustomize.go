@@ -56,8 +56,8 @@ var (
 type Options struct {
 	Allow  Allow
 	Budget *document.Budget
-	// Replace, if set, may give a document that kustomize gets in place of a resource file.
-	Replace func(name string, data []byte) (document.Cursor, bool)
+	// Replace may give the documents that kustomize gets in place of a resource file.
+	Replace func(name string, data []byte) ([]document.Cursor, bool)
 }
 
 // builder is the file system through which kustomize reads one overlay.
@@ -312,14 +312,19 @@ func stamp(n *document.Node, file *document.Origin) {
 }
 
 func (b *builder) addResource(f *file) {
-	if b.Replace != nil && !f.resource {
-		if at, ok := b.Replace(f.name, f.data); ok {
-			data, err := json.Marshal(at.Node)
-			if err != nil {
-				b.refuse(at.Place, "%v", err)
+	if !f.resource {
+		if all, ok := b.Replace(f.name, f.data); ok {
+			var texts [][]byte
+			f.parsed, f.documents = true, nil
+			for _, at := range all {
+				text, err := json.Marshal(at.Node)
+				if err != nil {
+					b.refuse(at.Place, "%v", err)
+				}
+				texts = append(texts, text)
+				f.add(at)
 			}
-			f.data, f.parsed, f.documents = data, true, nil
-			f.add(at)
+			f.data = bytes.Join(texts, []byte("\n---\n"))
 		}
 	}
 	f.resource = true

@@ -264,6 +264,9 @@ func (r *projectRun) values(pool project.Pool, flag string) (texts []string) {
 		if check, glob, _ := strings.Cut(value.Text, ":"); flag == "ignore" && strings.Index(glob, "/") > 0 && glob[0] != '*' {
 			value.Text = check + ":" + filepath.Join(filepath.Dir(r.file), glob)
 		}
+		if flag == "exclude" && strings.HasPrefix(value.Text, "../") {
+			value.Text = filepath.Join(filepath.Dir(r.file), value.Text)
+		}
 		texts = append(texts, value.Text)
 	}
 	return texts

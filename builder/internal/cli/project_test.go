@@ -79,6 +79,14 @@ func TestAProjectDoesEveryPool(t *testing.T) {
 	run(t, "", "lint", "edge/b.bu").Want(t, 0, "selected 1 of 1")
 }
 
+func TestAnExcludedPathAboveTheProjectStartsAtItsFile(t *testing.T) {
+	inFolder(t, "ci/hostlayer.yaml", "version: 1\nexclude: [../configs/old]\npools: {worker: {paths: [../configs]}}\n",
+		"configs/a.bu", butaneFile("/etc/a", ""), "configs/old/b.bu", butaneFile("/etc/b", ""))
+	run(t, "", "lint", "--project", "ci/hostlayer.yaml").Want(t, 0, "selected 1 of 1")
+	t.Chdir("ci")
+	run(t, "", "lint").Want(t, 0, "selected 1 of 1")
+}
+
 func TestNoPoolIsWrittenWhileAnotherIsWrong(t *testing.T) {
 	twoPools(t, newBase(t))
 	t.Chdir("repo")

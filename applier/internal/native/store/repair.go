@@ -258,7 +258,11 @@ func (s *Store) restoreNode(file string, head *tar.Header, source string) error 
 			err = os.NewSyscallError("mknod", unix.Mknod(source, fileTypes[head.Typeflag], int(device(head))))
 		}
 	}
-	if err == nil && stat.Mode != 0 && stat.Mode&unix.S_IFMT != fileTypes[head.Typeflag] {
+	switch {
+	case err != nil, stat.Mode == 0, stat.Mode&unix.S_IFMT == fileTypes[head.Typeflag]:
+	case stat.Mode&unix.S_IFMT == unix.S_IFREG && stat.Size == 0:
+		err = os.Remove(file)
+	default:
 		err = s.root.SetAside(file)
 	}
 	if err = cmp.Or(err, setMetadata(source, head)); err != nil {

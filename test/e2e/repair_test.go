@@ -261,6 +261,19 @@ func TestDamagedRecordsStopNoCommand(t *testing.T) {
 	}
 }
 
+func TestAnEditedRecordIsNoDamage(t *testing.T) {
+	t.Parallel()
+	p := newPatient(t)
+	const record = "hostlayer/host.json"
+	p.Disk().Write(record, strings.Replace(p.Disk().Read(record), "LABEL=root", "LABEL=other", 1))
+	p.repair(0, "nothing to repair")
+	// From then on it is the edit that a repair brings back.
+	p.Disk().Write(record, strings.Replace(p.Disk().Read(record), "LABEL=other", "LABEL=othes", 1))
+	p.wantDamaged()
+	p.repair(0, "Repaired")
+	p.Run("kargs").Want(t, 0, "root=LABEL=other\n")
+}
+
 func TestRepairFillsANewBootPartition(t *testing.T) {
 	t.Parallel()
 	p := newPatient(t)

@@ -70,6 +70,8 @@ type text struct {
 	Format   int    `json:"format"`
 	Checksum string `json:"checksum"`
 	data     []byte
+	// edited is true for a file that a person has changed.
+	edited bool
 }
 
 func readText(name string) (t text, err error) {
@@ -84,12 +86,31 @@ func readText(name string) (t text, err error) {
 	}
 	body := t.data[:max(0, len(t.data)-checksumLength)]
 	if (t.Checksum != "" || checksumValue.Match(t.data[len(body):])) && !bytes.Equal(t.data, withChecksum(body)) {
-		return t, &DamageError{name, "it does not match its checksum"}
+		if t.edited = t.isEditOf(name + CopySuffix); !t.edited {
+			return t, &DamageError{name, "it does not match its checksum"}
+		}
 	}
 	if t.Format < 1 {
 		return t, &DamageError{name, "it has no format"}
 	}
 	return t, nil
+}
+
+// isEditOf tells an edit from damage, for valid JSON that fails its checksum.
+// No fault of a disk changes several bytes and leaves that.
+func (t text) isEditOf(copyName string) bool {
+	original, err := readText(copyName)
+	if err != nil || original.Checksum != t.Checksum {
+		return false
+	}
+	have, want := t.data, original.data
+	changed := 0
+	for i := range min(len(have), len(want)) {
+		if have[i] != want[i] {
+			changed++
+		}
+	}
+	return changed > 1
 }
 
 // ReadDocument reads one of the host's JSON files. Each has a "format" field,
@@ -158,10 +179,18 @@ func CheckCopy(name string) *DamageError {
 	return DamageAt(name+CopySuffix, err)
 }
 
-// RefreshCopy gives a sound file the checksum and the equal copy that an earlier release or a crash has left out.
+// RefreshCopy gives a sound file the checksum and the equal copy that an earlier release, an edit or a crash has left out.
 func RefreshCopy(name string) error {
 	original, err := readText(name)
-	if body, found := bytes.CutSuffix(original.data, []byte("\n}\n")); found && err == nil && original.Checksum == "" {
+	body, found := bytes.CutSuffix(original.data, []byte("\n}\n"))
+	if original.edited {
+		body, found = bytes.CutSuffix(body, fmt.Appendf(nil, ",\n  \"checksum\": %q", original.Checksum))
+	}
+	if original.edited && !found {
+		// The copy is what shows that to be an edit.
+		return nil
+	}
+	if found && err == nil && (original.Checksum == "" || original.edited) {
 		original.data = withChecksum(body)
 		if err := durable.WriteFile(name, original.data, 0o600); err != nil {
 			return err

@@ -39,7 +39,8 @@ func (p Partition) ReadEntry(e Entry) map[string]string {
 	values := map[string]string{}
 	for line := range strings.Lines(string(data)) {
 		if key, value, _ := strings.Cut(line, " "); strings.HasSuffix(value, "\n") {
-			values[key] = strings.TrimSpace(value)
+			// The loader joins several lines of options.
+			values[key] = strings.TrimSpace(values[key] + " " + value)
 		}
 	}
 	return values

@@ -145,7 +145,7 @@ func (s *Store) check(ctx context.Context, diffID digest.Digest, withCRC bool) (
 	var raw []byte
 	for entries := json.NewDecoder(plain); ctx.Err() == nil; {
 		var entry tarsplit.Entry
-		if err := entries.Decode(&entry); err == io.EOF { //nolint:errorlint // an unexpected one is damage
+		if err := entries.Decode(&entry); err == io.EOF {
 			break
 		} else if err != nil {
 			return c, err

@@ -35,7 +35,7 @@ func (r *Root) DeploymentPath(n int, names ...string) string {
 	return r.Path(append([]string{"deployments", strconv.Itoa(n)}, names...)...)
 }
 
-// AsideDir, in hostlayer's directory, holds what a repair or a collection has taken away and could not tell to be worthless.
+// AsideDir is the place in hostlayer's directory for what a repair or a collection has taken away and could not tell to be worthless.
 const AsideDir = "aside"
 
 // SetAside moves a file or a directory of the root filesystem to AsideDir, under a name

@@ -8,6 +8,7 @@ package faults_test
 import (
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"regexp"
@@ -192,7 +193,9 @@ func (tr *trial) survive(t *testing.T, left disks, finished bool) {
 		tr.wantPartlyRestored(t, root)
 		return
 	}
-	if finished || tr.oldRoot == nil || root["/etc/app.conf"] != tr.oldRoot["/etc/app.conf"] {
+	// A new deployment of the same image differs from the old one in its ledger alone.
+	isNew := maps.Equal(root, tr.direct.root) && !maps.Equal(root, tr.oldRoot)
+	if finished || isNew || tr.oldRoot == nil || root["/etc/app.conf"] != tr.oldRoot["/etc/app.conf"] {
 		root.Want(t, "the new deployment", tr.direct.root)
 		return
 	}

@@ -33,19 +33,24 @@ func (st *staging) checkShared(ctx context.Context, wanted []backend.Layer) erro
 	noted, budget := st.s.lastFound(), int64(checkedBytes)
 	for _, layer := range slices.Backward(wanted) {
 		present, inImage := st.store().Has(layer.DiffID), hasLayer(st.src.Layers, layer.DiffID) >= 0
+		isNoted := slices.ContainsFunc(noted, func(f finding) bool { return strings.Contains(f.Path, layer.DiffID.Encoded()) })
 		switch {
 		// A pull would first remove the files of a layer that has only lost its marker, and they may be mounted.
 		case !present && len(st.s.users(layer.DiffID)) == 0:
 			continue
-		case !present, !inImage, ours[layer.DiffID]:
-		case slices.ContainsFunc(noted, func(f finding) bool { return strings.Contains(f.Path, layer.DiffID.Encoded()) }):
+		case !present, !inImage, ours[layer.DiffID], isNoted:
 		case layer.Needs.Tar <= budget:
 			budget -= layer.Needs.Tar
 		default:
 			st.unchecked = append(st.unchecked, layer)
 			continue
 		}
-		if err := st.mendLayer(ctx, layer); err != nil {
+		if !isNoted && st.store().SeemsSound(ctx, layer.DiffID) {
+			// It may yet have a large kernel.
+			if !ours[layer.DiffID] {
+				st.unchecked = append(st.unchecked, layer)
+			}
+		} else if err := st.mendLayer(ctx, layer); err != nil {
 			return err
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -73,6 +74,9 @@ func (p Partition) Stored(name string) Kernel {
 	return k
 }
 
+// hashedUpTo is the size up to which a kernel is always held against its name.
+const hashedUpTo = 8 << 20
+
 // CheckKernel returns the damage to a named kernel, which was copied from model.
 // Unless deep, the files are read only if their sizes are wrong.
 func (p Partition) CheckKernel(name string, model Kernel, deep bool) (damage []*host.DamageError) {
@@ -80,10 +84,15 @@ func (p Partition) CheckKernel(name string, model Kernel, deep bool) (damage []*
 	if !deep && stored.Size() == model.Size() && p.HasKernel(name) {
 		return nil
 	}
+	// Comparing is much quicker than hashing. Both copies may have been emptied or cut alike, but then they are small.
+	copies := p.copies(name, model)
+	if model.Size() > hashedUpTo && (stored.Initramfs == "") == (model.Initramfs == "") && !slices.ContainsFunc(copies, func(c kernelCopy) bool { return sameBytes(c.to, c.from) != nil }) {
+		return nil
+	}
 	if sum, err := stored.Name(); err == nil && sum == name {
 		return nil
 	}
-	for _, file := range p.copies(name, model) {
+	for _, file := range copies {
 		if err := sameBytes(file.to, file.from); err != nil {
 			damage = append(damage, host.DamageAt(file.to, err))
 		}
@@ -107,12 +116,31 @@ func (p Partition) copies(name string, k Kernel) []kernelCopy {
 	}, func(c kernelCopy) bool { return c.from == "" })
 }
 
+// sameBytes takes a model that cannot be read for one that differs.
 func sameBytes(name, model string) error {
-	have, err := Kernel{Image: name}.Name()
-	if want, _ := (Kernel{Image: model}).Name(); err == nil && have != want {
-		return errors.New("its contents differ")
+	file, err := os.Open(name)
+	if err != nil {
+		return err
 	}
-	return err
+	defer func() { _ = file.Close() }()
+	differs := errors.New("its contents differ")
+	other, err := os.Open(model)
+	if err != nil {
+		return differs
+	}
+	defer func() { _ = other.Close() }()
+	for have, want := make([]byte, 128<<10), make([]byte, 128<<10); ; {
+		n, err := io.ReadFull(file, have)
+		if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
+			return err
+		}
+		if m, _ := io.ReadFull(other, want); !bytes.Equal(have[:n], want[:m]) {
+			return differs
+		}
+		if n < len(have) {
+			return nil
+		}
+	}
 }
 
 // RestoreKernel copies those files of a named kernel again that differ from model.

@@ -13,6 +13,7 @@ import (
 	"io"
 	"io/fs"
 	"maps"
+	"math"
 	"os"
 	"path"
 	"path/filepath"
@@ -78,10 +79,10 @@ func (r *Report) Damage() []*host.DamageError {
 // Check puts a layer's tar together from its files, and compares that with the
 // diff ID, and the files' metadata with the tar. Only ctx makes it fail.
 func (s *Store) Check(ctx context.Context, diffID digest.Digest) (*Report, error) {
-	c, err := s.check(ctx, diffID, false)
+	c, err := s.check(ctx, diffID, 0)
 	if err == nil && c.sum.Digest() != diffID {
 		// The CRCs tell which files are to blame. They would double the time of every check.
-		c, err = s.check(ctx, diffID, true)
+		c, err = s.check(ctx, diffID, math.MaxInt64)
 		blamed := slices.ContainsFunc(slices.Collect(maps.Values(c.faults)), func(f *fault) bool { return f.contents != nil })
 		if err == nil && !blamed && !c.inexact {
 			err = errors.New("it does not match the layer's diff ID")
@@ -110,11 +111,20 @@ func (s *Store) Check(ctx context.Context, diffID digest.Digest) (*Report, error
 	return c.Report, nil
 }
 
+// SeemsSound is a Check that is quick enough for every update. It reads no file larger than init may be.
+func (s *Store) SeemsSound(ctx context.Context, diffID digest.Digest) bool {
+	const maxInit = 4 << 20
+	c, err := s.check(ctx, diffID, maxInit)
+	dirs, errImplied := s.Implied(diffID)
+	return err == nil && len(c.faults) == 0 && s.Has(diffID) && errImplied == nil && slices.Equal(dirs, c.parents.implied())
+}
+
 // checker holds no more than a hash for each sound file, since a layer may have millions.
 type checker struct {
 	*Report
-	sum     digest.Digester
-	withCRC bool
+	sum digest.Digester
+	// crcUpTo, if set, has files checked by their CRCs in place of sum, and larger ones by their sizes alone.
+	crcUpTo int64
 	// inexact is true for a tar that its files cannot give back: one entry replaces another, or is sparse.
 	inexact  bool
 	seed     maphash.Seed
@@ -126,10 +136,10 @@ type checker struct {
 
 const tarBlock = 512
 
-func (s *Store) check(ctx context.Context, diffID digest.Digest, withCRC bool) (*checker, error) {
+func (s *Store) check(ctx context.Context, diffID digest.Digest, crcUpTo int64) (*checker, error) {
 	c := &checker{
 		Report: &Report{DiffID: diffID, dir: s.root.Path(Locate(diffID).Dir), faults: map[string]*fault{}, parents: parents{}},
-		sum:    digest.SHA256.Digester(), withCRC: withCRC, seed: maphash.MakeSeed(), seen: map[uint64]struct{}{},
+		sum:    digest.SHA256.Digester(), crcUpTo: crcUpTo, seed: maphash.MakeSeed(), seen: map[uint64]struct{}{},
 		symlinks: map[string]string{}, dirs: map[string]bool{}, buffer: make([]byte, 128<<10),
 	}
 	file, err := os.Open(s.headersPath(diffID))
@@ -335,17 +345,17 @@ func (c *checker) checkContents(file string, entry *tarsplit.Entry) string {
 		return "it is no longer a file"
 	case stat.Size != entry.Size:
 		return fmt.Sprintf("it has %d bytes, not %d", stat.Size, entry.Size)
-	case stat.Size == 0:
+	case stat.Size == 0, c.crcUpTo > 0 && stat.Size > c.crcUpTo:
 		return ""
 	}
 	sum := c.sum.Hash()
-	if c.withCRC {
+	if c.crcUpTo > 0 {
 		sum = crc64.New(tarsplit.CRCTable)
 	}
 	if err := readInto(sum, file, c.buffer); err != nil {
 		return host.DamageAt(file, err).Problem
 	}
-	if c.withCRC && !bytes.Equal(sum.Sum(nil), entry.Payload) {
+	if c.crcUpTo > 0 && !bytes.Equal(sum.Sum(nil), entry.Payload) {
 		return ErrDiffers.Error()
 	}
 	return ""

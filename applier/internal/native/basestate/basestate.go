@@ -29,9 +29,6 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-// scratchDir, at the top of a mount, holds new paths until they are whole.
-const scratchDir = "/.hostlayer-new"
-
 // unshared lists state that describes the machine on which an image was built.
 var unshared = []string{
 	"/var/.updated",
@@ -216,8 +213,7 @@ func ignoreBlocked(err error) error {
 // enter, and then moves each outermost one to its place.
 func (j *Job) add(top string, p *plan) (err error) {
 	dest := j.Files.Dest
-	scratch := top + scratchDir
-	onDisk := filepath.Join(string(dest), scratch)
+	onDisk := filepath.Join(string(dest), top, scratchDir)
 	if _, err := os.Lstat(onDisk); err == nil {
 		if err := os.RemoveAll(onDisk); err != nil {
 			return err
@@ -231,6 +227,11 @@ func (j *Job) add(top string, p *plan) (err error) {
 		return j.excuse(p, top, err)
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(onDisk)) }()
+	held, release, err := hold(onDisk)
+	if err != nil {
+		return j.excuse(p, top, err)
+	}
+	defer release()
 
 	copier := clone.Copier{IDs: j.IDs}
 	var outermost []string
@@ -243,17 +244,17 @@ func (j *Job) add(top string, p *plan) (err error) {
 		}
 		from, err := j.Image.Locate(a.name)
 		if err == nil {
-			err = copier.Copy(from, onDisk+aside[a.name])
+			err = copier.Copy(from, held+aside[a.name])
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", a.name, err)
 		}
 	}
-	if err := cmp.Or(copier.Finish(), durable.SyncFS(onDisk)); err != nil {
+	if err := cmp.Or(copier.Finish(), durable.SyncFS(held)); err != nil {
 		return err
 	}
 	for _, name := range outermost {
-		if err := dest.Move(scratch+aside[name], dest, name); err != nil && !errors.Is(err, fs.ErrExist) {
+		if err := safefs.Dir(held).Move(aside[name], dest, name); err != nil && !errors.Is(err, fs.ErrExist) {
 			if err := j.excuse(p, name, err); err != nil {
 				return err
 			}

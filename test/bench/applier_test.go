@@ -44,7 +44,7 @@ func (l *lab) stage() {
 		})},
 		contender{"skopeo", settled(func() sample { return l.skopeo(image.Image, disk+"/skopeo") })},
 		contender{"ostree admin deploy", settled(func() sample { return ostree.deploy(p.work) })})
-	l.report.within(title, got[0], got[1], "skopeo", 0.25)
+	l.report.within(title, got[0], got[1], "skopeo", 0.15)
 	l.report.within(title, got[0], got[2], "ostree admin deploy", 0.25)
 	l.report.under(title, got[0].pulled, "pulled", 100*kB)
 }

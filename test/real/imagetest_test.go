@@ -62,6 +62,8 @@ var samples = []sample{
 	{"modprobe", "/etc/modprobe.d/usb.conf", "blacklist uas\n", "blaklist uas\n", "blaklist"},
 	{"findmnt", "/etc/fstab", "/dev/sdb /var/data ext4 nofail 0 0\n", "/dev/sdb\n", "parse error"},
 	{"sh", "/home/ann/job", "#!/bin/sh\ntrue\n", "#!/bin/sh\nif true\n", "Syntax error"},
+	{"sh", "/usr/local/bin/unpack", "#!/bin/sh\ntail -n +4 \"$0\" | tar x\nexit 0\n)\x00\xff'\n", "#!/bin/sh\nfi\nexit 0\n)\n", "Syntax error"},
+	{validator: "visudo", path: "/etc/sudoers.d/old.disabled", right: "ops ALL=(ALL) NOPASSWD ALL\n"},
 	{"bash", "/usr/local/bin/job", "#!/usr/bin/env bash\nshopt -s extglob\necho !(a)\n", "#!/bin/bash\nfi\n", "syntax error"},
 }
 

@@ -285,15 +285,31 @@ func (c *checker) checkShell(f *file) {
 		c.report(problem.ScriptLineEnds, f, 1, "the script has CRLF line ends, which the shell takes for part of each command: save it with LF")
 		return
 	}
-	// The parser recurses, so a bound on the brackets is one on its stack.
-	if len(f.text) > 256<<10 || strings.Count(f.text, "(")+strings.Count(f.text, "{") > 10000 {
+	if len(f.text) > MaxScript {
 		return
 	}
 	var fault syntax.ParseError
-	err := syntax.NewParser(syntax.Variant(syntax.LangBash)).Stmts(strings.NewReader(f.text), func(stmt *syntax.Stmt) bool { return !endsScript(stmt) })
-	if errors.As(err, &fault) && slices.ContainsFunc([]string{"reached EOF without", "must end with"}, func(start string) bool { return strings.Contains(fault.Text, start) }) {
+	if _, err := ScriptEnd(f.text); errors.As(err, &fault) && slices.ContainsFunc([]string{"reached EOF without", "must end with"}, func(start string) bool { return strings.Contains(fault.Text, start) }) {
 		c.report(problem.ScriptSyntax, f, int(fault.Pos.Line()), "the shell stops at what starts here (%s): close it", fault.Text)
 	}
+}
+
+// MaxScript is the most bytes of a script that are parsed.
+const MaxScript = 256 << 10
+
+// ScriptEnd returns the line at which a shell script ends itself, or 0. An archive or another language may follow it.
+func ScriptEnd(text string) (line int, err error) {
+	// The parser recurses, so a bound on the brackets is one on its stack.
+	if strings.Count(text, "(")+strings.Count(text, "{") > 10000 {
+		return 0, nil
+	}
+	err = syntax.NewParser(syntax.Variant(syntax.LangBash)).Stmts(strings.NewReader(text), func(stmt *syntax.Stmt) bool {
+		if endsScript(stmt) {
+			line = int(stmt.End().Line())
+		}
+		return line == 0
+	})
+	return line, err
 }
 
 // endsScript reports a plain exit or exec, after which anything may follow.

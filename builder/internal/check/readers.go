@@ -163,7 +163,8 @@ func (c *checker) places() *places {
 // setAside has the endings of files that people mean to lie unread.
 var setAside = list(".disabled .disable .off .bak .backup .old .orig .save .example .sample .template .tmpl .in .md .dist .default .dpkg-dist .dpkg-old .rpmnew .rpmsave")
 
-func isSetAside(name string) bool {
+// IsSetAside reports whether a file of this name is meant to lie unread.
+func IsSetAside(name string) bool {
 	return name[0] == '.' || strings.HasPrefix(strings.ToUpper(name), "README") || strings.HasSuffix(name, "~") || slices.Contains(setAside, path.Ext(name))
 }
 
@@ -174,7 +175,7 @@ func (c *checker) checkReader(f *file) {
 		r = c.places().dirs[dir]
 	}
 	switch {
-	case isSetAside(name) || len(f.Data) == 0:
+	case IsSetAside(name) || len(f.Data) == 0:
 		return
 	case strings.Contains(f.Path, "/containers/systemd/") && path.Ext(dir) != ".d":
 		c.checkQuadlet(f)

@@ -1,6 +1,7 @@
 package imagetest
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hostlayer/hostlayer/builder/internal/check"
 	"github.com/hostlayer/hostlayer/builder/internal/imagetest/sandbox"
 )
 
@@ -29,6 +31,8 @@ type validator struct {
 	fault *regexp.Regexp
 	// lenient is for a program whose exit code says nothing.
 	lenient bool
+	// payload is for a shell, which does not read what follows a script's own end.
+	payload bool
 	// unsure matches the output of a failure that is not the files': the program
 	// is too old for the command, or wants what only a running host has.
 	unsure *regexp.Regexp
@@ -92,9 +96,9 @@ var validators = []validator{
 	{name: "dnsmasq", paths: []string{"/etc/dnsmasq.conf", "/etc/dnsmasq.d/*.conf"}, command: "dnsmasq --test --conf-file=FILE"},
 	{name: "nginx", paths: []string{"/etc/nginx/*.conf", "/etc/nginx/*/*"}, command: "nginx -t -q", prepare: []string{sysusers}, unsure: needsHost},
 	{name: "haproxy", paths: []string{"/etc/haproxy/haproxy.cfg"}, command: "haproxy -c -f FILE", prepare: []string{sysusers}, unsure: needsHost},
-	{name: "sh", interpreters: []string{"sh", "dash"}, command: "sh -n FILE"},
+	{name: "sh", interpreters: []string{"sh", "dash"}, command: "sh -n FILE", payload: true},
 	// A script may turn extglob on as it runs.
-	{name: "bash", interpreters: []string{"bash"}, command: "bash -O extglob -n FILE"},
+	{name: "bash", interpreters: []string{"bash"}, command: "bash -O extglob -n FILE", payload: true},
 	{name: "python3", interpreters: []string{"python3"}, command: "python3 -m py_compile FILE"},
 }
 
@@ -107,6 +111,9 @@ func ValidatorNames() (names []string) {
 }
 
 func (v validator) reads(file string) bool {
+	if strings.Contains(v.command, "FILE") && check.IsSetAside(path.Base(file)) {
+		return false
+	}
 	if v.interpreters != nil {
 		return slices.Contains(v.interpreters, interpreterOf(file))
 	}
@@ -116,15 +123,20 @@ func (v validator) reads(file string) bool {
 	})
 }
 
-// interpreterOf returns the name of the program that runs a script, or "".
-func interpreterOf(name string) string {
+// head returns the first bytes of a file, or none if it cannot be read.
+func head(name string, size int64) []byte {
 	file, err := os.Open(name)
 	if err != nil {
-		return ""
+		return nil
 	}
 	defer file.Close() //nolint:errcheck // only read
-	head, _ := io.ReadAll(io.LimitReader(file, 256))
-	for _, word := range interpreter(head) {
+	data, _ := io.ReadAll(io.LimitReader(file, size))
+	return data
+}
+
+// interpreterOf returns the name of the program that runs a script, or "".
+func interpreterOf(name string) string {
+	for _, word := range interpreter(head(name, 256)) {
 		if path.Base(word) != "env" && !strings.HasPrefix(word, "-") {
 			return path.Base(word)
 		}
@@ -191,12 +203,24 @@ func (j job) judge(v validator, files []Setting) verdict {
 		return verdict{Failed, faults, faults}
 	case ended:
 		return found
-	case err == nil || v.lenient:
+	case err == nil || v.lenient || v.payload && j.passesUpToItsEnd(v, files[0].Path):
 		return verdict{outcome: Passed}
 	case v.unsure != nil && v.unsure.MatchString(output):
 		return verdict{Skipped, lines(output, "that cannot be judged here, so nothing checked:"+listed(files)), ""}
 	}
 	return verdict{Failed, lines(output, path.Base(args[0])+": "+err.Error()), output}
+}
+
+// passesUpToItsEnd runs v on the part of a script that the shell would read.
+func (j job) passesUpToItsEnd(v validator, script string) bool {
+	text := head(script, check.MaxScript)
+	end, _ := check.ScriptEnd(string(text))
+	part := workDir + "/script"
+	if end == 0 || os.WriteFile(part, bytes.Join(bytes.SplitAfter(text, []byte("\n"))[:end], nil), 0o600) != nil {
+		return false
+	}
+	_, err := sandbox.Command(j.Deadline, nil, words(v.command, part)...)
+	return err == nil
 }
 
 // unfinished is the verdict on a program that did not start, or did not exit by itself.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -205,6 +206,32 @@ func TestAMountedLayerIsRepaired(t *testing.T) {
 	p.Boot()
 	p.wantSound()
 	p.Root.WantFile("/etc/local", "edit")
+}
+
+func TestRepairFollowsNoLinkOutOfALayer(t *testing.T) {
+	t.Parallel()
+	p := newPatient(t)
+	layer := strings.TrimSuffix(p.files(inLayers + "/usr/bin/tool")[0], "/usr/bin/tool")
+	for dir, below := range map[string]string{"": "/usr/bin", "/usr": "/bin"} {
+		moved := filepath.Join(t.TempDir(), "moved")
+		bin := moved + below
+		if out, err := exec.Command("cp", "-a", layer+dir, moved).CombinedOutput(); err != nil {
+			t.Fatalf("%v: %s", err, out)
+		}
+		testkit.Must(t, os.RemoveAll(layer+dir))
+		testkit.Must(t, os.Symlink(moved, layer+dir))
+		for _, name := range []string{"/tool", "/notes"} {
+			testkit.Must(t, os.WriteFile(bin+name, []byte("mine"), 0o644))
+		}
+		p.repair(0, "Repaired")
+		for _, name := range []string{"/tool", "/notes"} {
+			if got, err := os.ReadFile(bin + name); string(got) != "mine" {
+				t.Fatalf("%s, outside the host, has changed (%v)", bin+name, err)
+			}
+		}
+		p.Boot()
+		p.wantSound()
+	}
 }
 
 func TestAnUpdateInheritsNoDamage(t *testing.T) {

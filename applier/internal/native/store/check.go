@@ -31,6 +31,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/native/clone"
 	"github.com/hostlayer/hostlayer/applier/internal/native/reown"
 	"github.com/hostlayer/hostlayer/applier/internal/passwd"
+	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
 // headersPath returns the library's tar-split record of a layer: all of its tar
@@ -131,7 +132,9 @@ type checker struct {
 	seen     map[uint64]struct{}
 	symlinks map[string]string
 	dirs     map[string]bool
-	buffer   []byte
+	// linkedDirs are the directories in whose place there is a symlink.
+	linkedDirs []string
+	buffer     []byte
 }
 
 const tarBlock = 512
@@ -200,18 +203,36 @@ func (c *checker) note(name string) (again bool) {
 
 // checkImplied checks a directory that may have no entry of its own, and those above it.
 func (c *checker) checkImplied(dir string) {
-	for ; !c.dirs[dir]; dir = path.Dir(dir) {
-		c.dirs[dir] = true
-		if c.note(dir) {
-			continue
-		}
-		if info, err := os.Lstat(c.dir + dir); err != nil || !info.IsDir() {
-			c.faults[dir] = &fault{
-				problem: host.DamageAt("", cmp.Or(err, errors.New("it is no directory"))).Problem,
-				want:    &tar.Header{Typeflag: tar.TypeDir, Mode: 0o755},
-			}
-		}
+	if c.dirs[dir] {
+		return
 	}
+	c.dirs[dir] = true
+	if c.checkImplied(path.Dir(dir)); c.note(dir) {
+		return
+	}
+	if info, err := os.Lstat(c.file(dir)); err != nil || !info.IsDir() {
+		c.faults[dir] = &fault{
+			problem: host.DamageAt("", cmp.Or(err, errors.New("it is no directory"))).Problem,
+			want:    &tar.Header{Typeflag: tar.TypeDir, Mode: 0o755},
+		}
+		c.noteIfLink(dir)
+	}
+}
+
+// noteIfLink is for a directory that is damaged.
+func (c *checker) noteIfLink(dir string) {
+	if _, err := os.Readlink(c.file(dir)); err == nil {
+		c.linkedDirs = append(c.linkedDirs, dir)
+	}
+}
+
+// file returns the real path of a name in the layer. Behind a symlink that has
+// taken a directory's place nothing is ours, so there it is "", which is missing.
+func (c *checker) file(name string) string {
+	if slices.ContainsFunc(c.linkedDirs, func(dir string) bool { return name != dir && tree.Within(name, dir) }) {
+		return ""
+	}
+	return c.dir + strings.TrimSuffix(name, "/")
 }
 
 // checkEntry follows the library's unpacker in what it makes of a header.
@@ -231,7 +252,7 @@ func (c *checker) checkEntry(head *tar.Header, entry *tarsplit.Entry) {
 	}
 	c.checkImplied(dir)
 	if base == archive.WhiteoutOpaqueDir {
-		if _, err := unix.Lgetxattr(c.dir+dir, archive.GetOverlayXattrName("opaque"), nil); err != nil {
+		if _, err := unix.Lgetxattr(c.file(dir), archive.GetOverlayXattrName("opaque"), nil); err != nil {
 			c.faults[dir] = cmp.Or(c.faults[dir], &fault{problem: "it no longer hides the lower layers"})
 			c.faults[dir].opaque = true
 		}
@@ -259,15 +280,17 @@ func (c *checker) checkEntry(head *tar.Header, entry *tarsplit.Entry) {
 		c.checkLink(name, head)
 		return
 	case tar.TypeReg:
-		if f.problem = c.checkContents(c.dir+name, entry); f.problem != "" && entry.Size > 0 {
+		if f.problem = c.checkContents(c.file(name), entry); f.problem != "" && entry.Size > 0 {
 			f.contents = entry
 		}
 	}
-	if f.problem = cmp.Or(f.problem, checkMetadata(c.dir+name, head)); f.problem == "" && f.opaque {
+	if f.problem = cmp.Or(f.problem, checkMetadata(c.file(name), head)); f.problem == "" && f.opaque {
 		f.problem = earlier.problem
 	}
 	if f.problem != "" {
-		c.faults[name] = &f
+		if c.faults[name] = &f; head.Typeflag == tar.TypeDir {
+			c.noteIfLink(name)
+		}
 	}
 }
 
@@ -277,11 +300,11 @@ func (c *checker) checkLink(name string, head *tar.Header) {
 	// The last name of a file decides its metadata.
 	if f := c.faults[target]; f != nil && f.want != nil && f.want.Typeflag == tar.TypeReg {
 		f.want.Mode, f.want.Uid, f.want.Gid, f.want.PAXRecords = head.Mode, head.Uid, head.Gid, head.PAXRecords
-		if f.contents == nil && checkMetadata(c.dir+target, f.want) == "" {
+		if f.contents == nil && checkMetadata(c.file(target), f.want) == "" {
 			delete(c.faults, target)
 		}
 	}
-	if err := SameFile(c.dir+name, c.dir+target); err != nil || c.faults[target] != nil {
+	if err := SameFile(c.file(name), c.file(target)); err != nil || c.faults[target] != nil {
 		c.faults[name] = &fault{problem: host.DamageAt("", cmp.Or(err, errors.New("it is another name of "+target))).Problem, want: head, link: target}
 	}
 }
@@ -430,7 +453,7 @@ func xattrsOf(head *tar.Header) (xattrs map[string]string) {
 // findOthers finds what the layer's directories hold besides its entries.
 func (c *checker) findOthers() {
 	for dir := range c.dirs {
-		file, err := openPlain(c.dir+dir, unix.O_RDONLY|unix.O_DIRECTORY)
+		file, err := openPlain(c.file(dir), unix.O_RDONLY|unix.O_DIRECTORY)
 		if err != nil {
 			continue
 		}

@@ -74,8 +74,8 @@ func (p Partition) Stored(name string) Kernel {
 	return k
 }
 
-// hashedUpTo is the size up to which a kernel is always held against its name.
-const hashedUpTo = 8 << 20
+// hashedUpTo is the size of its smaller file up to which a kernel is always held against its name.
+const hashedUpTo = 4 << 20
 
 // CheckKernel returns the damage to a named kernel, which was copied from model.
 // Unless deep, the files are read only if their sizes are wrong.
@@ -84,9 +84,10 @@ func (p Partition) CheckKernel(name string, model Kernel, deep bool) (damage []*
 	if !deep && stored.Size() == model.Size() && p.HasKernel(name) {
 		return nil
 	}
-	// Comparing is much quicker than hashing. Both copies may have been emptied or cut alike, but then they are small.
+	// Comparing is much quicker than hashing. Both copies of a file may have been deleted or emptied alike, but then it is small.
 	copies := p.copies(name, model)
-	if model.Size() > hashedUpTo && (stored.Initramfs == "") == (model.Initramfs == "") && !slices.ContainsFunc(copies, func(c kernelCopy) bool { return sameBytes(c.to, c.from) != nil }) {
+	smaller := min(Kernel{Image: model.Image}.Size(), Kernel{Initramfs: model.Initramfs}.Size())
+	if smaller > hashedUpTo && !slices.ContainsFunc(copies, func(c kernelCopy) bool { return sameBytes(c.to, c.from) != nil }) {
 		return nil
 	}
 	if sum, err := stored.Name(); err == nil && sum == name {
@@ -219,6 +220,8 @@ func (p Partition) CheckLoader(images []tree.FS, deep bool) (fixes []Fix) {
 		case isShipped(program), bytes.Equal(program, twin):
 		case len(program) == len(twin):
 			problems[i] = errors.New("it differs from its second copy")
+		case slices.ContainsFunc(shipped, func(other []byte) bool { return len(other) == len(program) }):
+			problems[i] = errors.New("it differs from the image's")
 		case len(twin) > 0 && !bytes.HasPrefix(program, twin):
 			_, problems[i] = machineOf(names[i])
 		}

@@ -234,6 +234,13 @@ func TestRepairFollowsNoLinkOutOfALayer(t *testing.T) {
 	}
 }
 
+func TestRepairSaysThatLostMachineStateIsNotBack(t *testing.T) {
+	t.Parallel()
+	p := newPatient(t)
+	p.remove("hostlayer/var/home")
+	p.repair(0, "hostlayer/var/home", "restore what it held from a backup")
+}
+
 func TestAnUpdateInheritsNoDamage(t *testing.T) {
 	t.Parallel()
 	p := newPatient(t)

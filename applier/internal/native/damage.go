@@ -344,7 +344,11 @@ func (s *state) checkDeployment(d *slot, deep bool) []finding {
 	}
 	for _, name := range activate.Missing(s.root, d.Deployment) {
 		problem := &host.DamageError{Path: name, Problem: "it is missing, or not as it was made"}
-		found = append(found, finding{DamageError: problem, fix: func() error { return activate.Restore(s.root, d.Deployment) }})
+		detail := ""
+		if tree.Within(name, s.root.StatePath("/")) {
+			detail = "it is machine state, and is now empty: restore what it held from a backup"
+		}
+		found = append(found, finding{DamageError: problem, detail: detail, fix: func() error { return activate.Restore(s.root, d.Deployment) }})
 	}
 	if _, err := os.Lstat(layerfs.Upper(s.root, d.Deployment)); err != nil && d == s.booted {
 		found = append(found, finding{DamageError: host.DamageAt(layerfs.Upper(s.root, d.Deployment), err), fix: func() error {

@@ -74,7 +74,7 @@ func (h *Host) collect(settings sysroot.Settings, plan sweep) error {
 			err = s.remove(g)
 		}
 		if err == nil {
-			s.refreshCopies(g.deployments)
+			s.refreshCopies(g.unbootable)
 		}
 		// After a rollback that was called off, the booted deployment must outrank the others again.
 		for _, d := range s.slots {
@@ -123,6 +123,8 @@ type garbage struct {
 	kernels     []string
 	deployments []int
 	layers      []digest.Digest
+	// unbootable holds the deployments that keep no entry: those above, and those kept only for their files.
+	unbootable []int
 }
 
 func (s *state) garbage(plan sweep) (garbage, error) {
@@ -139,6 +141,7 @@ func (s *state) garbage(plan sweep) (garbage, error) {
 		}
 	}
 	kept = slices.DeleteFunc(kept, func(slot *slot) bool { return slot == nil })
+	bootable := kept
 	// These have no entry or kernel to keep, only files.
 	for _, number := range s.inUse {
 		if d, err := s.readSlot(bootloader.Entry{Deployment: number}); err == nil {
@@ -170,6 +173,7 @@ func (s *state) garbage(plan sweep) (garbage, error) {
 		entries:     unused(s.entries, kept, func(k *slot) bootloader.Entry { return k.entry }),
 		kernels:     unused(kernels, kept, func(k *slot) string { return k.Kernel }),
 		deployments: unused(numbers, kept, func(k *slot) int { return k.Number }),
+		unbootable:  unused(numbers, bootable, func(k *slot) int { return k.Number }),
 		layers:      slices.DeleteFunc(stored, func(diffID digest.Digest) bool { return needed[diffID] }),
 	}, errors.Join(kernelsErr, numbersErr, storedErr)
 }
@@ -196,7 +200,7 @@ func (s *state) remove(g garbage) error {
 	if err := s.partition.RemoveUnfinished(); err != nil {
 		return err
 	}
-	for _, number := range g.deployments {
+	for _, number := range g.unbootable {
 		if err := s.root.RemoveEntryNote(number); err != nil {
 			return err
 		}

@@ -181,11 +181,11 @@ func TestAnImagesOwnValidators(t *testing.T) {
 
 func (r runner) wantScriptsRun(t *testing.T, image rig.Image) {
 	cmd := r.test(image,
-		"sshd -G | grep -x 'permitrootlogin no' && id -un && stat -c %u /usr/share/owned && touch /usr/bin/left-over",
+		"sshd -G | grep -x 'permitrootlogin no' && systemctl is-enabled ssh.service && id -un && stat -c %u /usr/share/owned && touch /usr/bin/left-over",
 		"\ufeff#!/bin/bash\r\nsleep 1000 &\r\n/home/ann/job && echo saved on Windows\r\n",
 		"echo no luck >&2; exit 3",
 		"#!/usr/bin/ruby\n")
-	cmd.Args = append(cmd.Args, "--skip", "systemd-analyze,systemd-hwdb")
+	cmd.Args = append(cmd.Args, "--skip", "udevadm,systemd-hwdb")
 	report := rig.Tested(t, cmd, 1)
 	report.Want("0", "passed", map[bool]string{true: "root\n33", false: "root\n0"}[r.id == 0])
 	report.Want("1", "passed", "saved on Windows")

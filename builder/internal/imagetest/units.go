@@ -50,7 +50,8 @@ func (j job) verifyUnits(files []Setting) verdict {
 	if err := errors.Join(os.MkdirAll(path.Dir(canary), 0o755), os.WriteFile(canary, []byte(canaryText), 0o644)); err != nil {
 		return verdict{Failed, err.Error(), ""}
 	}
-	defer os.Remove(canary) //nolint:errcheck // the root is thrown away
+	// With that directory there, a script's systemctl would look for a running systemd.
+	defer os.RemoveAll(path.Dir(canary)) //nolint:errcheck // the root is thrown away
 	names := append(slices.Sorted(maps.Keys(byUnit)), path.Base(canary))
 	env := []string{"SYSTEMD_LOG_LEVEL=warning", "SYSTEMD_COLORS=0"}
 	output, err := sandbox.Command(j.Deadline, env, append([]string{"systemd-analyze", "verify", "--man=no", "--generators=yes", "--"}, names...)...)

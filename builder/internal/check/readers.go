@@ -42,6 +42,27 @@ func daemon(name, section string, keys *vocabulary) reader {
 	}
 }
 
+// journald has the two kinds of value that people set most.
+func journald() reader {
+	r := daemon("journald", "Journal", journaldKeys)
+	r.syntax = func(c *checker, f *file) {
+		for _, line := range c.checkDialect(f, settingsOf(journaldKeys, "Journal")) {
+			var fault string
+			switch stores := list("auto persistent volatile none"); {
+			case line.Value == "":
+			case line.Key == "Storage" && !slices.Contains(stores, line.Value):
+				fault = c.choiceFault(line.Value, stores, "write one of "+strings.Join(stores, ", "))
+			case slices.ContainsFunc(list("MaxUse KeepFree MaxFileSize"), func(end string) bool { return strings.HasSuffix(line.Key, end) }) && !size().MatchString(line.Value):
+				fault = "write a size such as 512M or 2G"
+			}
+			if fault != "" {
+				c.report(problem.FileSyntax, f, line.Number, "journald cannot read the value of %s=: %s", line.Key, fault)
+			}
+		}
+	}
+	return r
+}
+
 var conf = list(".conf")
 
 func readers() []reader {
@@ -59,7 +80,7 @@ func readers() []reader {
 		{who: "systemd", dirs: list("systemd/system-preset systemd/user-preset"), endings: list(".preset")},
 		{who: "systemd", dirs: list("systemd/system-generators /usr/lib/systemd/system-shutdown /usr/lib/systemd/system-sleep"), runs: true},
 		{who: "systemd-networkd", dirs: list("systemd/network"), takes: takesBOM | takesCRLF, syntax: (*checker).checkNetwork},
-		daemon("journald", "Journal", journaldKeys), daemon("logind", "Login", logindKeys), daemon("system", "Manager", nil), daemon("user", "Manager", nil),
+		journald(), daemon("logind", "Login", logindKeys), daemon("system", "Manager", nil), daemon("user", "Manager", nil),
 		daemon("resolved", "Resolve", nil), daemon("timesyncd", "Time", nil), daemon("coredump", "Coredump", nil),
 		{who: "mount", files: list("/etc/fstab"), takes: takesCRLF, syntax: (*checker).checkFstab},
 		{who: "the resolver", files: list("/etc/hosts"), takes: takesCRLF, syntax: (*checker).checkHosts},

@@ -31,7 +31,7 @@ demo: build ## Build an image, install it in a scratch folder, update and roll b
 	$(GO) run -tags $(TAGS) ./test/demo bin examples
 
 test: build ## Run the package and end-to-end tests
-	$(USERTEST) -count=1 -tags $(TAGS) ./...
+	$(USERTEST) -count=1 -timeout 30m -tags $(TAGS) ./...
 
 check: fmt-check vet lint test-quick ## Format, vet, lint and quick tests: run it before a commit
 

@@ -146,7 +146,7 @@ func TestDiffShowsWhatChangesInTheOSImageURLConfig(t *testing.T) {
 	t.Parallel()
 	pipeline, kept := clusterPipeline(t), rig.TreeAt(t, t.TempDir())
 	configs := func(baked, mirrors, argument string) string {
-		return rig.Folder(t, rig.FileConfig("50-a", "/etc/containers/registries.d/own.yaml", baked, "/etc/containers/registries.conf", mirrors), rig.KernelConfig("60-b", argument))
+		return rig.Folder(t, rig.FileConfig("50-a", "/etc/containers/registries.d/own.yaml", "# "+baked, "/etc/containers/registries.conf", mirrors), rig.KernelConfig("60-b", argument))
 	}
 	image := rig.Built(t, pipeline.Try("--machineconfig-out", kept.Path("url.json"), configs("1", "1", "a=1")))
 	diff := func(paths ...string) testkit.Result {

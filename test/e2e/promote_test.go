@@ -146,6 +146,11 @@ func TestPromoteRefusesAnIndexOfWhichOnlyOneImageIsSigned(t *testing.T) {
 	}
 }
 
+func TestPromoteRefusesABareWord(t *testing.T) {
+	t.Parallel()
+	promote(t, "oci:"+t.TempDir()+"/absent:1", "prod").Want(t, 2, `"prod" names no registry`)
+}
+
 func TestBuildToSeveralPlaces(t *testing.T) {
 	t.Parallel()
 	repository, dir := bestRegistry(t)+"/web", t.TempDir()

@@ -22,7 +22,7 @@ import (
 // applied to a command's error, to its log and to its problems.
 var advice = command.Advice{
 	command.On(build.ErrBaseName, "--base: %s"),
-	command.On(build.ErrNoBase, "%s: give --base REF, or set osImageURL in a config"),
+	command.On(build.ErrNoBase, "%s: give --base REF, or set osImageURL in a config or base in hostlayer.yaml"),
 	command.On(build.ErrURLIgnored, "%s, because of --ignore-os-image-url"),
 	command.On(build.ErrBaseNameIgnored, "--base-name"),
 	command.On(build.ErrPlatforms, "%s: choose it with --platform"),

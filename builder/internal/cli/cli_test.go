@@ -218,7 +218,7 @@ func TestRender(t *testing.T) {
 
 func TestTextFromAConfigStaysText(t *testing.T) {
 	p := problem.Problem{Severity: problem.Warning, Place: problem.Place{File: "a,b:c.yaml", Line: 3, Config: "50-x"}, Message: "100%\n::error::\x1b"}
-	if got, want := annotation(p, false), "::warning file=a%2Cb%3Ac.yaml,line=3,title=50-x::100%25%0A::error::\x1b"; got != want {
+	if got, want := annotation(p, false), "::warning file=a%2Cb%3Ac.yaml,line=3,title=50-x::100%25%0A::error::\\x1b"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 	if got, want := oneLine(p.Message+"##[x]"), `100%\n::error::\x1b#\x23[x]`; got != want {

@@ -74,7 +74,8 @@ func summarize(problems []problem.Problem) (lines []string) {
 	}
 	exact := func(p problem.Problem) group { return group{p.Severity, p.Check, p.Message} }
 	loose := func(p problem.Problem) group {
-		if p.Check != problem.General && p.Check != problem.NodeKind {
+		// These three cover many different mistakes.
+		if p.Check != problem.General && p.Check != problem.NodeKind && p.Check != problem.FileSyntax {
 			return group{p.Severity, p.Check, ""}
 		}
 		return group{p.Severity, p.Check, particulars().ReplaceAllString(p.Message, "")}

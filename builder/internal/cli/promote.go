@@ -37,6 +37,12 @@ policy asks for a signature and would accept none of the image's.`,
 			if len(args) < 2 {
 				return errdefs.Errorf(errdefs.BadInput, "name an image, and then where it goes")
 			}
+			for _, arg := range args {
+				// The library would take it for an official image of Docker Hub.
+				if !strings.ContainsAny(arg, "/:") {
+					return errdefs.Errorf(errdefs.BadInput, "%q names no registry: write REGISTRY/NAME:TAG, or oci:FOLDER:TAG for a folder", arg)
+				}
+			}
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {

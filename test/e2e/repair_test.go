@@ -463,7 +463,8 @@ func TestAFullXFSRootRollsBackAndCollects(t *testing.T) {
 				}
 			}
 			_ = big.Close()
-			for files++; os.WriteFile(fmt.Sprint(dir, "/small", files), []byte("x"), 0o600) == nil; files++ {
+			for files++; os.WriteFile(fmt.Sprint(dir, "/small", files), []byte("x"), 0o600) == nil; {
+				files++
 			}
 		}
 	}

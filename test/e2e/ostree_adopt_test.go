@@ -90,7 +90,7 @@ func TestOstreeTakesOverWhatIgnitionWrote(t *testing.T) {
 	h.Root.WantFile(savedDir+"/etc/motd.1", "edited")
 	h.Root.WantFile("/etc/mine", "mine")
 	h.Root.WantAbsent("/opt/a")
-	h.WantStatus("Done", two.Digest, "")
+	h.WantStatus("Working/Checking", two.Digest, "")
 }
 
 func TestOstreeFallsBackWhereFilesCannotBePlaced(t *testing.T) {

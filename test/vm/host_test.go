@@ -40,8 +40,11 @@ func (m *machine) status() rig.Status {
 }
 
 // applyCommand brings the network up, with no route beyond QEMU's own, and applies image.
+// A guest that needs that will boot with no network, so its health check must not ask the registry.
 func applyCommand(image rig.Image, flags ...string) string {
-	return "ip address replace 10.0.2.15/24 dev eth0; ip link set eth0 up\n" +
+	return `systemctl -q is-enabled systemd-networkd && ls /etc/systemd/network/*.network >/dev/null 2>&1 ||
+		{ mkdir -p /etc/hostlayer; echo '{"ignoreRegistry": true}' >/etc/hostlayer/health.json; }
+		ip address replace 10.0.2.15/24 dev eth0; ip link set eth0 up` + "\n" +
 		"hostlayer-applier apply " + fromGuest(image.Image) + " " + strings.Join(flags, " ")
 }
 

@@ -14,7 +14,7 @@ func TestRepair(t *testing.T) {
 	// A padded copy stands in for another kernel, so that the rollback has one to itself.
 	padded := changeBootFile(t, "vmlinuz", func(data []byte) []byte { return append(data, make([]byte, 4096)...) })
 	// The guest boots with no network.
-	second := f.pipeline(noInitramfs(t), padded).Build(rig.FileConfig("50-plain", "/etc/plain", "second", "/etc/hostlayer/health.json", `{"ignoreRegistry": true}`))
+	second := f.pipeline(noInitramfs(t), padded).Build(rig.FileConfig("50-plain", "/etc/plain", "second"))
 	m := newMachine(t, f.disk(first, "--size", "1500M"))
 
 	m.step("two deployments", func(*testing.T) {

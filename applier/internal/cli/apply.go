@@ -102,11 +102,11 @@ func printResult(out io.Writer, result *backend.Result) {
 	}
 	switch result.Outcome {
 	case backend.Staged:
-		fmt.Fprintf(out, "%s for the next boot: %s\n", did("Staged", "Would stage"), result.Deployment.String())
+		fmt.Fprintf(out, "%s for the next boot: %s\n", did("Staged", "Would stage"), &result.Deployment)
 	case backend.Downloaded:
 		fmt.Fprintf(out, "%s for a later apply: %s (%s)\n", did("Downloaded", "Would download"), textdiff.Line(result.Image), result.Digest)
 	case backend.Unstaged:
-		fmt.Fprintf(out, "%s the pending deployment; the next boot stays on %s\n", did("Unstaged", "Would unstage"), result.Deployment.String())
+		fmt.Fprintf(out, "%s the pending deployment; the next boot stays on %s\n", did("Unstaged", "Would unstage"), &result.Deployment)
 	case backend.Unchanged:
 		printUnchanged(out, &result.Deployment)
 	}

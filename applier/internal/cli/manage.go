@@ -42,12 +42,13 @@ rollback before the reboot changes nothing. To call one off, apply the booted im
 
 func printRollback(out io.Writer, result *update.RolledBack) {
 	defer printWay(out, result.Way)
-	if result.Way != nil && result.Way.Switched {
+	switch {
+	case result.Way != nil && result.Way.Switched:
 		fmt.Fprintf(out, "The host now runs %s\n", &result.Deployment)
-	} else if result.Outcome == backend.Unchanged {
+	case result.Outcome == backend.Unchanged:
 		printUnchanged(out, &result.Deployment)
-	} else {
-		fmt.Fprintf(out, "The next boot rolls back to %s\n", result.Deployment.String())
+	default:
+		fmt.Fprintf(out, "The next boot rolls back to %s\n", &result.Deployment)
 	}
 	if len(result.LeftBehind) > 0 {
 		fmt.Fprintln(out, "These local changes are left behind:")

@@ -49,7 +49,7 @@ func (r *Root) WriteRun(name, text string) error {
 	return os.WriteFile(r.RunPath(name), []byte(text), 0o600)
 }
 
-// HealthEndedFile, in /run, tells hostlayer-health-lost.service that the check did not crash.
+// HealthEndedFile lies in /run, and tells hostlayer-health-lost.service that the check did not crash.
 const HealthEndedFile = "hostlayer/health-ended"
 
 // CommandLine returns the arguments of the kernel that runs the root at top.

@@ -59,7 +59,7 @@ ops ALL=NOPASSWD: /bin/systemctl restart a, \
 	{"/etc/audit/rules.d/a.rules", "-w /etc/a -p wa", map[string]string{"auditctl -w /etc/a": "an option"}},
 	{"/etc/chrony.conf", "pool a iburst\npeer b\nlog tracking\nntsdumpdir /var/a", map[string]string{"sever a": "server?", "server=a": "no ="}},
 	{"/etc/NetworkManager/conf.d/a.conf", "[main]\ndns=none", map[string]string{"dns none": "key=value"}},
-	{"/etc/systemd/journald.conf.d/a.conf", "[Journal]\nStorage=auto", map[string]string{"SystemMaxUsage=1G": "SystemMaxUse=?", "Storage=persistant": "persistent?", "SystemMaxUse=lots": "a size", "[Journald]": "[Journal]?"}},
+	{"/etc/systemd/journald.conf.d/a.conf", "[Journal]\nStorage=auto", map[string]string{"SystemMaxUsage=1G": "SystemMaxUse=?", "Storage=persistnt": "persistent?", "SystemMaxUse=lots": "a size", "[Journald]": "[Journal]?"}},
 	{"/etc/systemd/network/a.network", "[Match]\nName=a\n[SR-IOV]\nTrust=yes\n[Network]\nAddress=192.0.2.2/24\nGateway=_dhcp4", map[string]string{
 		"Addrexs=192.0.2.2/24": "Address=?", "Gateway=192.0.2": "one address", "[Netwxrk]": "[Network]?", "MTUBytes=1": "move it to",
 	}},

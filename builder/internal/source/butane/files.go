@@ -148,10 +148,10 @@ func (f *Files) report(at document.Cursor, shown string, err error) {
 	}
 	switch {
 	case errors.Is(err, errOutside):
-		at.Errorf("%s leads out of %s, or through an absolute link; move the file there, or %v", at.Value(), f.Dir, ErrFilesDir)
+		at.Errorf("%s leads out of the folder %q, or through an absolute link; move the file there, or %v", at.Value(), f.Dir, ErrFilesDir)
 	case errors.Is(err, fs.ErrNotExist):
 		if !refusePlaceholder(at) {
-			at.Errorf("%s does not exist; correct the path, which starts at %s, or %v", shown, f.Dir, ErrFilesDir)
+			at.Errorf("%s does not exist; correct the path, which starts in the folder %q, or %v", shown, f.Dir, ErrFilesDir)
 		}
 	case errors.Is(err, document.ErrInputSize):
 		if !f.full {

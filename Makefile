@@ -103,7 +103,7 @@ test-packages: build $(PACKAGES_TAR).oci ## Lint the units and settings of over 
 	HOSTLAYER_PACKAGES_TAR=$(abspath $(PACKAGES_TAR)) $(GOTEST) -tags $(TAGS),packages -v ./test/packages
 
 test-real: build debian-base ## Test on Debian with real registries and tools (root)
-	$(GOTEST) -tags $(TAGS),real ./test/real/...
+	$(GOTEST) -tags $(TAGS),real -timeout 30m ./test/real/...
 
 FAULTS := cd test/faults && $(GOTEST) -tags $(TAGS),faults -timeout 4h -parallel 12
 SEED   ?= 1
@@ -171,7 +171,7 @@ dist: parts ## Make the archives and packages in dist/
 	cd dist && sha256sum hostlayer-* >SHA256SUMS
 
 test-dist: build dist debian-base ## Test those packages (root)
-	$(GOTEST) -tags $(TAGS),dist ./test/dist
+	$(GOTEST) -tags $(TAGS),dist -timeout 30m ./test/dist
 
 clean: ## Remove what was built
 	rm -rf bin dist .cache

@@ -285,8 +285,8 @@ func TestADiskDependsOnlyOnTheImageAndTheFlags(t *testing.T) {
 	}
 }
 
-// unique matches what tells one disk from the next: IDs, times, and the layer store's short names.
-var unique = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{4}-\d\d-\d\dT[\d:.]+Z|\b[A-Z2-7]{26}\b`)
+// unique matches what tells one disk from the next: IDs and sums over them, times, and the layer store's short names.
+var unique = regexp.MustCompile(`# sha256 \w+|"checksum": "\w+"|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{4}-\d\d-\d\dT[\d:.]+Z|\b[A-Z2-7]{26}\b`)
 
 // describeDisk lists both filesystems path by path, with attributes and contents, none of which may name scratch.
 func describeDisk(t *testing.T, disk, scratch string) []string {

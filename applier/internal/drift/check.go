@@ -12,6 +12,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/passwd"
 	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/applier/internal/statefiles"
+	"github.com/hostlayer/hostlayer/internal/parallel"
 	"github.com/hostlayer/hostlayer/internal/textdiff"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/internal/units"
@@ -35,15 +36,23 @@ func (h *Host) Check() ([]Finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, m := range managed {
-		if !layers.IsState(m.Path) {
-			// The layer has the last word on metadata, since that is what the host was given.
-			want := c.lookup(c.image, m.Path)
-			if want.Type == "" && m.Type != layers.TypeAbsent {
-				want = statefiles.Node(m.Entry)
-			}
-			c.compare(m, renumbered.Apply(m.Path, want), c.host)
+	each := make([]checker, len(managed))
+	parallel.Each(managed, func(i int, m layers.Managed) {
+		if layers.IsState(m.Path) {
+			return
 		}
+		one := &each[i]
+		*one = checker{image: c.image, host: c.host, found: map[string]*Finding{}}
+		// The layer has the last word on metadata, since that is what the host was given.
+		want := one.lookup(c.image, m.Path)
+		if want.Type == "" && m.Type != layers.TypeAbsent {
+			want = statefiles.Node(m.Entry)
+		}
+		one.compare(m, renumbered.Apply(m.Path, want), c.host)
+	})
+	for _, one := range each {
+		maps.Copy(c.found, one.found)
+		c.err = cmp.Or(c.err, one.err)
 	}
 	state, err := statefiles.Wanted(c.image, h.State.Contents, c.host)
 	if err != nil {

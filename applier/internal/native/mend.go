@@ -13,6 +13,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/store"
 	"github.com/hostlayer/hostlayer/internal/durable"
+	"github.com/hostlayer/hostlayer/internal/parallel"
 	"github.com/hostlayer/hostlayer/internal/textdiff"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -31,21 +32,31 @@ func (st *staging) checkShared(ctx context.Context, wanted []backend.Layer) erro
 		ours[diffID] = role != "" && role != layers.RolePackages
 	}
 	noted, budget := st.s.lastFound(), int64(checkedBytes)
+	isNoted := func(layer backend.Layer) bool {
+		return slices.ContainsFunc(noted, func(f finding) bool { return strings.Contains(f.Path, layer.DiffID.Encoded()) })
+	}
+	var toRead []backend.Layer
 	for _, layer := range slices.Backward(wanted) {
 		present, inImage := st.store().Has(layer.DiffID), hasLayer(st.src.Layers, layer.DiffID) >= 0
-		isNoted := slices.ContainsFunc(noted, func(f finding) bool { return strings.Contains(f.Path, layer.DiffID.Encoded()) })
 		switch {
 		// A pull would first remove the files of a layer that has only lost its marker, and they may be mounted.
 		case !present && len(st.s.users(layer.DiffID)) == 0:
 			continue
-		case !present, !inImage, ours[layer.DiffID], isNoted:
+		case !present, !inImage, ours[layer.DiffID], isNoted(layer):
 		case layer.Needs.Tar <= budget:
 			budget -= layer.Needs.Tar
 		default:
 			st.unchecked = append(st.unchecked, layer)
 			continue
 		}
-		if !isNoted && st.store().SeemsSound(ctx, layer.DiffID) {
+		toRead = append(toRead, layer)
+	}
+	sound := make([]bool, len(toRead))
+	parallel.Each(toRead, func(i int, layer backend.Layer) {
+		sound[i] = !isNoted(layer) && st.store().SeemsSound(ctx, layer.DiffID)
+	})
+	for i, layer := range toRead {
+		if sound[i] {
 			// It may yet have a large kernel.
 			if !ours[layer.DiffID] {
 				st.unchecked = append(st.unchecked, layer)

@@ -12,11 +12,11 @@ import (
 
 	"github.com/hostlayer/hostlayer/builder/internal/config/fetch"
 	"github.com/hostlayer/hostlayer/builder/internal/config/merge"
-	"github.com/hostlayer/hostlayer/builder/internal/parallel"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/source"
 	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 	"github.com/hostlayer/hostlayer/builder/internal/spec"
+	"github.com/hostlayer/hostlayer/internal/parallel"
 )
 
 // Names in the metadata of a MachineConfig.

@@ -14,9 +14,9 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
-	"github.com/hostlayer/hostlayer/builder/internal/parallel"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/source/document"
+	"github.com/hostlayer/hostlayer/internal/parallel"
 )
 
 const stdinName = "stdin"

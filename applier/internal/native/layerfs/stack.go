@@ -34,6 +34,8 @@ type Stack struct {
 type directory struct {
 	// sources are the real directories that make it up, the highest first.
 	sources []string
+	// opened has those of them that have been looked at.
+	opened map[string]*source
 	// holders gives the sources that have each name.
 	holders map[string][]string
 }
@@ -51,8 +53,6 @@ func (s *Stack) Lstat(name string) (tree.Node, error) {
 		// A layer's top has whatever mode the store gave it.
 		return tree.Node{Type: layers.TypeDir, Mode: 0o755}, nil
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	file, stat, err := s.find(name)
 	if err != nil {
 		return tree.Node{}, err
@@ -62,6 +62,18 @@ func (s *Stack) Lstat(name string) (tree.Node, error) {
 
 // List implements tree.FS.
 func (s *Stack) List(dir string) ([]string, error) {
+	names, err := s.held(dir)
+	slices.Sort(names)
+	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool {
+		_, _, failure := s.find(path.Join(dir, name))
+		err = cmp.Or(err, tree.IgnoreMissing(failure))
+		return failure != nil
+	})
+	return names, err
+}
+
+// held returns the names that any source of dir has, whiteouts included.
+func (s *Stack) held(dir string) ([]string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	merged, err := s.directory(dir)
@@ -77,13 +89,7 @@ func (s *Stack) List(dir string) ([]string, error) {
 			names = append(names, name[1:])
 		}
 	}
-	slices.Sort(names)
-	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool {
-		_, _, failure := s.find(path.Join(dir, name))
-		err = cmp.Or(err, tree.IgnoreMissing(failure))
-		return failure != nil
-	})
-	return names, err
+	return names, nil
 }
 
 // ReadFile implements tree.FS.
@@ -98,8 +104,6 @@ func (s *Stack) ReadFile(name string) ([]byte, error) {
 
 // Open is ReadFile for contents that are better streamed.
 func (s *Stack) Open(name string) (*os.File, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	file, stat, err := s.find(name)
 	if err != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
 		return nil, cmp.Or(err, missing(name))
@@ -112,8 +116,6 @@ func (s *Stack) Open(name string) (*os.File, error) {
 
 // Locate returns the real file that stands at a path; for a directory, the highest.
 func (s *Stack) Locate(name string) (string, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	file, _, err := s.find(name)
 	return file, err
 }
@@ -133,6 +135,7 @@ func missing(name string) error { return &fs.PathError{Op: "read", Path: name, E
 
 func (s *Stack) find(name string) (file string, stat unix.Stat_t, err error) {
 	var candidates []string
+	s.mu.Lock()
 	if s.grafts[name] != nil {
 		_, err = s.directory(name)
 	}
@@ -141,6 +144,7 @@ func (s *Stack) find(name string) (file string, stat unix.Stat_t, err error) {
 	} else if err == nil {
 		candidates, err = s.candidates(name)
 	}
+	s.mu.Unlock()
 	if len(candidates) > 0 {
 		if err = lstat(candidates[0], &stat); err == nil && !isWhiteout(&stat) {
 			return candidates[0], stat, nil
@@ -180,14 +184,14 @@ func (s *Stack) directory(name string) (*directory, error) {
 	}
 	candidates, err := s.candidates(name)
 	var sources []string
+	opened := map[string]*source{}
 	for _, file := range candidates {
 		var stat unix.Stat_t
 		if err = lstat(file, &stat); err != nil || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
 			break
 		}
 		sources = append(sources, file)
-		var opaque bool
-		if opaque, err = isOpaque(file); err != nil || opaque {
+		if opened[file], err = openSource(file, &stat); err != nil || opened[file].opaque {
 			break
 		}
 	}
@@ -197,7 +201,7 @@ func (s *Stack) directory(name string) (*directory, error) {
 	if err != nil || sources == nil {
 		return nil, err
 	}
-	s.dirs[name] = &directory{sources: sources}
+	s.dirs[name] = &directory{sources: sources, opened: opened}
 	return s.dirs[name], nil
 }
 
@@ -207,13 +211,13 @@ func (d *directory) list() error {
 		return nil
 	}
 	holders := map[string][]string{}
-	for _, source := range d.sources {
-		entries, err := longpath.Call(os.ReadDir, source)
+	for _, dir := range d.sources {
+		names, err := cmp.Or(d.opened[dir], &source{path: dir}).list()
 		if tree.IgnoreMissing(err) != nil {
 			return err
 		}
-		for _, entry := range entries {
-			holders[entry.Name()] = append(holders[entry.Name()], source)
+		for _, name := range names {
+			holders[name] = append(holders[name], dir)
 		}
 	}
 	d.holders = holders

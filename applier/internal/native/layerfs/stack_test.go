@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -155,5 +156,21 @@ func TestAnUnreadableLayerIsNotEmpty(t *testing.T) {
 		if _, err := view.Lstat("/etc/a"); err != nil {
 			t.Errorf("the failure outlasts its cause: %v", err)
 		}
+	}
+}
+
+// Views share what they have read of directories that are old enough.
+func TestANewViewSeesWhatChangedInAnOldDirectory(t *testing.T) {
+	t.Parallel()
+	low, high := t.TempDir(), t.TempDir()
+	testkit.Must(t, errors.Join(os.Mkdir(low+"/d", 0o755), os.Mkdir(high+"/d", 0o755), os.WriteFile(low+"/d/a", nil, 0o644)))
+	time.Sleep(2100 * time.Millisecond)
+	want := []string{"a"}
+	for _, name := range []string{"b", "c", "d"} {
+		if got, err := layerfs.View(low, high).List("/d"); err != nil || !slices.Equal(got, want) {
+			t.Fatalf("the view has %q (%v), want %q", got, err, want)
+		}
+		testkit.Must(t, os.WriteFile(high+"/d/"+name, nil, 0o644))
+		want = append(want, name)
 	}
 }

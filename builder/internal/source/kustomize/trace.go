@@ -8,9 +8,9 @@ import (
 	"sigs.k8s.io/kustomize/api/resmap"
 	"sigs.k8s.io/kustomize/api/resource"
 
-	"github.com/hostlayer/hostlayer/builder/internal/parallel"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/source/document"
+	"github.com/hostlayer/hostlayer/internal/parallel"
 )
 
 // tracer finds where the values of kustomize's output were written. kustomize

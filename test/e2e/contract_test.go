@@ -35,7 +35,7 @@ type anyHost struct {
 // onEachBackend runs a part of the contract on a host that has booted version 1 from the pipeline's tag.
 func onEachBackend(t *testing.T, test func(*testing.T, *rig.Pipeline, *anyHost, rig.Image)) {
 	t.Parallel()
-	for _, kind := range []string{"native", "bootc", "rpm-ostree"} {
+	for _, kind := range []string{"native", "bootc", "bootc " + string(oldest["bootc"]), "rpm-ostree", "rpm-ostree " + string(oldest["rpm-ostree"])} {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
 			pipeline := bootcPipeline(t)

@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -14,6 +15,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -31,8 +33,10 @@ type ostreeHost struct {
 	// Root is the booted root, and disk the physical one.
 	Root, disk rig.Tree
 	programs   []string
-	server     string
-	systemd    *standInSystemd
+	// releases has the version of each tool.
+	releases map[string]release
+	server   string
+	systemd  *standInSystemd
 
 	mu sync.Mutex
 	// order is the boot order, without staged.
@@ -55,6 +59,7 @@ type checkout struct {
 	transport, name, digest, signature string
 	kargs                              []string
 	layered, pinned                    bool
+	created                            time.Time
 }
 
 func (c *checkout) dir() string { return "/ostree/deploy/os/deploy/" + c.checksum + "." + c.serial }
@@ -63,13 +68,18 @@ func (c *checkout) dir() string { return "/ostree/deploy/os/deploy/" + c.checksu
 const ownArguments = "root=LABEL=root hostlayer.health-deadline=4"
 
 // newOstreeHost boots a host that has the given stand-ins, and an image that no applier has staged.
+// A tool is of its newest release, unless a version follows its name.
 func newOstreeHost(t *testing.T, image string, programs ...string) *ostreeHost {
 	t.Helper()
 	testkit.NeedProgram(t, "ostree")
 	// Ostree freezes the filesystem of the boot directory, which must not be this machine's.
 	disk := testkit.Mount(t, "tmpfs", "size=256m")
 	testkit.Must(t, unix.Mount("", disk, "", unix.MS_PRIVATE, ""))
-	h := &ostreeHost{t: t, disk: rig.TreeAt(t, disk), Root: rig.TreeAt(t, testkit.Scratch(t)), programs: append(programs, "ostree", "restorecon")}
+	h := &ostreeHost{t: t, disk: rig.TreeAt(t, disk), Root: rig.TreeAt(t, testkit.Scratch(t)), programs: []string{"ostree", "restorecon"}, releases: map[string]release{}}
+	for _, program := range programs {
+		name, version, _ := strings.Cut(program, " ")
+		h.programs, h.releases[name] = append(h.programs, name), cmp.Or(release(version), newest[name])
+	}
 	server := httptest.NewServer(h)
 	t.Cleanup(server.Close)
 	h.server, h.systemd = server.URL, &standInSystemd{}
@@ -127,7 +137,14 @@ func (h *ostreeHost) pull(c *checkout) error {
 		return err
 	}
 	repo := "--repo=" + h.disk.Path("ostree/repo")
-	c.digest, c.serial = img.Digest.String(), "99"
+	// Skopeo reports the digest of an index, where it has picked the image from one.
+	c.digest, c.serial = cmp.Or(img.IndexDigest, img.Digest).String(), "99"
+	if created := img.Config.Created; created != nil {
+		if c.created.After(*created) {
+			return errors.New("while checking against deployment timestamp: upgrade target revision is chronologically older than current revision")
+		}
+		c.created = *created
+	}
 	// The subject makes each commit a new one.
 	if c.checksum, err = h.ostreeOutput("commit", repo, "--branch=image", "--parent=none", "--subject="+rand.Text(), "--tree=dir="+tree); err != nil {
 		return err
@@ -290,7 +307,7 @@ func (h *ostreeHost) WantChanges(want ...string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	got := slices.DeleteFunc(h.calls, func(call string) bool {
-		return strings.Contains(call, " status") || call == "rpm-ostree kargs" || strings.HasPrefix(call, "restorecon")
+		return strings.Contains(call, " status") || strings.HasSuffix(call, " --version") || call == "rpm-ostree kargs" || strings.HasPrefix(call, "restorecon")
 	})
 	if h.calls = nil; !slices.Equal(got, want) {
 		h.t.Fatalf("the calls were\n  %s\nwant\n  %s", strings.Join(got, "\n  "), strings.Join(want, "\n  "))

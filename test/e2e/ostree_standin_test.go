@@ -23,6 +23,21 @@ import (
 // traps included. Any call that they do not know fails.
 var standIns = []string{"bootc", "rpm-ostree", "ostree", "restorecon"}
 
+// release is a version of a tool. The stand-ins differ by it where the sources of the tags do.
+type release string
+
+var (
+	oldest = map[string]release{"bootc": "1.1.0", "rpm-ostree": "2023.3"}
+	newest = map[string]release{"bootc": "1.16.9", "rpm-ostree": "2026.2"}
+)
+
+func (r release) before(other release) bool {
+	var a, b [3]int
+	_, _ = fmt.Sscanf(string(r), "%d.%d.%d", &a[0], &a[1], &a[2])
+	_, _ = fmt.Sscanf(string(other), "%d.%d.%d", &b[0], &b[1], &b[2])
+	return slices.Compare(a[:], b[:]) < 0
+}
+
 const standInServer = "HOSTLAYER_STAND_IN"
 
 type standInCall struct {
@@ -145,26 +160,35 @@ func (c *checkout) sameOrigin(other *checkout) bool {
 type object = map[string]any
 
 func (h *ostreeHost) bootc(out io.Writer, args []string) error {
-	inForce := cmp.Or(h.staged, h.booted)
+	inForce, version := cmp.Or(h.staged, h.booted), h.releases["bootc"]
 	next := &checkout{transport: inForce.transport, name: inForce.name, signature: inForce.signature}
+	askForReboot := func() {
+		if !version.before("1.9.0") {
+			h.Root.Write("/run/reboot-required", "")
+		}
+	}
 	switch line := strings.Join(args, " "); {
-	case line == "status --format=json --format-version=1":
-		return json.NewEncoder(out).Encode(object{"apiVersion": "org.containers.bootc/v1", "kind": "BootcHost", "status": object{
-			"staged": h.staged.forBootc(), "booted": h.booted.forBootc(), "rollback": h.other().forBootc(), "rollbackQueued": h.order[0] != h.booted,
-		}})
-	case h.booted.layered:
-		return errors.New("deployment contains local rpm-ostree modifications")
-	case line == "internals cleanup":
+	case line == "--version":
+		fmt.Fprintln(out, "bootc", version)
+		return nil
+	case line == "status --json", line == "status --format=json --format-version=1" && !version.before("0.1.14"):
+		return json.NewEncoder(out).Encode(h.bootcStatus(version))
+	case line == "internals cleanup" && !version.before("0.1.15"):
 		return nil
 	case line == "rollback" && h.other() != nil && h.other().layered:
 		return errors.New("rollback is not container image based")
-	case line == "rollback":
-		h.Root.Write("/run/reboot-required", "")
+	case line == "rollback" && !version.before("0.1.10"):
+		askForReboot()
 		return h.toggle()
 	case strings.HasPrefix(line, "switch --transport "):
 		next = &checkout{transport: args[2], name: args[len(args)-1]}
-		if slices.Contains(args, "--enforce-container-sigpolicy") {
+		switch flags := strings.Join(args[3:len(args)-1], " "); {
+		case flags == "--enforce-container-sigpolicy":
 			next.signature = "containerPolicy"
+		case strings.HasPrefix(flags, "--ostree-remote ") && version.before("1.1.5"):
+			next.signature = remoteSignature + args[4]
+		case flags != "":
+			return fmt.Errorf("unexpected argument '%s' found", args[3])
 		}
 		if next.sameOrigin(inForce) {
 			fmt.Fprintln(out, "Image specification is unchanged.")
@@ -172,44 +196,91 @@ func (h *ostreeHost) bootc(out io.Writer, args []string) error {
 		}
 	case line != "upgrade":
 		return errors.New("unknown call")
+	case inForce.layered:
+		return errors.New("deployment contains local rpm-ostree modifications")
 	}
 	if err := h.pull(next); err != nil {
 		return err
 	}
 	old, oldErr := readKargsDir(h.disk.Path(h.booted.dir()))
 	now, err := readKargsDir(h.disk.Path(next.dir()))
-	next.kargs = slices.DeleteFunc(slices.Clone(h.booted.kargs), func(arg string) bool { return slices.Contains(old, arg) && !slices.Contains(now, arg) })
+	// The older releases cut the entry's arguments at every space, and keep a repeat.
+	plain, present := version.before("1.11.0"), slices.Clone(h.booted.kargs)
+	if plain {
+		present = strings.Fields(kargs.Join(present))
+	}
+	present = slices.DeleteFunc(present, func(arg string) bool { return slices.Contains(old, arg) && !slices.Contains(now, arg) })
 	for _, arg := range now {
-		if !slices.Contains(old, arg) && !slices.Contains(next.kargs, arg) {
-			next.kargs = append(next.kargs, arg)
+		if !slices.Contains(old, arg) && (plain || !slices.Contains(present, arg)) {
+			present = append(present, arg)
 		}
 	}
-	h.Root.Write("/run/reboot-required", "")
+	next.kargs = kargs.Split(kargs.Join(present))
+	askForReboot()
 	return errors.Join(oldErr, err)
 }
 
-func (c *checkout) forBootc() object {
-	if c == nil {
-		return nil
+// remoteSignature starts the signature of a checkout that an ostree remote verifies.
+const remoteSignature = "remote:"
+
+func (h *ostreeHost) bootcStatus(version release) object {
+	reference := func(c *checkout) object {
+		ref := object{"image": c.name, "transport": c.transport}
+		if remote, ok := strings.CutPrefix(c.signature, remoteSignature); ok {
+			ref["signature"] = object{"ostreeRemote": remote}
+		} else if c.signature != "" {
+			ref["signature"] = c.signature
+		}
+		return ref
 	}
-	entry := object{"incompatible": c.layered, "pinned": c.pinned, "image": nil, "ostree": object{"stateroot": "os", "checksum": c.checksum, "deploySerial": json.Number(c.serial)}}
-	if !c.layered {
-		entry["image"] = object{"imageDigest": c.digest, "image": object{"image": c.name, "transport": c.transport, "signature": cmp.Or(c.signature, "insecure")}}
+	entry := func(c *checkout) object {
+		if c == nil {
+			return nil
+		}
+		place := object{"checksum": c.checksum, "deploySerial": json.Number(c.serial)}
+		entry := object{"incompatible": c.layered, "pinned": c.pinned, "image": nil, "cachedUpdate": nil, "store": "ostreeContainer", "ostree": place}
+		if !version.before("1.3.0") {
+			place["stateroot"] = "os"
+		}
+		if !version.before("1.12.0") {
+			entry["downloadOnly"] = false
+		}
+		if !c.layered {
+			entry["image"] = object{"imageDigest": c.digest, "image": reference(c), "version": nil, "timestamp": nil}
+		}
+		return entry
 	}
-	return entry
+	queued := h.order[0] != h.booted
+	return object{
+		"apiVersion": "org.containers.bootc/v1", "kind": "BootcHost", "metadata": object{"name": "host"},
+		"spec":   object{"image": reference(cmp.Or(h.staged, h.booted)), "bootOrder": map[bool]string{false: "default", true: "rollback"}[queued]},
+		"status": object{"staged": entry(h.staged), "booted": entry(h.booted), "rollback": entry(h.other()), "rollbackQueued": queued, "type": "bootcHost"},
+	}
 }
 
+func (c *checkout) forRPMOstree() string {
+	scheme := map[string]string{"": "ostree-unverified-image:", "containerPolicy": "ostree-image-signed:"}[c.signature]
+	if remote, ok := strings.CutPrefix(c.signature, remoteSignature); ok {
+		scheme = "ostree-remote-image:" + remote + ":"
+	}
+	return scheme + c.transport + ":" + c.name
+}
+
+// rpmOstree is the same from the oldest release to the newest, in all that the applier asks of it.
 func (h *ostreeHost) rpmOstree(out io.Writer, args []string) error {
 	// A change builds on the first deployment, which need not be the booted one.
 	first := h.deployments()[0]
 	next := &checkout{transport: first.transport, name: first.name, signature: first.signature, kargs: slices.Clone(first.kargs), layered: first.layered}
 	switch line := strings.Join(args, " "); {
+	case line == "--version":
+		fmt.Fprintf(out, "rpm-ostree:\n Version: '%s'\n Features:\n  - rust\n  - container\n", h.releases["rpm-ostree"])
+		return nil
 	case line == "status --json":
 		var list []object
 		for _, c := range h.deployments() {
 			list = append(list, object{
 				"osname": "os", "checksum": c.checksum, "serial": json.Number(c.serial), "booted": c == h.booted, "staged": c == h.staged, "pinned": c.pinned,
-				"container-image-reference":        map[string]string{"": "ostree-unverified-image:", "containerPolicy": "ostree-image-signed:"}[c.signature] + c.transport + ":" + c.name,
+				"container-image-reference":        c.forRPMOstree(),
 				"container-image-reference-digest": c.digest,
 			})
 		}
@@ -235,11 +306,16 @@ func (h *ostreeHost) rpmOstree(out io.Writer, args []string) error {
 		return h.staged.editArguments(args[1:])
 	case strings.HasPrefix(line, "rebase --experimental "):
 		scheme, rest, _ := strings.Cut(strings.Replace(args[2], ":docker://", ":registry:", 1), ":")
-		next.transport, next.name, _ = strings.Cut(rest, ":")
-		if next.signature = map[string]string{"ostree-image-signed": "containerPolicy"}[scheme]; next.sameOrigin(first) {
+		next.signature = map[string]string{"ostree-image-signed": "containerPolicy"}[scheme]
+		if remote, after, _ := strings.Cut(rest, ":"); scheme == "ostree-remote-image" {
+			next.signature, rest = remoteSignature+remote, after
+		}
+		if next.transport, next.name, _ = strings.Cut(rest, ":"); next.sameOrigin(first) {
 			return errors.New("old and new refs are equal")
 		}
-	case line != "upgrade":
+	case line == "upgrade":
+		next.created = first.created
+	case line != "upgrade --allow-downgrade":
 		return errors.New("unknown call")
 	}
 	return h.pull(next)

@@ -291,10 +291,11 @@ func TestOstreeLocalImages(t *testing.T) {
 			return rig.Image{Image: "oci:/var/media/os:latest", Digest: pipeline.Build(appConfig(version)).Digest}
 		}
 		h.Update(build("2"))
-		h.Set(func() {})
+		// The next image is the older one.
+		h.Set(func() { h.booted.created = time.Now().Add(time.Hour) })
 		three := build("3")
 		h.Update(three)
-		h.WantChanges(tool.name + " upgrade")
+		h.WantChanges(map[string]string{"bootc": "bootc upgrade", "rpm-ostree": "rpm-ostree upgrade --allow-downgrade"}[tool.name])
 
 		// The tools take no digest for a layout, so its tag can move after our checks.
 		four := build("4")

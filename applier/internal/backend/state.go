@@ -52,6 +52,8 @@ type State struct {
 
 	// NoBootloader is true for a host that was installed without one.
 	NoBootloader bool
+	// Outdated says why the host's tools cannot stage an image, or is nil.
+	Outdated error
 	// MCO is the file that shows the Machine Config Operator to be in charge, or "".
 	MCO string
 }

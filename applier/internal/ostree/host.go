@@ -120,6 +120,7 @@ func (h *Host) State(ctx context.Context) (*backend.State, error) {
 	state := &backend.State{
 		Booted: s.describe(s.Booted), Staged: s.describe(pending), Rollback: s.describe(s.Rollback),
 		RollbackQueued: pending != nil && pending == s.Rollback, Superseded: u != nil && !u.Begun, Trial: h.onTrial(s),
+		Outdated: s.tool.CheckVersion(),
 		// What such a host was told at its installation is out of date.
 		Updated: adopts(adopt.Image(h.Root.Top)) && (s.imageOf(s.Booted).Number > 0 || cmp.Or(s.Arrival, h.arrival()) == updated),
 	}

@@ -107,6 +107,9 @@ func (s *session) open(ctx context.Context, opts *ApplyOptions) (*backend.Candid
 	if err != nil {
 		return nil, err
 	}
+	if s.state.Outdated != nil {
+		return nil, errdefs.With(errdefs.BadInput, s.state.Outdated)
+	}
 	opts.Force = opts.Force || forced
 	opts.Forced = opts.Force
 	if opts.NoBootloader && !s.state.NoBootloader {

@@ -356,6 +356,9 @@ func summarize(s *backend.State, badSettings error, findDrift func() ([]drift.Fi
 	} else if len(findings) > 0 {
 		raise(backend.Degraded, backend.ReasonDrift, "%v; `hostlayer-applier verify` shows how", checkDrift(findings, nil))
 	}
+	if s.Outdated != nil && s.MCO == "" {
+		raise(backend.Degraded, backend.ReasonCannotUpdate, "%v", s.Outdated)
+	}
 	if badSettings != nil {
 		raise(backend.Degraded, backend.ReasonCannotUpdate, "the applier cannot use its settings: %s", strings.ReplaceAll(badSettings.Error(), "\n", "; "))
 	}

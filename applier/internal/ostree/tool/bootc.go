@@ -1,7 +1,6 @@
 package tool
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -17,34 +16,72 @@ import (
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
-type bootc struct{ run Runner }
+type bootc struct {
+	run     Runner
+	version version
+}
 
 func (bootc) Name() string { return "bootc" }
 
+func (b bootc) CheckVersion() error { return b.version.check(b.Name()) }
+
+func (b bootc) takesRemote() bool { return b.version.before("1.1.5") }
+
+// keeps reports whether an update would have all that d, which may be nil, has beside its image.
+func (b bootc) keeps(d *Deployment) bool {
+	return d == nil || !d.incompatible && (d.Ref.Remote == "" || b.takesRemote())
+}
+
 func (b bootc) State(ctx context.Context) (*State, error) {
-	answer, err := b.run.ask(ctx, "bootc", "status", "--format=json", "--format-version=1")
+	args := []string{"status", "--format=json", "--format-version=1"}
+	if b.version.before("0.1.14") {
+		args = []string{"status", "--json"}
+	}
+	answer, err := b.run.ask(ctx, "bootc", args...)
 	if err != nil {
-		var older error
-		if answer, older = b.run.ask(ctx, "bootc", "status", "--json"); older != nil {
-			return nil, err
-		}
+		return nil, err
 	}
 	s, err := parseBootc(answer)
 	if err != nil {
 		return nil, fmt.Errorf("read the answer of `bootc status`: %w", err)
 	}
+	if s.Booted != nil && s.Booted.Stateroot == "" {
+		stateroot := b.findStateroot(s)
+		for _, d := range s.All() {
+			d.Stateroot = stateroot
+		}
+	}
 	return s, nil
+}
+
+// findStateroot is for releases before 1.3.0, which do not name it, and list only the booted one's deployments.
+func (b bootc) findStateroot(s *State) (found string) {
+	inUse, _ := os.Stat(filepath.Join(b.run.Top, "etc"))
+	stateroots, _ := os.ReadDir(filepath.Join(b.run.Top, deployDir))
+	for _, stateroot := range stateroots {
+		stat := func(d Deployment, name string) fs.FileInfo {
+			d.Stateroot = stateroot.Name()
+			info, _ := os.Stat(filepath.Join(b.run.Top, d.Dir(), name))
+			return info
+		}
+		if os.SameFile(inUse, stat(*s.Booted, "etc")) {
+			return stateroot.Name()
+		}
+		// A transient /etc is no checkout's.
+		if !slices.ContainsFunc(s.All(), func(d *Deployment) bool { return stat(*d, "usr") == nil }) {
+			found = stateroot.Name()
+		}
+	}
+	return found
 }
 
 func (b bootc) Stage(ctx context.Context, s *State, ref Reference) error {
 	args := []string{"switch", "--transport", ref.Transport}
 	switch {
+	case ref.Remote != "" && !b.takesRemote():
+		return errdefs.Errorf(errdefs.Refused, "this host verifies its image with the ostree remote %q, which bootc cannot keep since 1.1.5, and it has no rpm-ostree: require signatures in /etc/containers/policy.json, and run `bootc switch --enforce-container-sigpolicy` once", ref.Remote)
 	case ref.Remote != "":
-		const flag = "--ostree-remote"
-		if help, _ := b.run.ask(ctx, "bootc", "switch", "--help"); !bytes.Contains(help, []byte(flag)) {
-			return errdefs.Errorf(errdefs.Refused, "this host verifies its image with the ostree remote %q, which its bootc cannot keep: require signatures in /etc/containers/policy.json, and run `bootc switch --enforce-container-sigpolicy` once", ref.Remote)
-		}
-		args = append(args, flag, ref.Remote)
+		args = append(args, "--ostree-remote", ref.Remote)
 	case ref.Enforced:
 		args = append(args, "--enforce-container-sigpolicy")
 	}
@@ -76,7 +113,7 @@ func (b bootc) Swap(ctx context.Context) error {
 		return err
 	}
 	// bootc refuses a plain commit or one with layered packages, which is what many hosts come from.
-	if other := rpmOstree(b); s.Rollback != nil && s.Rollback.Digest == "" && b.run.Has(other.Name()) {
+	if other := (rpmOstree{run: b.run}); s.Rollback != nil && s.Rollback.Digest == "" && b.run.Has(other.Name()) {
 		return other.Swap(ctx)
 	}
 	return b.change(ctx, "rollback")

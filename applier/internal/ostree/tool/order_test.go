@@ -37,11 +37,11 @@ func TestBootcDropsItsOwnRollbackDeployment(t *testing.T) {
 	booted, old := strings.Repeat("a", 64), strings.Repeat("b", 64)
 	run, calls := scripted(t, map[string]string{"bootc": "exit 2", "ostree": `test "$2" != status || printf '%s\n' ` +
 		`'* os ` + booted + `.0' '    Version: 2' '  other ` + old + `.0' '    Pinned: yes' '  os ` + old + `.0 (rollback)'`})
-	testkit.Must(t, bootc{run}.Clean(t.Context(), &Deployment{Stateroot: "os", Checksum: old}))
+	testkit.Must(t, bootc{run: run}.Clean(t.Context(), &Deployment{Stateroot: "os", Checksum: old}))
 	if got := calls(); !strings.Contains(got, "ostree admin undeploy 2") || !strings.Contains(got, "ostree admin cleanup") {
 		t.Errorf("the calls were %q", got)
 	}
-	if err := (bootc{run}).Clean(t.Context(), &Deployment{Stateroot: "os", Checksum: old, Serial: 1}); err == nil || strings.Contains(calls(), "undeploy") {
+	if err := (bootc{run: run}).Clean(t.Context(), &Deployment{Stateroot: "os", Checksum: old, Serial: 1}); err == nil || strings.Contains(calls(), "undeploy") {
 		t.Errorf("an unlisted deployment leads to %v", err)
 	}
 }

@@ -10,9 +10,14 @@ import (
 	"github.com/hostlayer/hostlayer/internal/kargs"
 )
 
-type rpmOstree struct{ run Runner }
+type rpmOstree struct {
+	run     Runner
+	version version
+}
 
 func (rpmOstree) Name() string { return "rpm-ostree" }
+
+func (r rpmOstree) CheckVersion() error { return r.version.check(r.Name()) }
 
 func (r rpmOstree) State(ctx context.Context) (*State, error) {
 	answer, err := r.run.ask(ctx, "rpm-ostree", "status", "--json")
@@ -34,7 +39,8 @@ func (r rpmOstree) Stage(ctx context.Context, s *State, ref Reference) error {
 	args := []string{"rebase", "--experimental", ref.spelled()}
 	// A rebase to the reference in force is an error, though a local image may have changed.
 	if s.Booted.Ref == ref {
-		args = []string{"upgrade"}
+		// Unlike a rebase, this would refuse an image with an older time.
+		args = []string{"upgrade", "--allow-downgrade"}
 	}
 	if s.Driver != "" {
 		r.run.Log.Warnf("%s also updates this host, and may replace the image: turn it off", s.Driver)

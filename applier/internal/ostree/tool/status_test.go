@@ -127,25 +127,63 @@ func scripted(t *testing.T, programs map[string]string) (Runner, func() string) 
 	}
 }
 
-func TestAnOlderBootcWithARemote(t *testing.T) {
+func TestAnOstreeRemoteIsKept(t *testing.T) {
 	const status = `{"kind": "BootcHost", "status": {"staged": {"downloadOnly": true}, "booted": {"image":
 		{"imageDigest": "sha256:a", "image": {"image": "r.example/os", "transport": "registry", "signature": {"ostreeRemote": "fedora"}}}}}}`
-	for _, help := range []string{"--ostree-remote", ""} {
-		run, calls := scripted(t, map[string]string{
-			"bootc": `case "$2" in --format=json) exit 2;; --json) echo '` + status + `';; --help) echo ` + help + ";; esac", "ostree": "",
-		})
+	const other = `{"deployments": [{"booted": true, "container-image-reference": "ostree-remote-registry:fedora:r.example/os"}]}`
+	for _, c := range []struct {
+		version   string
+		rpmOstree bool
+		want      string
+	}{
+		{"1.1.4", true, "ostree admin undeploy 0\nbootc switch --transport registry --ostree-remote fedora r.example/os@sha256:b\n"},
+		{"1.1.5", true, "rpm-ostree rebase --experimental ostree-remote-image:fedora:docker://r.example/os@sha256:b\n"},
+		{"1.1.5", false, ""},
+	} {
+		programs := map[string]string{"bootc": `case "$1" in status) echo '` + status + `';; --version) echo bootc ` + c.version + ";; esac", "ostree": ""}
+		if c.rpmOstree {
+			programs["rpm-ostree"] = `test "$1" != status || echo '` + other + "'"
+		}
+		run, calls := scripted(t, programs)
 		found, s, err := Find(t.Context(), run)
 		testkit.Must(t, err)
 		calls()
 		err = found.Stage(t.Context(), s, Reference{"registry", "r.example/os@sha256:b", s.Booted.Ref.Signature})
-		want, code := "bootc switch --help\n", errdefs.Refused
-		if help != "" {
-			want, code = want+"ostree admin undeploy 0\nbootc switch --transport registry --ostree-remote fedora r.example/os@sha256:b\n", errdefs.None
-		}
-		if got := calls(); got != want || errdefs.KindOf(err) != code {
-			t.Errorf("with the help %q: %v after\n%s", help, err, got)
+		if got := calls(); got != c.want || (errdefs.KindOf(err) == errdefs.Refused) != (c.want == "") {
+			t.Errorf("%+v: %v after\n%s", c, err, got)
 		}
 	}
+}
+
+func TestVersionsAreComparedAsNumbers(t *testing.T) {
+	for _, c := range []struct{ program, answer, refused string }{
+		{"bootc", "bootc 0.1.9", "bootc 0.1.9"}, {"bootc", "bootc 0.1.16", "bootc 0.1.16"}, {"bootc", "bootc 1.1.0", ""},
+		{"bootc", "bootc 1.16.9", ""}, {"bootc", "bootc unreleased", ""},
+		{"rpm-ostree", "rpm-ostree:\n Version: '2022.10.3'\n Git: 1.2", "rpm-ostree 2022.10.3"}, {"rpm-ostree", "rpm-ostree:\n Version: '2023.12'", ""},
+	} {
+		run, _ := scripted(t, map[string]string{c.program: `echo "` + c.answer + `"`})
+		err := run.version(t.Context(), c.program).check(c.program)
+		if (err == nil) != (c.refused == "") || err != nil && !strings.Contains(err.Error(), "has "+c.refused+",") {
+			t.Errorf("%q leads to %v", c.answer, err)
+		}
+	}
+}
+
+func TestTheStaterootIsFoundWhereBootcNamesNone(t *testing.T) {
+	run, _ := scripted(t, map[string]string{"bootc": `echo '{"kind": "BootcHost", "status": {
+		"booted": {"ostree": {"checksum": "a", "deploySerial": 0}}, "staged": {"ostree": {"checksum": "b", "deploySerial": 1}}}}'`})
+	want := func(dir string, made ...string) {
+		t.Helper()
+		for _, name := range made {
+			testkit.Must(t, os.MkdirAll(filepath.Join(run.Top, deployDir, name), 0o755))
+		}
+		if s, err := (bootc{run: run}).State(t.Context()); err != nil || s.Staged.Dir() != deployDir+dir {
+			t.Errorf("%+v (%v), want the staged one in %s", s.Staged, err, dir)
+		}
+	}
+	want("/os/deploy/b.1", "first/deploy/a.0/usr", "os/deploy/a.0/usr", "os/deploy/b.1/usr", "other/deploy/a.0/usr")
+	testkit.Must(t, os.Symlink(run.Top+deployDir+"/os/deploy/a.0/etc", run.Top+"/etc"))
+	want("/os/deploy/b.1", "os/deploy/a.0/etc", "other/deploy/a.0/etc", "other/deploy/b.1/usr")
 }
 
 func TestRPMOstreeWithADriverAndAQueuedRollback(t *testing.T) {
@@ -156,6 +194,7 @@ func TestRPMOstreeWithADriverAndAQueuedRollback(t *testing.T) {
 		esac`})
 	found, s, err := Find(t.Context(), run)
 	testkit.Must(t, err)
+	calls()
 	testkit.Must(t, found.Stage(t.Context(), s, Reference{Transport: "registry", Name: "r.example/os@sha256:b"}))
 	// `cleanup -p` would delete the rollback deployment.
 	const want = "ostree admin undeploy 0\nrpm-ostree rollback\nrpm-ostree rebase --experimental ostree-unverified-image:docker://r.example/os@sha256:b --bypass-driver\n"
@@ -166,7 +205,7 @@ func TestRPMOstreeWithADriverAndAQueuedRollback(t *testing.T) {
 
 func TestArgumentsThatRPMOstreeGetsWrongAreAnError(t *testing.T) {
 	run, _ := scripted(t, map[string]string{"rpm-ostree": "echo root=x a=1"})
-	if err := (rpmOstree{run}).SetArguments(t.Context(), nil, []string{"a=1", "a=1"}); err == nil || !strings.Contains(err.Error(), `"a=1 a=1"`) {
+	if err := (rpmOstree{run: run}).SetArguments(t.Context(), nil, []string{"a=1", "a=1"}); err == nil || !strings.Contains(err.Error(), `"a=1 a=1"`) {
 		t.Errorf("the error is %v", err)
 	}
 }

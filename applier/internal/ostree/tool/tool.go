@@ -14,6 +14,8 @@ import (
 // Tool changes a host's deployments. Each method takes the State as it is just then.
 type Tool interface {
 	Name() string
+	// CheckVersion returns an error for a release that is too old to stage an image.
+	CheckVersion() error
 	State(context.Context) (*State, error)
 	// Stage pulls ref and makes it the next deployment, in place of any pending one.
 	Stage(ctx context.Context, s *State, ref Reference) error
@@ -54,9 +56,11 @@ type Deployment struct {
 	incompatible bool
 }
 
+const deployDir = "/sysroot/ostree/deploy"
+
 // Dir returns the checkout's path on a running host.
 func (d *Deployment) Dir() string {
-	return path.Join("/sysroot/ostree/deploy", d.Stateroot, "deploy", d.Checksum+"."+strconv.Itoa(d.Serial))
+	return path.Join(deployDir, d.Stateroot, "deploy", d.Checksum+"."+strconv.Itoa(d.Serial))
 }
 
 // Pending returns the deployment that the next boot starts in place of the booted one, or nil.
@@ -97,28 +101,31 @@ func indexOf(ctx context.Context, run Runner, d *Deployment) (string, error) {
 	return strconv.Itoa(index), err
 }
 
-// Find returns the tool that can update the host, and what it reports. That is
-// bootc, unless it is absent or cannot account for the booted or staged deployment.
+// Find returns the tool that can update the host, and what it reports. That is bootc,
+// unless it is absent, too old, or cannot keep what the booted or staged deployment has.
 func Find(ctx context.Context, run Runner) (Tool, *State, error) {
-	var found Tool = bootc{run}
+	var found Tool
 	var s *State
 	var err error
-	if run.Has(found.Name()) {
-		if s, err = found.State(ctx); err != nil {
-			return nil, nil, err
+	hasOther, fits := run.Has("rpm-ostree"), false
+	if run.Has("bootc") {
+		if b := (bootc{run, run.version(ctx, "bootc")}); b.CheckVersion() == nil || !hasOther {
+			if s, err = b.State(ctx); err != nil {
+				return nil, nil, err
+			}
+			found, fits = b, s.Booted != nil && s.Booted.Digest != "" && b.keeps(s.Booted) && b.keeps(s.Staged)
 		}
 	}
-	changed := s != nil && (s.Booted != nil && s.Booted.incompatible || s.Staged != nil && s.Staged.incompatible)
-	switch other := (rpmOstree{run}); {
-	case s != nil && s.Booted != nil && s.Booted.Digest != "" && !changed:
-	case run.Has(other.Name()):
-		found = other
-		if s, err = other.State(ctx); err != nil {
+	switch {
+	case fits:
+	case hasOther:
+		found = rpmOstree{run, run.version(ctx, "rpm-ostree")}
+		if s, err = found.State(ctx); err != nil {
 			return nil, nil, err
 		}
 	case s == nil:
 		return nil, nil, errors.New("ostree booted this host, but it has neither /usr/bin/bootc nor /usr/bin/rpm-ostree: use a base that has one of them")
-	case changed:
+	case s.Booted != nil && s.Booted.incompatible || s.Staged != nil && s.Staged.incompatible:
 		return nil, nil, errors.New("bootc calls a deployment of this host incompatible, and there is no /usr/bin/rpm-ostree to update it with: see `bootc status`")
 	}
 	if s.Booted == nil {

@@ -86,6 +86,16 @@ service-bases: ## Make the two bases with real services that test-vm moves a hos
 	test/debian-base.sh $(HOSTLAYER_DEBIAN_TAR:.tar=)-services-1.tar $(SERVICE_PACKAGES)
 	test/debian-base.sh $(HOSTLAYER_DEBIAN_TAR:.tar=)-services-2.tar $(SERVICE_PACKAGES),postgresql,cron
 
+# Holds back the security suite, but for the packages and priority in $(1).
+security-only = --setup-hook='printf "Package: %s\nPin: release l=Debian-Security\nPin-Priority: %s\n\n" $(1) "*" -1 >"$$1/etc/apt/preferences.d/held"' \
+	--customize-hook='rm "$$1/etc/apt/preferences.d/held"'
+
+.PHONY: delta-bases
+delta-bases: ## Make three bases in CACHE: with no security update, with OpenSSL's, and with all
+	test/cached-base.sh $(CACHE)/delta-old.tar $(DEBIAN_PACKAGES) $(call security-only,)
+	test/cached-base.sh $(CACHE)/delta-ssl.tar $(DEBIAN_PACKAGES) $(call security-only,src:openssl 500)
+	test/cached-base.sh $(CACHE)/delta-new.tar $(DEBIAN_PACKAGES)
+
 $(PACKAGES_TAR).oci: $(PACKAGES_TAR)
 	rm -rf $@ $@.part
 	umoci init --layout $@.part

@@ -10,13 +10,22 @@ import (
 // Open indexes img.Manifest.Layers, and writes nothing. ctx and img must outlive
 // the Index, which reads through them.
 func Open(ctx context.Context, img *registry.Image, opts Options) (*Index, error) {
+	all := make([]int, len(img.Manifest.Layers))
+	for i := range all {
+		all[i] = i
+	}
+	return OpenLayers(ctx, img, all, opts)
+}
+
+// OpenLayers is Open for the numbered layers alone.
+func OpenLayers(ctx context.Context, img *registry.Image, layers []int, opts Options) (*Index, error) {
 	diffIDs := img.Config.RootFS.DiffIDs
 	if len(diffIDs) < len(img.Manifest.Layers) {
 		return nil, refuse("the base has %d layers, and its config lists %d", len(img.Manifest.Layers), len(diffIDs))
 	}
-	blobs := make([]blob, len(img.Manifest.Layers))
-	for i, descriptor := range img.Manifest.Layers {
-		blobs[i] = blob{descriptor.Digest, diffIDs[i], func(ctx context.Context, use func(io.Reader) error) error {
+	blobs := make([]blob, len(layers))
+	for place, i := range layers {
+		blobs[place] = blob{img.Manifest.Layers[i].Digest, diffIDs[i], func(ctx context.Context, use func(io.Reader) error) error {
 			return img.ReadLayer(ctx, i, use)
 		}}
 	}

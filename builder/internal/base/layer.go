@@ -7,6 +7,7 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/hostlayer/hostlayer/builder/internal/pkgdb"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -101,7 +102,7 @@ var (
 	keptFiles = []string{
 		"/etc/passwd", "/etc/group", "/etc/shadow", "/etc/gshadow", "/etc/subuid", "/etc/subgid", "/lib/passwd", "/lib/group",
 		"/etc/login.defs", "/etc/default/useradd", "/etc/nsswitch.conf", "/etc/shells", "/etc/machine-id", "/etc/fstab",
-		"/os-release", "/ssh/sshd_config", "/selinux/config", "/ostree/prepare-root.conf", layers.SummaryPath,
+		"/os-release", "/ssh/sshd_config", "/selinux/config", "/ostree/prepare-root.conf", layers.SummaryPath, pkgdb.DpkgStatus,
 	}
 	keptDirs = []string{
 		"/systemd/system/", "/systemd/system.control/", "/systemd/system.attached/", "/sysusers.d/",

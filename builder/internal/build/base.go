@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/hostlayer/hostlayer/builder/internal/base"
+	"github.com/hostlayer/hostlayer/builder/internal/cache"
 	"github.com/hostlayer/hostlayer/builder/internal/image"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
@@ -84,11 +85,7 @@ func (d *draft) indexBase(ctx context.Context, src Source, problems *problem.Lis
 	if count := len(d.base.Image.Manifest.Layers); d.room(src) < 1 {
 		return errdefs.Errorf(errdefs.BadInput, "the base has %d layers, and an image may have %d in all: squash some of the base's", count, maxLayers)
 	}
-	caches := base.Options{Cache: src.Cache, Memory: &src.Shared.indexes, Log: src.Registry.Log}
-	if d.repo != nil {
-		caches.Remote = d.repo
-	}
-	index, err := base.Open(ctx, d.base.Image, caches)
+	index, err := base.Open(ctx, d.base.Image, src.indexOptions(d.repo))
 	if err != nil {
 		return fmt.Errorf("index the base: %w", err)
 	}
@@ -97,4 +94,12 @@ func (d *draft) indexBase(ctx context.Context, src Source, problems *problem.Lis
 	}
 	d.index = index
 	return nil
+}
+
+func (s Source) indexOptions(repo *cache.Repo) base.Options {
+	opts := base.Options{Cache: s.Cache, Memory: &s.Shared.indexes, Log: s.Registry.Log}
+	if repo != nil {
+		opts.Remote = repo
+	}
+	return opts
 }

@@ -8,6 +8,7 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/hostlayer/hostlayer/builder/internal/mco"
+	"github.com/hostlayer/hostlayer/builder/internal/pkgdb"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/internal/tarball"
@@ -19,6 +20,8 @@ type Preview struct {
 	Images []PreviewImage
 	// URLConfig is nil unless Source.ForMCO is set.
 	URLConfig *mco.Changes
+	// Close lets go of the base.
+	Close func()
 }
 
 // PreviewImage is one platform's image.
@@ -28,16 +31,22 @@ type PreviewImage struct {
 	Config   v1.Image
 	// Files holds the topmost layers: those of the configs, and the last one.
 	Files [][]tarball.File
+	// Installed lists the image's packages, until the Preview is closed.
+	Installed func() ([]pkgdb.Package, error)
 }
 
 // NewPreview builds in memory. It pushes nothing, and only fills the cache
 // folder, so that the next run need not read the base.
-func NewPreview(ctx context.Context, src Source, problems *problem.List) (*Preview, error) {
+func NewPreview(ctx context.Context, src Source, problems *problem.List) (_ *Preview, err error) {
 	drafts, closeAll, err := prepareAll(ctx, src, true, problems)
 	if err != nil {
 		return nil, err
 	}
-	defer closeAll()
+	defer func() {
+		if err != nil {
+			closeAll()
+		}
+	}()
 	programs := programsFor(drafts, src, problems)
 	if err := Verdict(problems, src.Strict); err != nil {
 		return nil, err
@@ -46,15 +55,10 @@ func NewPreview(ctx context.Context, src Source, problems *problem.List) (*Previ
 	if err != nil {
 		return nil, err
 	}
-	if err := space.Measure(cacheNeeds(out.caches), src.MinFree).Err(); err != nil {
-		// A full disk is when trimming matters most.
-		warnUnsaved(errors.Join(err, src.Cache.Trim()), src)
-	} else {
-		saveCaches(out.caches, src)
-	}
-	preview := &Preview{}
+	saveIfRoom(out.caches, src)
+	preview := &Preview{Close: closeAll}
 	for i, d := range drafts {
-		one := PreviewImage{Digest: out.images[i].Digest}
+		one := PreviewImage{Digest: out.images[i].Digest, Installed: func() ([]pkgdb.Package, error) { return src.installed(d.index) }}
 		for _, layer := range d.rendered.Configs {
 			one.Files = append(one.Files, layer.Files)
 		}
@@ -68,4 +72,14 @@ func NewPreview(ctx context.Context, src Source, problems *problem.List) (*Previ
 		preview.URLConfig = d.urlConfig.Compare(d.input)
 	}
 	return preview, nil
+}
+
+// saveIfRoom is saveCaches for a run that makes no space check of its own.
+func saveIfRoom(caches []cached, src Source) {
+	if err := space.Measure(cacheNeeds(caches), src.MinFree).Err(); err != nil {
+		// A full disk is when trimming matters most.
+		warnUnsaved(errors.Join(err, src.Cache.Trim()), src)
+	} else {
+		saveCaches(caches, src)
+	}
 }

@@ -25,6 +25,8 @@ type diffRun struct {
 	asJSON, exitCode bool
 	show             review.Globs
 	reader           review.Reader
+	// opened stay open for the comparison, which may need their package databases.
+	opened []io.Closer
 }
 
 func diffCommand() *cobra.Command {
@@ -33,15 +35,15 @@ func diffCommand() *cobra.Command {
 		Use:   "diff [REF [REF | PATH...]]",
 		Short: "Show what a host would see change, and what that takes",
 		Long: `Diff compares an image with another, or with what a build of the configs would
-give: files, units, users, kernel arguments, base, download size, and the action
-of a host (none, live, soft-reboot or reboot). It goes by the images' records and
-pushes nothing. Contents that are not world-readable are left out unless
+give: files, units, users, kernel arguments, base, packages, download size, and the
+action of a host (none, live, soft-reboot or reboot). It goes by the images' records
+and pushes nothing. Contents that are not world-readable are left out unless
 --show-contents names them, and SSH keys are listed by fingerprint. Every platform
 is compared, and the one with the heaviest action is shown in full.
 
 Configs are rendered on their osImageURL, else on --base, else on the base of the
-first image. That takes the base's index: where neither --cache-dir nor
---cache-repo has it, the base is streamed once.
+first image. That takes the base's index, as do the packages of two bases that
+differ: where neither --cache-dir nor --cache-repo has it, the base is streamed once.
 
 With a project file and no argument, each pool is compared with its own image.`,
 		Example: `  hostlayer diff registry.example.com/os/worker:live registry.example.com/os/worker:next
@@ -82,6 +84,8 @@ func (r *diffRun) run(cmd *cobra.Command, args []string) error {
 			return errdefs.Errorf(errdefs.BadInput, "--%s is for configs, and %q is read as an image: drop the flag, or correct the path", flag, args[1])
 		}
 	}
+	r.reader.Source = r.src
+	defer r.close()
 	from, byDigest, err := r.read(cmd.Context(), args[0])
 	if err != nil {
 		return err
@@ -93,7 +97,8 @@ func (r *diffRun) run(cmd *cobra.Command, args []string) error {
 		r.src.FallbackBase = byDigest
 		diff, err = r.withConfigs(cmd, from)
 	}
-	if err != nil {
+	// An interrupt must not pass for packages that are not known.
+	if err := cmp.Or(err, cmd.Context().Err()); err != nil {
 		return err
 	}
 	if err := r.print(cmd, diff); err != nil {
@@ -114,9 +119,15 @@ func (r *diffRun) read(ctx context.Context, name string) (images []*review.Image
 	if err != nil {
 		return nil, "", err
 	}
-	defer stored.Close() //nolint:errcheck // only read
+	r.opened = append(r.opened, stored)
 	images, err = r.reader.ReadAll(ctx, stored)
 	return images, stored.Ref.Pinned(cmp.Or(stored.IndexDigest, stored.Digest)), err
+}
+
+func (r *diffRun) close() {
+	for _, stored := range r.opened {
+		_ = stored.Close()
+	}
 }
 
 func (r *diffRun) withImage(ctx context.Context, from []*review.Image, name string) (*review.Diff, error) {
@@ -139,6 +150,9 @@ func (r *diffRun) withConfigs(cmd *cobra.Command, from []*review.Image) (*review
 	}
 	problems := problem.List{Advise: advice.Apply}
 	preview, err := build.NewPreview(cmd.Context(), r.src, &problems)
+	if err == nil {
+		defer preview.Close()
+	}
 	if err := report(cmd, &problems, err); err != nil {
 		return nil, err
 	}

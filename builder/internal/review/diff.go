@@ -11,6 +11,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/hostlayer/hostlayer/builder/internal/image"
+	"github.com/hostlayer/hostlayer/builder/internal/pkgdb"
 	"github.com/hostlayer/hostlayer/internal/disruption"
 	"github.com/hostlayer/hostlayer/internal/textdiff"
 	"github.com/hostlayer/hostlayer/layers"
@@ -29,6 +30,8 @@ type Diff struct {
 	Users   []NamedChange     `json:"users"`
 	Groups  []NamedChange     `json:"groups"`
 	SSHKeys []KeyChange       `json:"sshKeys"`
+	// Packages are those of dpkg or rpm.
+	Packages []pkgdb.Change `json:"packages"`
 	// KernelArguments is nil where they are the same.
 	KernelArguments *Arguments `json:"kernelArguments"`
 	// Pin is what differs in the osImageURL config, which the MCO gets.

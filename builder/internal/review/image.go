@@ -1,5 +1,6 @@
 // Package review compares and describes images for people and pipelines. It
-// reads an image's config layers and its last layer, and never one of its base.
+// reads an image's config layers and its last layer. Of its base it needs only
+// the package database, and only where two bases differ.
 package review
 
 import (
@@ -10,6 +11,7 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/hostlayer/hostlayer/builder/internal/image"
+	"github.com/hostlayer/hostlayer/builder/internal/pkgdb"
 	"github.com/hostlayer/hostlayer/internal/disruption"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/textdiff"
@@ -55,6 +57,8 @@ type Image struct {
 	files    files
 	// platforms lists those of the image's index, if it has one.
 	platforms []string
+	// installed lists the packages, which may take reading the base.
+	installed func() ([]pkgdb.Package, error)
 }
 
 func newImage(sum digest.Digest, manifest v1.Manifest, config v1.Image) *Image {

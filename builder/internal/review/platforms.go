@@ -42,6 +42,7 @@ func Compare(from, to []*Image, show Globs) (*Diff, error) {
 	}
 	var (
 		heaviest  *Diff
+		shown     [2]*Image
 		platforms []PlatformChange
 	)
 	for _, pair := range pairs {
@@ -51,10 +52,11 @@ func Compare(from, to []*Image, show Globs) (*Diff, error) {
 		}
 		platforms = append(platforms, PlatformChange{d.To.Platform, d.headline(), d.Action, d.Download})
 		if heaviest == nil || d.weight() > heaviest.weight() {
-			heaviest = d
+			heaviest, shown = d, pair
 		}
 	}
 	heaviest.Platforms = platforms
+	heaviest.addPackages(shown[0], shown[1])
 	if len(notes) > 0 {
 		heaviest.Notes = append(heaviest.Notes, notes...)
 		heaviest.addPart(partPlatforms)

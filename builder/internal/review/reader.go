@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hostlayer/hostlayer/builder/internal/build"
+	"github.com/hostlayer/hostlayer/builder/internal/pkgdb"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/layers"
@@ -15,7 +16,11 @@ import (
 const parallelReads = 8
 
 // Reader reads images, and each layer once. Its zero value is ready.
-type Reader struct{ byDiffID map[digest.Digest]files }
+type Reader struct {
+	// Source has the caches that may spare reading a base for its packages.
+	Source   build.Source
+	byDiffID map[digest.Digest]files
+}
 
 // ReadAll reads each platform that is wanted of stored, in the order of its index.
 func (r *Reader) ReadAll(ctx context.Context, stored *registry.Image) ([]*Image, error) {
@@ -38,7 +43,8 @@ func (r *Reader) ReadAll(ctx context.Context, stored *registry.Image) ([]*Image,
 	return images, nil
 }
 
-// Read reads one platform's image, if the signature policy allows it.
+// Read reads one platform's image, if the signature policy allows it. To compare
+// it, ctx must last and stored stay open.
 func (r *Reader) Read(ctx context.Context, stored *registry.Image) (*Image, error) {
 	if err := stored.CheckPolicy(ctx); err != nil {
 		return nil, err
@@ -51,6 +57,7 @@ func (r *Reader) Read(ctx context.Context, stored *registry.Image) (*Image, erro
 	for _, instance := range stored.Instances() {
 		img.platforms = append(img.platforms, registry.PlatformName(instance.Platform))
 	}
+	img.installed = r.installedIn(ctx, stored, img.layers)
 	read := make([]files, len(img.layers))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelReads)
@@ -68,10 +75,21 @@ func (r *Reader) Read(ctx context.Context, stored *registry.Image) (*Image, erro
 	return img, nil
 }
 
+func (r *Reader) installedIn(ctx context.Context, stored *registry.Image, all []Layer) func() ([]pkgdb.Package, error) {
+	var wanted []int
+	for i, layer := range all {
+		if mayInstall(layer.Role) {
+			wanted = append(wanted, i)
+		}
+	}
+	return func() ([]pkgdb.Package, error) { return r.Source.Installed(ctx, stored, wanted) }
+}
+
 // Preview takes the images that a build would write.
 func (r *Reader) Preview(preview *build.Preview) (images []*Image, err error) {
 	for _, built := range preview.Images {
 		img := newImage(built.Digest, built.Manifest, built.Config)
+		img.installed = built.Installed
 		read := make([]files, len(img.layers))
 		for i, layer := range built.Files {
 			read[len(read)-len(built.Files)+i] = filesOf(layer)

@@ -110,7 +110,7 @@ func (d *Diff) sections() []section {
 		{"Notes", d.Notes}, {"Platforms", d.platformLines()}, {"Why", reasons}, {"Steps", steps},
 		{"Base", base}, {"osImageURL config", namedLines(d.Pin)}, {"Kernel arguments", arguments},
 		{"Units", namedLines(d.Units)}, {"Users", namedLines(d.Users)}, {"Groups", namedLines(d.Groups)},
-		{"SSH keys", keys}, {"Paths", paths},
+		{"SSH keys", keys}, {"Packages", d.packageLines()}, {"Paths", paths},
 	}
 }
 

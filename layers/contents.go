@@ -45,8 +45,12 @@ func ReadContents(readFile func(path string) ([]byte, error)) (*Contents, error)
 			return nil, err
 		}
 	}
+	paths := slices.Clone(contents.Summary.Writable)
 	for _, managed := range contents.Managed() {
-		if p := managed.Path; !path.IsAbs(p) || path.Clean(p) != p || p == "/" {
+		paths = append(paths, managed.Path)
+	}
+	for _, p := range paths {
+		if !path.IsAbs(p) || path.Clean(p) != p || p == "/" {
 			return nil, fmt.Errorf("the image's records list %q, which is not a clean absolute path: build the image again", p)
 		}
 	}

@@ -66,8 +66,10 @@ func RecordPath(config string) string { return RecordDir + "/" + config + ".json
 func StateRoots() []string { return []string{"/var", "/home", "/root", "/srv", "/mnt"} }
 
 // IsState reports whether a resolved path is machine state.
-func IsState(path string) bool {
-	return slices.ContainsFunc(StateRoots(), func(root string) bool {
+func IsState(path string) bool { return isWithinAny(path, StateRoots()) }
+
+func isWithinAny(path string, roots []string) bool {
+	return slices.ContainsFunc(roots, func(root string) bool {
 		rest, ok := strings.CutPrefix(path, root)
 		return ok && (rest == "" || rest[0] == '/')
 	})

@@ -20,7 +20,13 @@ type Summary struct {
 	Stack        Stack   `json:"stack,omitzero"`
 	Boot         Boot    `json:"boot,omitzero"`
 	Policy       Policy  `json:"disruptionPolicy,omitzero"`
+	// Writable lists the directories whose changes a native host keeps as machine
+	// state. They are resolved and sorted, and none lies in another.
+	Writable []string `json:"writable,omitempty"`
 }
+
+// IsWritable reports whether a resolved path is one of Writable, or lies in one.
+func (s *Summary) IsWritable(path string) bool { return isWithinAny(path, s.Writable) }
 
 // Stack counts the layers below the last one. Unlike the annotations, it is at
 // hand on a host, and it shows where another tool has added or squashed layers.

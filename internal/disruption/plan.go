@@ -106,6 +106,9 @@ func (p *planner) weighImage() {
 	if p.Applier {
 		p.soft = append(p.soft, "the applier changes")
 	}
+	if !slices.Equal(p.before.Contents.Summary.Writable, p.after.Contents.Summary.Writable) {
+		p.soft = append(p.soft, "the writable directories change")
+	}
 }
 
 // softRebootObstacle leaves out what weighImage has found already.
@@ -134,6 +137,10 @@ func (p *planner) weighConfigs() {
 			match = nil
 		}
 		touched[unit] = true
+		// Its overlay stays on the image that the host started with.
+		if p.before.Contents.Summary.IsWritable(change.Name) {
+			p.soft = append(p.soft, change.Name+" is in a writable directory, which a running host cannot swap")
+		}
 		switch {
 		case match != nil:
 			p.follow(match, change.Name)

@@ -53,6 +53,19 @@ var features = []feature{
 			}
 		},
 	},
+	// The release ignores the writable directories, and leaves what was written to them.
+	{
+		config: func(string) string {
+			return rig.FileConfig("50-writable", "/etc/hostlayer/writable.d/plugins.conf", "/opt/plugins\n")
+		},
+		use: func(h *host) {
+			if h.notes["plugin"] != "" {
+				h.Root.WantFile("/opt/plugins/"+h.notes["plugin"], "written")
+			}
+			h.notes["plugin"] = "from-" + h.booted.name
+			h.Root.Write("/opt/plugins/"+h.notes["plugin"], "written")
+		},
+	},
 	// Local edits and data stay.
 	{
 		setUp: func(h *host) {

@@ -136,7 +136,7 @@ func golden(t *testing.T, name string) string {
 }
 
 // unlisted are the paths of a root that a boot mounts, or that the applier keeps for itself.
-var unlisted = []string{"dev", "proc", "run", "sys", "sysroot", "tmp", "var/lib/hostlayer", "hostlayer/storage/overlay"}
+var unlisted = []string{"dev", "opt/plugins", "proc", "run", "sys", "sysroot", "tmp", "var/lib/hostlayer", "hostlayer/storage/overlay"}
 
 // listing describes each path of a root on one line, with a file's text where that is short.
 func listing(t *testing.T, root string) string {

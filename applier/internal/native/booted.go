@@ -28,11 +28,13 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
 	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/applier/internal/native/writable"
 	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
 )
 
 // booted needs no boot partition, and neither does anything else in this file but Places.
@@ -126,14 +128,24 @@ func (h *Host) Restore(_ context.Context, findings []drift.Finding) error {
 	return system.Restore(findings)
 }
 
-// SyncStateFiles places state files on the filesystems that a running host mounted after the pivot.
+// SyncStateFiles places state files on the filesystems that a running host mounted after the pivot,
+// and mounts the writable directories.
 func (h *Host) SyncStateFiles() error {
 	booted, err := h.booted()
 	if err != nil {
 		return err
 	}
 	defer activate.ShowDatabases(h.Root, booted, h.Root.Top, h.Log)
-	return activate.SyncStateFiles(h.Root, booted, h.Root.Top, h.Log)
+	return errors.Join(activate.SyncStateFiles(h.Root, booted, h.Root.Top, h.Log), h.mountWritable(booted, h.Root.Top))
+}
+
+// mountWritable is no part of the activation, since the host may mount a /var of its own after that.
+func (h *Host) mountWritable(d *sysroot.Deployment, top string) error {
+	contents, err := layers.ReadContents(layerfs.Image(h.Root, d).ReadFile)
+	if err != nil {
+		return err
+	}
+	return writable.Mount(top, contents, h.Log)
 }
 
 func (h *Host) system() (*drift.Host, error) {

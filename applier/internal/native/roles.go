@@ -167,6 +167,10 @@ func (h *Host) Mount(target string) (mounted backend.Deployment, err error) {
 		if err := h.Root.EvenIfFull(func() error { return activate.Activate(h.Root, next.Deployment, target, h.Log) }); err != nil {
 			return err
 		}
+		// As at a boot, the host is up without them.
+		if err := h.mountWritable(next.Deployment, target); err != nil {
+			h.Log.Warnf("%v", err)
+		}
 		if err := h.Root.ForgetUserspace(); err != nil {
 			return err
 		}

@@ -90,6 +90,7 @@ func readers() []reader {
 		{who: "dracut", dirs: list("/etc/dracut.conf.d /usr/lib/dracut/dracut.conf.d"), endings: conf, syntax: (*checker).checkShell, takes: takesCRLF},
 		{who: "the shell", dirs: list("/etc/profile.d"), endings: list(".sh .csh .local .zsh .fish"), syntax: (*checker).checkProfile, takes: takesCRLF},
 		{who: "the health check", dirs: list("/etc/hostlayer/health.d"), runs: true},
+		{who: "hostlayer", dirs: list("/etc/hostlayer/writable.d"), endings: conf, takes: takesBOM | takesCRLF},
 
 		{who: "sshd", dirs: list("/etc/ssh/sshd_config.d"), files: list(sshdConfig), endings: conf, takes: takesCRLF, syntax: (*checker).checkSSHD},
 		{who: "ssh", dirs: list("/etc/ssh/ssh_config.d"), endings: conf, forbidden: 0o002, mode: 0o644},

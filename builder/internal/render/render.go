@@ -44,7 +44,7 @@ type Image struct {
 	Host tree.Memory
 	// Declared has the paths that configs declare, in order.
 	Declared []Declared
-	// Mounts has the resolved paths on which the configs mount something.
+	// Mounts has the resolved paths on which the configs mount something, and the writable directories.
 	Mounts []string
 	// Ostree says that the base is one for bootc or rpm-ostree.
 	Ostree bool
@@ -111,12 +111,15 @@ func Render(s *spec.Spec, base tree.Memory, opts Options, problems *problem.List
 	r.writeKernelArguments(opts.Applier)
 	r.whiteOutReplaced(declared)
 	mounts := r.makeMountPoints(declared)
+	if err := r.declareWritable(mounts, opts.Applier); err != nil {
+		return nil, err
+	}
 
 	r.checkStillReached(declared)
 	r.checkDelivery(opts.Applier)
 	r.completeSummary(opts, logins)
 	image := r.assemble(opts.MaxLayers)
-	image.Host, image.Mounts, image.Ostree = r.view, mounts, r.ostree
+	image.Host, image.Mounts, image.Ostree = r.view, append(mounts, r.summary.Writable...), r.ostree
 	for _, e := range declared {
 		if r.view.entries[e.Path] == e {
 			image.Declared = append(image.Declared, Declared{e.node, e.Path, e.data, e.kept})

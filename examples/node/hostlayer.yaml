@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../../docs/hostlayer.schema.json
-# docs/nodes.md says how to make base.tar.oci, and what goes into configs/bin.
+# docs/nodes.md says how to make base.tar.oci.
 version: 1
 base: oci:base.tar.oci:13
 pools:

@@ -55,7 +55,7 @@ func (l *lab) install() {
 	got := l.compare(title, slowRuns,
 		contender{"hostlayer-applier", func() sample { return l.pull(rig.NewHost(l.T), "install", image) }},
 		contender{"skopeo", func() sample { return l.skopeo(image.Image, testkit.Scratch(l)) }})
-	l.report.within(title, got[0], got[1], "skopeo", 1)
+	l.report.within(title, got[0], got[1], "skopeo", 0.55)
 }
 
 // unpackedConfigs returns when each copy of a config's first file came to be.

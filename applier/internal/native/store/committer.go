@@ -2,6 +2,7 @@ package store
 
 import (
 	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/opencontainers/go-digest"
@@ -24,8 +25,8 @@ type committer struct {
 	store    *Store
 	finished chan digest.Digest
 	flush    chan struct{}
-	// unflushed counts bytes of the one tar that is being unpacked.
-	unflushed int
+	// read counts the bytes of all tars.
+	read atomic.Int64
 	// err is final once ended is closed.
 	ended chan struct{}
 	err   error
@@ -70,8 +71,7 @@ func (k *committer) keep(diffID digest.Digest) { k.finished <- diffID }
 func (k *committer) watch(tar io.Reader) io.Reader { return io.TeeReader(tar, k) }
 
 func (k *committer) Write(p []byte) (int, error) {
-	if k.unflushed += len(p); k.unflushed >= flushEvery {
-		k.unflushed = 0
+	if size := int64(len(p)); k.read.Add(size)%flushEvery < size {
 		select {
 		case k.flush <- struct{}{}:
 		default:

@@ -6,10 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime"
 	"sync"
 
-	"github.com/containers/storage"
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
@@ -22,8 +20,6 @@ const (
 	smallDownloads = 4
 	// maxWaiting bounds the bytes of whole layers that wait to be unpacked.
 	maxWaiting = readAhead
-	// collectEvery is how many layers are unpacked between two collections of the heap.
-	collectEvery = 4
 )
 
 // Pull fetches and unpacks the layers that are missing, which must be distinct.
@@ -64,8 +60,7 @@ func (s *Store) Pull(ctx context.Context, wanted []backend.Layer) error {
 		return err
 	}
 
-	// Only one layer is unpacked at a time, and a large one that waited for its
-	// turn would leave its connection idle, so those go one by one.
+	// Large layers go one by one, which bounds memory, and the small ones beside them.
 	s.committer = newCommitter(s, len(missing))
 	batch := batch{store: s, waiting: semaphore.NewWeighted(maxWaiting)}
 	batch.work.Go(func() { batch.run(ctx, large, 1) })
@@ -80,6 +75,8 @@ type batch struct {
 	store   *Store
 	work    sync.WaitGroup
 	waiting *semaphore.Weighted
+	// turn is held while a layer that has waited in memory is unpacked.
+	turn sync.Mutex
 
 	mu  sync.Mutex
 	err error
@@ -125,6 +122,8 @@ func (b *batch) fetch(ctx context.Context, layer backend.Layer) {
 	}
 	b.work.Go(func() {
 		defer b.waiting.Release(weight)
+		b.turn.Lock()
+		defer b.turn.Unlock()
 		err := b.store.put(layer.DiffID, whole, seen)
 		if err != nil {
 			err = fmt.Errorf("layer %s: %w", layer.DiffID, err)
@@ -151,13 +150,6 @@ func (b *batch) record(layer backend.Layer, err error) {
 
 // put unpacks one layer, and leaves it unmarked. The stream's producer fills seen.
 func (s *Store) put(diffID digest.Digest, stream *stream, seen parents) error {
-	s.unpacking.Lock()
-	defer s.unpacking.Unlock()
-	// For each layer the library leaves megabytes in a new sync.Pool. The collector
-	// counts them as live, and would let the heap grow with the number of layers.
-	if s.unpacked++; s.unpacked%collectEvery == 0 {
-		runtime.GC()
-	}
 	err := s.unpack(diffID, s.committer.watch(stream))
 	// The source's own error comes first: the caller retries by its type.
 	if cause := stream.close(); cause != nil && !errors.Is(cause, io.ErrClosedPipe) {
@@ -167,18 +159,4 @@ func (s *Store) put(diffID digest.Digest, stream *stream, seen parents) error {
 		return fmt.Errorf("unpack into %s: %w", s.path(), typed(err))
 	}
 	return cmp.Or(stampFiles(s.root.Path(Locate(diffID).Dir), s.stamp), s.keepImplied(diffID, seen))
-}
-
-func (s *Store) unpack(diffID digest.Digest, tar io.Reader) error {
-	if err := s.forget(diffID); err != nil {
-		return err
-	}
-	// With both digests given, the library does not hash the stream again.
-	options := &storage.LayerOptions{OriginalDigest: diffID, UncompressedDigest: diffID}
-	if _, _, err := s.storage.PutLayer(diffID.Encoded(), "", nil, "", false, options, tar); err != nil {
-		return err
-	}
-	// The digest is checked at the very end, which an unpacker need not reach.
-	_, err := io.Copy(io.Discard, tar)
-	return err
 }

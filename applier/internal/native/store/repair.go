@@ -20,9 +20,7 @@ import (
 
 	"github.com/containers/storage"
 	"github.com/containers/storage/pkg/archive"
-	"github.com/klauspost/compress/gzip"
 	"github.com/opencontainers/go-digest"
-	"github.com/vbatts/tar-split/tar/asm"
 	tarsplit "github.com/vbatts/tar-split/tar/storage"
 	"golang.org/x/sys/unix"
 
@@ -90,12 +88,7 @@ func (s *Store) fetchHeaders(ctx context.Context, diffID digest.Digest, from Sou
 	draft := s.path(repairDir, "headers")
 	err = layer.Read(ctx, func(tar io.Reader) error {
 		return durable.Write(draft, 0o600, func(w io.Writer) error {
-			packed := gzip.NewWriter(w)
-			rest, err := asm.NewInputTarStream(io.TeeReader(tar, &boundedWriter{io.Discard, layer.Limit.Bytes, layer.Limit}), tarsplit.NewJSONPacker(packed), nil)
-			if err == nil {
-				_, err = io.Copy(io.Discard, rest)
-			}
-			return cmp.Or(err, packed.Close())
+			return splitHeaders(io.Discard, w, io.TeeReader(tar, &boundedWriter{io.Discard, layer.Limit.Bytes, layer.Limit}))
 		})
 	})
 	if err != nil {

@@ -22,7 +22,6 @@ import (
 
 	"github.com/containers/storage"
 	"github.com/containers/storage/pkg/reexec"
-	"github.com/containers/storage/pkg/unshare"
 	"github.com/opencontainers/go-digest"
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
@@ -39,31 +38,23 @@ const (
 	markerDir = "verified"
 )
 
-// Init must be the first call of a program that uses a Store. The library
-// unpacks in a chrooted copy of the program; Init returns true in that copy,
-// which then has nothing left to do.
+// Init must be the first call of a program that uses a Store. The library may
+// start a copy of the program; Init returns true in that copy, which then has
+// nothing left to do.
 func Init() bool {
 	// Under a stricter mask, a layer's root would be closed to all but root.
 	syscall.Umask(0o022)
 	// The library logs failures that it also returns.
 	logrus.SetOutput(io.Discard)
-	if reexec.Init() {
-		return true
-	}
-	if os.Geteuid() == 0 && unshare.IsRootless() {
-		// The copy has no /proc from which to learn that it needs user.* xattrs.
-		_ = os.Setenv(unshare.UsernsEnvName, "done")
-	}
-	return false
+	return reexec.Init()
 }
 
 // Store is a host's layers. Looking at it writes nothing.
 type Store struct {
 	root *sysroot.Root
-	// unpacking is held around each write to storage, which has one lock for all layers.
-	unpacking sync.Mutex
-	storage   storage.Store
-	unpacked  int
+	// listing is held while a pull changes the list of layers in storage.
+	listing sync.Mutex
+	storage storage.Store
 	// committer and stamp are those of the current pull.
 	committer *committer
 	stamp     time.Time
@@ -159,7 +150,7 @@ func ignoreStorageConf() (restore func()) {
 	}
 }
 
-// typed gives a full disk its errno back: the unpacking process reports only text.
+// typed gives a full disk its errno back, where the library reports only text.
 func typed(err error) error {
 	for _, errno := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT} {
 		if err != nil && !errors.Is(err, errno) && strings.Contains(err.Error(), errno.Error()) {

@@ -10,6 +10,8 @@ import (
 
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sys/unix"
+
+	"github.com/hostlayer/hostlayer/internal/durable"
 )
 
 // Sweep deletes the scratch files that the library leaves when it is cut off,
@@ -25,7 +27,8 @@ func (s *Store) Sweep() error {
 		s.sweep(driver+"/tempdirs", always),
 		s.sweep(index, func(name string) bool {
 			layer, headers := strings.CutSuffix(name, ".tar-split.gz")
-			return strings.HasPrefix(name, ".tmp-") || headers && isGone(s.Dir(digest.NewDigestFromEncoded(digest.SHA256, layer)))
+			return strings.HasPrefix(name, ".tmp-") || strings.HasSuffix(name, durable.TempSuffix) ||
+				headers && isGone(s.Dir(digest.NewDigestFromEncoded(digest.SHA256, layer)))
 		}),
 		s.sweep(driver+"/l", func(name string) bool { return isGone(s.path(driver, "l", name)) }),
 	)

@@ -6,11 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 
 	"github.com/opencontainers/go-digest"
 
 	"github.com/hostlayer/hostlayer/builder/internal/image"
+	"github.com/hostlayer/hostlayer/builder/internal/mco"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
@@ -27,6 +29,7 @@ var (
 	ErrBaseNameIgnored = errors.New("the base's public name")
 	ErrPlatforms       = errors.New("the base has too many platforms")
 	ErrSameOutput      = errdefs.With(errdefs.BadInput, errors.New("the two output files have one name"))
+	ErrNoURLConfig     = errdefs.With(errdefs.BadInput, errors.New("a build for a cluster needs a file for its osImageURL config"))
 	ErrExtensionsImage = errors.New("hostlayer installs nothing from this image: remove it")
 	ErrNoPrograms      = errors.New("the host programs are missing")
 	ErrNoRoom          = errors.New("the output does not fit")
@@ -121,6 +124,16 @@ func (o *Options) checkFiles(targets *publish.Targets) error {
 	if o.MachineConfigOut != "" && filepath.Clean(o.MachineConfigOut) == filepath.Clean(o.ProvisioningOut) {
 		errs = append(errs, ErrSameOutput)
 	}
+	if o.MachineConfigOut == "" && (o.ClusterFile != "" || len(o.KeepInCluster) > 0) {
+		errs = append(errs, ErrNoURLConfig)
+	}
+	if cluster, err := os.Stat(o.ClusterFile); err == nil {
+		for _, name := range []string{o.MachineConfigOut, o.ProvisioningOut} {
+			if existing, err := os.Stat(name); err == nil && os.SameFile(cluster, existing) {
+				errs = append(errs, errdefs.Errorf(errdefs.BadInput, "writing %s would replace the cluster's file: name another", name))
+			}
+		}
+	}
 	return errors.Join(errs...)
 }
 
@@ -136,6 +149,8 @@ type Result struct {
 	Layers    []ConfigLayer `json:"layers"`
 	Platforms []Platform    `json:"platforms"`
 	Warnings  []string      `json:"warnings"`
+	// Cutovers has one element with an osImageURL config. It is a list, as in the result of a lint.
+	Cutovers []*mco.Cutover `json:"cutovers,omitempty"`
 }
 
 // Platform is one image of a build. Its digest is the one that a host reports.
@@ -157,6 +172,9 @@ func describe(drafts []*draft, out *output, targets *publish.Targets, problems *
 	result := &Result{
 		Image: images[0], Images: images, Digest: out.release.Digest, Base: base.Pinned(),
 		Layers: configLayers(out.images[0]), Warnings: []string{},
+	}
+	if cutover := drafts[0].handed.Cutover; cutover != nil {
+		result.Cutovers = append(result.Cutovers, cutover)
 	}
 	if len(drafts) > 1 {
 		result.Base = base.Ref.Pinned(base.IndexDigest)

@@ -3,10 +3,12 @@ package build
 import (
 	"context"
 	"errors"
+	"os"
 
 	"github.com/hostlayer/hostlayer/builder/internal/base"
 	"github.com/hostlayer/hostlayer/builder/internal/cache"
 	"github.com/hostlayer/hostlayer/builder/internal/config"
+	"github.com/hostlayer/hostlayer/builder/internal/mco"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/source"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
@@ -35,6 +37,10 @@ type Source struct {
 	Packages   Packages
 	// ForMCO leaves out of the image what the MCO must keep doing on OpenShift.
 	ForMCO bool
+	// ClusterFile has the cluster's configs and pools, or is empty.
+	ClusterFile string
+	// KeepInCluster has globs of what else to leave to the MCO.
+	KeepInCluster []string
 	// MinFree is the space to leave free on each filesystem, or nil for the default.
 	MinFree *int64
 	// Strict makes warnings stop the run.
@@ -49,6 +55,8 @@ type Source struct {
 type Shared struct {
 	indexes   base.Memory
 	downloads cache.Downloads
+	// clusters has the last that was read, since its file may be a pipe.
+	clusters map[string]*config.Cluster
 }
 
 // withShared gives a run that shares nothing a Shared of its own.
@@ -63,7 +71,24 @@ func (s Source) withShared() Source {
 func (s Source) Load(ctx context.Context, problems *problem.List) *config.Input {
 	downloads := &s.withShared().Shared.downloads
 	downloads.Dir, s.Config.Downloads = s.Cache, downloads
+	if s.ForMCO {
+		// Package mco allows disks in the configs that stay in the cluster.
+		s.Config.Provisioning = true
+		s.Input.Other, _ = os.Stat(s.ClusterFile) // Reading it reports the error.
+	}
 	return config.Merge(ctx, source.Read(ctx, s.Input, problems), s.Config, problems)
+}
+
+// split takes out of the input what is left to the MCO.
+func (s Source) split(ctx context.Context, input *config.Input, problems *problem.List) *mco.Result {
+	opts := mco.Options{Keep: s.KeepInCluster, Provisioning: s.Config.Provisioning}
+	if s.ClusterFile != "" {
+		if opts.Cluster = s.Shared.clusters[s.ClusterFile]; opts.Cluster == nil {
+			opts.Cluster = config.ReadCluster(ctx, s.ClusterFile, s.Input.Stdin, problems)
+			s.Shared.clusters = map[string]*config.Cluster{s.ClusterFile: opts.Cluster}
+		}
+	}
+	return mco.Split(input, opts, problems)
 }
 
 // Verdict returns ErrProblems if problems holds one that stops a run.
@@ -79,13 +104,17 @@ func stopped(problems *problem.List, strict bool) bool {
 }
 
 // Lint does a build's checks and writes nothing. With no Base it leaves out
-// those that need one, and opens no image.
-func Lint(ctx context.Context, src Source, problems *problem.List) error {
+// those that need one, and opens no image. The cut-over is nil unless src.ForMCO is set.
+func Lint(ctx context.Context, src Source, problems *problem.List) (*mco.Cutover, error) {
 	src.Packages.cachedOnly = true
-	_, closeAll, err := prepareAll(ctx, src, false, problems)
+	drafts, closeAll, err := prepareAll(ctx, src, false, problems)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	closeAll()
-	return Verdict(problems, src.Strict)
+	cutover := drafts[0].handed.Cutover
+	if cutover != nil && stopped(problems, false) {
+		cutover.Delete = []string{}
+	}
+	return cutover, Verdict(problems, src.Strict)
 }

@@ -55,6 +55,9 @@ var advice = command.Advice{
 	command.On(kustomize.ErrPlugins, "%s, or pass --kustomize-plugins"),
 	command.On(kustomize.ErrOutside, "%s, or pass --kustomize-outside"),
 
+	command.On(build.ErrNoURLConfig, "%s: give --machineconfig-out FILE with --cluster and --keep-in-cluster"),
+	command.On(mco.ErrKeep, "%.0s--keep-in-cluster"),
+	command.OnType(func(e *mco.KeepError, _ string) string { return "give --keep-in-cluster " + e.Config }),
 	command.OnType(func(e *mco.InheritedError, text string) string {
 		return fmt.Sprintf("%s: build one with --pool %s too, and keep its --machineconfig-out among the input", text, e.Pool)
 	}),

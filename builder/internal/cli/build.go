@@ -63,6 +63,7 @@ or in a user namespace. Their digest is stable for as long as that layer is cach
 			if opts.DryRun {
 				opts.Registry.Log.Infof("dry run: nothing was written")
 			}
+			reportCutovers(cmd, result.Cutovers)
 			if asJSON {
 				return command.PrintJSON(cmd.OutOrStdout(), result)
 			}
@@ -73,6 +74,7 @@ or in a user namespace. Their digest is stable for as long as that layer is cach
 	addInputFlags(cmd, &opts.Source)
 	addBaseFlags(cmd, &opts.Source)
 	addPackFlags(cmd, &opts.Source, &cacheLimit)
+	addClusterFlags(cmd, &opts.Source)
 	flags := cmd.Flags()
 	flags.StringArrayVar(&opts.To, "to", nil, "write the image to `REF`; may be repeated")
 	flags.BoolVar(&opts.DryRun, "dry-run", false, "check input and space and print the digest, but write nothing")

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 
@@ -53,11 +54,33 @@ func addPackFlags(cmd *cobra.Command, src *build.Source, cacheLimit *command.Siz
 func addRehearsalFlags(cmd *cobra.Command, src *build.Source) {
 	cmd.Flags().BoolVar(&src.Config.Provisioning, "provisioning", false, "accept disks, filesystems, RAID and LUKS, as build --provisioning-out does")
 	cmd.Flags().BoolVar(&src.ForMCO, "machineconfig", false, "leave to the MCO what build --machineconfig-out does")
+	addClusterFlags(cmd, src)
+}
+
+// addClusterFlags adds the flags that steer the hand-over to the MCO.
+func addClusterFlags(cmd *cobra.Command, src *build.Source) {
+	flags := cmd.Flags()
+	flags.Var((*fileName)(&src.ClusterFile), "cluster", "check the cut-over against `FILE`, which holds what oc get machineconfigs,machineconfigpools -o yaml prints")
+	flags.StringArrayVar(&src.KeepInCluster, "keep-in-cluster", nil, "leave to the MCO the paths, units and configs that match `GLOB`; may be repeated")
+}
+
+// fileName refuses an empty value, so that a variable that CI left unset does not skip a check.
+type fileName string
+
+func (f *fileName) String() string { return string(*f) }
+func (*fileName) Type() string     { return "string" }
+
+func (f *fileName) Set(text string) error {
+	if *f = fileName(text); text == "" {
+		return errors.New("name the file")
+	}
+	return nil
 }
 
 // completeSource adds what comes from the process and not from a flag.
 func completeSource(cmd *cobra.Command, src *build.Source, paths []string) {
 	src.Input.Paths, src.Input.Stdin = paths, cmd.InOrStdin()
+	src.ForMCO = src.ForMCO || src.ClusterFile != "" || len(src.KeepInCluster) > 0
 	src.Registry.Offline, src.Registry.Log = src.Config.Offline, advice.Log(cmd.ErrOrStderr())
 	src.Registry.Log.Quiet = isSet(cmd, "quiet")
 	src.Input.Allow.Remote = src.Input.Allow.Remote && !src.Config.Offline

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hostlayer/hostlayer/builder/internal/build"
+	"github.com/hostlayer/hostlayer/builder/internal/mco"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
@@ -15,6 +16,8 @@ type lintResult struct {
 	Problems []problem.Problem `json:"problems"`
 	Errors   int               `json:"errors"`
 	Warnings int               `json:"warnings"`
+	// Cutovers has one for each pool under the MCO.
+	Cutovers []*mco.Cutover `json:"cutovers,omitempty"`
 }
 
 func lintCommand() *cobra.Command {
@@ -40,15 +43,20 @@ nothing. Without --base it leaves out the checks that need the base.`,
 			}
 			completeSource(cmd, &src, paths)
 			problems := problem.List{Advise: advice.Apply}
-			err := build.Lint(cmd.Context(), src, &problems)
+			var cutovers []*mco.Cutover
+			cutover, err := build.Lint(cmd.Context(), src, &problems)
+			if cutover != nil {
+				cutovers = append(cutovers, cutover)
+			}
 			if format != "text" && err != nil && !errors.Is(err, build.ErrProblems) {
 				// A program that reads only stdout must not take this run for a clean one.
 				problems.Errorf(problem.Place{}, "%v", err)
 				err = errdefs.With(errdefs.KindOf(err), command.ErrReported)
 			}
-			if err := printForPrograms(cmd.OutOrStdout(), format, &problems, src.Strict); err != nil {
+			if err := printForPrograms(cmd.OutOrStdout(), format, &problems, cutovers, src.Strict); err != nil {
 				return err
 			}
+			defer reportCutovers(cmd, cutovers)
 			return report(cmd, &problems, err)
 		},
 	}

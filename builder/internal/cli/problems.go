@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hostlayer/hostlayer/builder/internal/build"
+	"github.com/hostlayer/hostlayer/builder/internal/mco"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 	"github.com/hostlayer/hostlayer/internal/command"
@@ -65,7 +66,7 @@ const (
 // particulars matches the parts of a message that change from one place to the next.
 var particulars = document.Pattern(`"[^"]*"|\S*[/\d]\S*`)
 
-// summarize gives each error a line, and groups the other problems.
+// summarize gives each error and each difference of a cut-over a line, and groups the other problems.
 func summarize(problems []problem.Problem) (lines []string) {
 	type group struct {
 		severity problem.Severity
@@ -87,7 +88,7 @@ func summarize(problems []problem.Problem) (lines []string) {
 	for _, p := range problems {
 		repeats, kind := same[exact(p)], loose(p)
 		switch {
-		case p.Severity == problem.Error:
+		case p.Severity == problem.Error, p.Check == problem.CutoverDiffers:
 			lines = append(lines, p.String())
 		case repeats == nil || alike[kind] == nil:
 		case p.Check == problem.OtherKind && len(alike[kind]) > 1:
@@ -142,10 +143,10 @@ func countKinds(skipped []problem.Problem) string {
 }
 
 // printForPrograms writes all problems to stdout, if lint's format asks for that.
-func printForPrograms(out io.Writer, format string, problems *problem.List, strict bool) error {
+func printForPrograms(out io.Writer, format string, problems *problem.List, cutovers []*mco.Cutover, strict bool) error {
 	switch format {
 	case "json":
-		return command.PrintJSON(out, lintResult{append([]problem.Problem{}, problems.All()...), problems.Count(problem.Error), problems.Count(problem.Warning)})
+		return command.PrintJSON(out, lintResult{append([]problem.Problem{}, problems.All()...), problems.Count(problem.Error), problems.Count(problem.Warning), cutovers})
 	case "github":
 		for _, p := range problems.All() {
 			fmt.Fprintln(out, annotation(p, strict))

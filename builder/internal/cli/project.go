@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/hostlayer/hostlayer/builder/internal/build"
+	"github.com/hostlayer/hostlayer/builder/internal/mco"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/source/project"
 	"github.com/hostlayer/hostlayer/internal/command"
@@ -82,6 +83,7 @@ type projectRun struct {
 	problems problem.List
 	known    map[problem.Problem]bool
 	strict   bool
+	cutovers []*mco.Cutover
 	// rehearsing is true during the lint that precedes a build, whose notices are left to the build.
 	rehearsing bool
 }
@@ -195,10 +197,11 @@ func (r *projectRun) run(images []string) error {
 		outputs, err = r.runAll(r.newCommand, pools, images)
 	}
 	if r.cmd.Name() == "lint" {
-		err = errors.Join(err, printForPrograms(r.cmd.OutOrStdout(), r.format(), &r.problems, r.strict))
+		err = errors.Join(err, printForPrograms(r.cmd.OutOrStdout(), r.format(), &r.problems, r.cutovers, r.strict))
 	} else if printErr := r.print(outputs); printErr != nil {
 		return printErr
 	}
+	defer printCutovers(r.cmd, r.cutovers)
 	return total(r.cmd, &r.problems, err)
 }
 

@@ -65,11 +65,18 @@ type Input struct {
 
 // Config describes one selected MachineConfig.
 type Config struct {
-	Name, Role  string
-	Annotations map[string]string
+	Name, Role          string
+	Labels, Annotations map[string]string
 	// Operator names what owns the config in a cluster, or is empty.
 	Operator string
 	Place    problem.Place
+	Declared Declared
+}
+
+// Generated reports whether hostlayer wrote the config.
+func (c Config) Generated() bool {
+	_, generated := c.Annotations[GeneratedAnnotation]
+	return generated
 }
 
 // Merge adds all that is wrong with the documents to problems. It changes them,
@@ -154,7 +161,7 @@ func (o *objects) add(doc source.Document) {
 }
 
 func (o *objects) addConfig(c *machineConfig, doc source.Document) {
-	if _, generated := c.Annotations[GeneratedAnnotation]; generated {
+	if c.Generated() {
 		c.at.Notef("skipped: hostlayer wrote this config, and as input it would freeze the base")
 		o.pins[c.Role] = c.at.Node
 		return

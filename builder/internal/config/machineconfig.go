@@ -19,8 +19,7 @@ const maxNameBytes = 240
 // machineConfig is read in two steps, so that only the selected ones are decoded.
 type machineConfig struct {
 	Config
-	labels map[string]string
-	at     document.Cursor
+	at document.Cursor
 	// bare is true for an Ignition config with no MachineConfig around it.
 	bare bool
 
@@ -85,8 +84,7 @@ func readMachineConfig(at document.Cursor) *machineConfig {
 		}
 	}
 	return &machineConfig{
-		Config: Config{Name: at.Place.Config, Role: role, Annotations: o.Metadata.Annotations, Place: at.Place},
-		labels: o.Metadata.Labels,
+		Config: Config{Name: at.Place.Config, Role: role, Labels: o.Metadata.Labels, Annotations: o.Metadata.Annotations, Place: at.Place},
 		at:     at,
 	}
 }
@@ -120,6 +118,7 @@ func (c *machineConfig) readSpec(ctx context.Context, fetcher *fetch.Fetcher, pr
 		ignition = at.At("config")
 	}
 	c.fragments = fragment.Read(ctx, ignition, fetcher)
+	c.declare(ignition)
 	for _, f := range c.fragments {
 		arguments, at := f.Config.KernelArguments, f.At.At("kernelArguments")
 		c.arguments = append(c.arguments, splitArguments(arguments.ShouldExist, at.At("shouldExist"), once)...)

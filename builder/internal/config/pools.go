@@ -44,16 +44,7 @@ func (o *objects) selectPool(pool string, problems *problem.List) (selected []*m
 		}
 	}
 
-	// As in the MCO, any other role overrides worker, whatever the names.
-	later := func(c *machineConfig) int {
-		if c.Role == workerRole {
-			return 0
-		}
-		return 1
-	}
-	slices.SortStableFunc(selected, func(a, b *machineConfig) int {
-		return cmp.Or(later(a)-later(b), strings.Compare(a.Name, b.Name))
-	})
+	slices.SortStableFunc(selected, func(a, b *machineConfig) int { return MergeOrder(a.Config, b.Config) })
 	ok = true
 	names := make([]string, len(selected))
 	first := make(map[string]problem.Place, len(selected))
@@ -69,18 +60,31 @@ func (o *objects) selectPool(pool string, problems *problem.List) (selected []*m
 	return selected, pool, ok
 }
 
+// MergeOrder compares as the MCO does: any other role overrides worker, whatever the names.
+func MergeOrder(a, b Config) int {
+	later := func(c Config) int {
+		if c.Role == workerRole {
+			return 0
+		}
+		return 1
+	}
+	return cmp.Or(later(a)-later(b), strings.Compare(a.Name, b.Name))
+}
+
+// rendered reports whether the MCO has merged the config from others.
+func (c *machineConfig) rendered() bool {
+	_, generated := c.Annotations[controllerAnnotation]
+	return generated && c.Role == "" && strings.HasPrefix(c.Name, "rendered-")
+}
+
 // withoutRendered drops the MCO's merged configs, which `oc get` lists beside their sources.
 func withoutRendered(configs []*machineConfig) []*machineConfig {
-	isRendered := func(c *machineConfig) bool {
-		_, generated := c.Annotations[controllerAnnotation]
-		return generated && c.Role == "" && strings.HasPrefix(c.Name, "rendered-")
-	}
-	sources := slices.DeleteFunc(slices.Clone(configs), isRendered)
+	sources := slices.DeleteFunc(slices.Clone(configs), (*machineConfig).rendered)
 	if len(sources) == 0 {
 		return configs
 	}
 	for _, c := range configs {
-		if isRendered(c) {
+		if c.rendered() {
 			c.at.Notef("skipped: the MCO rendered this config from others")
 		}
 	}
@@ -106,7 +110,7 @@ func (o *objects) matching(configs []*machineConfig, pool string, hasRole bool, 
 	for _, c := range configs {
 		switch {
 		// A bare Ignition config can have no label, so passing it is what selects it.
-		case c.bare || s.matches(c.labels):
+		case c.bare || s.matches(c.Labels):
 			selected = append(selected, c)
 		case c.Role == "":
 			c.at.Warnf("left out of the pool %q, as it has no role; add the label %s", pool, RoleLabel)
@@ -129,9 +133,32 @@ type Pool struct {
 	Name  string
 	Place problem.Place
 	// Pinned is true if the input has a config that hostlayer wrote for it.
-	Pinned   bool
-	selector selector
+	Pinned bool
+	// Stream is spec.osImageStream.name.
+	Stream string
+	// Sources names the configs that the MCO last merged, and RenderDegraded says that it cannot merge today's.
+	Sources        []string
+	RenderDegraded bool
+	selector       selector
 }
+
+// readPool reads the pool at the cursor, which is one of all.
+func readPool(at document.Cursor, all []document.Cursor) Pool {
+	pool := Pool{Name: at.Get("metadata", "name").Value(), Place: at.Place, Stream: at.Get("spec", "osImageStream", "name").Value()}
+	pool.selector, _ = (&objects{pools: all}).selectorOf(pool.Name)
+	for _, item := range at.At("spec", "configuration", "source").Items() {
+		pool.Sources = append(pool.Sources, item.Get("name").Value())
+	}
+	for _, condition := range at.At("status", "conditions").Items() {
+		if holds, _ := condition.Get("status").Bool(); holds && condition.Get("type").Value() == "RenderDegraded" {
+			pool.RenderDegraded = true
+		}
+	}
+	return pool
+}
+
+// Takes reports whether the pool selects the config.
+func (p Pool) Takes(c Config) bool { return p.selector.matches(c.Labels) }
 
 // Selects reports whether the pool takes a config whose only label is that role.
 func (p Pool) Selects(role string) bool {
@@ -142,11 +169,9 @@ func (p Pool) Selects(role string) bool {
 func (in *Input) Pools() []Pool {
 	pools := map[string]Pool{}
 	maps.Copy(pools, in.implied)
-	declared := objects{pools: in.declared}
 	for _, at := range in.declared {
-		name := at.Get("metadata", "name").Value()
-		s, _ := declared.selectorOf(name)
-		pools[name] = Pool{Name: name, Place: at.Place, selector: s}
+		pool := readPool(at, in.declared)
+		pools[pool.Name] = pool
 	}
 	all := slices.SortedFunc(maps.Values(pools), func(a, b Pool) int { return strings.Compare(a.Name, b.Name) })
 	for i := range all {

@@ -48,7 +48,7 @@ func meaning(ctx context.Context, doc source.Document, whole bool) map[string]st
 	if whole {
 		c.spec.Config = nil
 		set("the name", c.Name)
-		set("the labels", c.labels)
+		set("the labels", c.Labels)
 		set("the openshift section", c.spec)
 	}
 	for _, f := range c.fragments {

@@ -66,6 +66,15 @@ func (p URLConfig) Marshal(image string, asJSON bool) ([]byte, error) {
 	return config.Marshal(p, asJSON)
 }
 
+// asConfig returns the config as a cluster would hold it, with its own name for an image.
+func (p *URLConfig) asConfig() config.Config {
+	meta, s := p.Metadata, p.Spec
+	return config.Config{Name: meta.Name, Role: meta.Labels[config.RoleLabel], Labels: meta.Labels, Annotations: meta.Annotations, Declared: config.Declared{
+		Ignition: s.Config, KernelArguments: s.KernelArguments, Extensions: s.Extensions, FIPS: s.FIPS,
+		KernelType: s.KernelType, OSImageURL: meta.Name, ExtensionsImage: s.ExtensionsImage,
+	}}
+}
+
 // Mode is that of the osImageURL config's file, which is private if it may hold a secret.
 func (p URLConfig) Mode() fs.FileMode {
 	passwd := p.Spec.Config.Passwd

@@ -89,4 +89,13 @@ var (
 	OtherKind   = define("other-kind", Notice, "A document that is no MachineConfig, and is skipped")
 	NodeKind    = define("node-kind", Notice, "A skipped object that changes nodes through an operator, such as a KubeletConfig")
 	StaleOutput = define("butane-output-stale", Warning, "A file that Butane wrote, and that differs from what its source gives today")
+	FileEmptied = define("file-emptied", Warning, "A file of spec 2 with no source, which is written empty")
+)
+
+// The checks of the hand-over to OpenShift's Machine Config Operator.
+var (
+	MCORefuses     = define("mco-refuses", Error, "An osImageURL config, or a change to the cluster, with which the MCO could not render a pool")
+	CutoverDiffers = define("cutover-differs", Warning, "A file, unit, account or kernel argument that the cut-over would change on the nodes. A notice once there is no config left to delete")
+	MCOKeeps       = define("mco-keeps", Notice, "A config that must stay in the cluster")
+	MCONoReturn    = define("mco-no-return", Notice, "A baked config that the MCO would not take back")
 )

@@ -152,6 +152,8 @@ func (r *reader) visit(f *file, kind fs.FileMode) {
 	case f.info != nil && f.info.IsDir():
 		r.visitFolder(f)
 		return
+	case !named && os.SameFile(f.info, r.Other):
+		return
 	case !f.wanted || !named && !f.info.Mode().IsRegular():
 		f.wanted, f.skipped = false, true
 	}

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -31,6 +32,8 @@ type Options struct {
 	Allow    kustomize.Allow
 	// Exclude has patterns for the ends of paths to leave out.
 	Exclude []string
+	// Other is a file that is no input where a folder holds it, or nil.
+	Other fs.FileInfo
 }
 
 // Input is what could be read.

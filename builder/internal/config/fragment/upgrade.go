@@ -3,6 +3,7 @@ package fragment
 import (
 	"path"
 
+	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 )
 
@@ -137,6 +138,8 @@ func upgradeFile(file document.Cursor) {
 		file.Set("contents", &document.Node{Kind: document.Map})
 	}
 	if contents := file.Get("contents"); contents.Is(document.Map) && contents.Get("source").Is(document.Null) {
+		name := file.Get("path").Value()
+		file.Problems.Report(problem.FileEmptied, file.Place, name, "%s has no source, so spec 2 makes it an empty file; add the contents, or source: \"data:,\" if that is meant", name)
 		contents.Set("source", &document.Node{Kind: document.Quoted})
 	}
 }

@@ -1,0 +1,310 @@
+package mco
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/hostlayer/hostlayer/builder/internal/config"
+	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/source"
+	"github.com/hostlayer/hostlayer/internal/disruption"
+)
+
+// Cutover says what to do in the cluster when the osImageURL config is applied, and what follows.
+type Cutover struct {
+	Pool string `json:"pool"`
+	// Config names the osImageURL config.
+	Config string `json:"config"`
+	// Checked is false where there was no cluster to compare with.
+	Checked bool `json:"checked"`
+	// Pause names the pools that the cut-over reaches.
+	Pause []string `json:"pause"`
+	// Delete is empty after any error.
+	Delete      []string     `json:"delete"`
+	Keep        []Kept       `json:"keep"`
+	Differences []Difference `json:"differences"`
+	Refusals    []Refusal    `json:"refusals"`
+}
+
+// Kept is a config that must stay in the cluster.
+type Kept struct {
+	Name   string `json:"name"`
+	Reason string `json:"reason"`
+	// Apply is true if the cluster lacks the input's version.
+	Apply bool `json:"apply"`
+}
+
+// Refusal is a reason for which the MCO would not render a pool.
+type Refusal struct {
+	Pool    string `json:"pool"`
+	Message string `json:"message"`
+}
+
+// usePool picks the pool out of the cluster, and drops a cluster that cannot be relied on.
+func (s *splitter) usePool() {
+	if s.Cluster == nil {
+		return
+	}
+	var names []string
+	has := map[string]bool{}
+	for _, c := range s.Cluster.Configs {
+		has[c.Name] = true
+	}
+	for _, pool := range s.Cluster.Pools {
+		if names = append(names, pool.Name); pool.Name != s.in.Pool {
+			continue
+		}
+		if missing := slices.DeleteFunc(slices.Clone(pool.Sources), func(name string) bool { return has[name] }); len(missing) > 0 && !pool.RenderDegraded {
+			s.problems.Errorf(pool.Place, "the pool %s is rendered from %s, which this file lacks; %s", pool.Name, source.Listed(missing), config.SaveCluster)
+		}
+		for _, c := range s.Cluster.Configs {
+			if pool.Takes(c) {
+				s.pooled[c.Name] = c
+			}
+		}
+	}
+	if !slices.Contains(names, s.in.Pool) {
+		s.problems.Errorf(problem.Place{File: s.Cluster.File}, "the cluster has no pool %q, only %s; correct %v, or create the pool first", s.in.Pool, source.Listed(names), config.ErrPoolName)
+		s.Cluster = nil
+	}
+}
+
+// cutover must follow the split, since it reads what is left in the spec.
+func (s *splitter) cutover() *Cutover {
+	c := &Cutover{
+		Pool: s.in.Pool, Config: s.kept.Metadata.Name, Checked: s.Cluster != nil,
+		Pause: []string{}, Delete: []string{}, Keep: []Kept{}, Differences: []Difference{}, Refusals: []Refusal{},
+	}
+	ours := s.kept.asConfig()
+	if s.Cluster != nil {
+		s.sortCluster(c, ours)
+		s.compareCluster(c, ours)
+		return c
+	}
+	for _, own := range s.in.Configs {
+		if reason := cmp.Or(s.stays[own.Name], s.mayStay[own.Name]); reason != "" {
+			c.Keep = append(c.Keep, Kept{Name: own.Name, Reason: reason})
+		} else {
+			c.Delete = append(c.Delete, own.Name)
+		}
+	}
+	c.Pause = append(c.Pause, c.Pool)
+	for _, pool := range s.in.Pools() {
+		if pool.Takes(ours) {
+			s.checkStream(c, pool)
+			if pool.Name != c.Pool {
+				c.Pause = append(c.Pause, pool.Name)
+			}
+		}
+	}
+	staying := s.staying()
+	s.checkRendered(c, c.Pool, render(staying), render(append(staying, ours)))
+	return c
+}
+
+// sortCluster divides the pool's configs into those to delete and those to keep.
+func (s *splitter) sortCluster(c *Cutover, ours config.Config) {
+	for _, own := range s.in.Configs {
+		theirs, inCluster := s.pooled[own.Name]
+		switch reason := s.stays[own.Name]; {
+		case reason != "" && (inCluster || own.Operator == ""):
+			apply := theirs.Operator == "" && (!inCluster || !equivalent(theirs.Declared, own.Declared))
+			c.Keep = append(c.Keep, Kept{own.Name, reason, apply})
+		case inCluster:
+			if pool := s.leftBehind(theirs, ours); pool != "" {
+				c.Keep = append(c.Keep, Kept{Name: own.Name, Reason: fmt.Sprintf("the pool %s has it too and will not boot this image; its own cut-over can delete it", pool)})
+			} else {
+				c.Delete = append(c.Delete, own.Name)
+			}
+		}
+	}
+	for _, theirs := range s.pooled {
+		switch _, inInput := s.inputs[theirs.Name]; {
+		case inInput || theirs.Name == ours.Name:
+		case theirs.Operator != "":
+			c.Keep = append(c.Keep, Kept{Name: theirs.Name, Reason: theirs.Operator + " owns it"})
+		default:
+			c.Keep = append(c.Keep, Kept{Name: theirs.Name, Reason: "the input lacks it"})
+		}
+	}
+	slices.SortFunc(c.Keep, func(a, b Kept) int { return strings.Compare(a.Name, b.Name) })
+}
+
+func equivalent(a, b config.Declared) bool {
+	return maps.Equal(written(a), written(b)) && slices.Equal(a.KernelArguments, b.KernelArguments) && a.FIPS == b.FIPS &&
+		reflect.DeepEqual(fixedSections(a.Ignition), fixedSections(b.Ignition)) && reflect.DeepEqual(a.Ignition.Storage.Luks, b.Ignition.Storage.Luks)
+}
+
+// leftBehind names another pool that would lose the config with nothing in its place, or returns "".
+func (s *splitter) leftBehind(c, ours config.Config) string {
+	for _, pool := range s.Cluster.Pools {
+		if pool.Name != s.in.Pool && pool.Takes(c) && (!pool.Takes(ours) || slices.ContainsFunc(s.Cluster.Configs, func(other config.Config) bool {
+			return pool.Takes(other) && other.Declared.OSImageURL != "" && !other.Generated() && config.MergeOrder(other, ours) > 0 && !s.bakes(other.Name)
+		})) {
+			return pool.Name
+		}
+	}
+	return ""
+}
+
+func (s *splitter) bakes(name string) bool {
+	_, inInput := s.inputs[name]
+	return inInput && s.stays[name] == ""
+}
+
+// compareCluster renders each pool that the cut-over reaches, before and after it.
+func (s *splitter) compareCluster(c *Cutover, ours config.Config) {
+	next := map[string]config.Config{}
+	for _, theirs := range s.Cluster.Configs {
+		next[theirs.Name] = theirs
+	}
+	changed := []config.Config{ours}
+	for _, kept := range c.Keep {
+		if kept.Apply {
+			changed = append(changed, s.inputs[kept.Name])
+		}
+	}
+	for _, own := range changed {
+		next[own.Name] = own
+	}
+	for _, name := range c.Delete {
+		changed = append(changed, next[name])
+		delete(next, name)
+	}
+	image := baked(s.in.Spec)
+	for _, pool := range s.Cluster.Pools {
+		if !slices.ContainsFunc(changed, pool.Takes) {
+			continue
+		}
+		c.Pause = append(c.Pause, pool.Name)
+		if pool.RenderDegraded {
+			s.problems.Warnf(pool.Place, "the MCO cannot render the pool %s today, so its nodes do not have what they are compared with here; fix its condition RenderDegraded first", pool.Name)
+		}
+		others := func(c config.Config) bool { return !pool.Takes(c) }
+		before := render(slices.DeleteFunc(slices.Clone(s.Cluster.Configs), others))
+		after := render(slices.DeleteFunc(slices.Collect(maps.Values(next)), others))
+		if pool.Takes(ours) {
+			s.checkStream(c, pool)
+		}
+		if pool.Name == c.Pool && pool.Takes(ours) && after.image.Name != ours.Name {
+			s.refuse(c, pool.Name, after.image.Place, fmt.Sprintf("the osImageURL of %s would override that of %s; add that config to the input, or delete it", after.image.Name, ours.Name))
+		}
+		s.checkRendered(c, pool.Name, before, after)
+		for _, reason := range after.irreconcilable(before) {
+			s.refuse(c, pool.Name, problem.Place{}, reason)
+		}
+		s.comparePool(c, pool.Name, before, after, image)
+	}
+}
+
+func (s *splitter) refuse(c *Cutover, pool string, at problem.Place, message string) {
+	c.Refusals = append(c.Refusals, Refusal{pool, message})
+	s.problems.Report(problem.MCORefuses, at, "", "the MCO would refuse this for the pool %s: %s", pool, message)
+}
+
+func (s *splitter) checkStream(c *Cutover, pool config.Pool) {
+	if pool.Stream != "" {
+		s.refuse(c, pool.Name, pool.Place, "a pool with spec.osImageStream.name takes no osImageURL; remove that field")
+	}
+}
+
+// checkRendered refuses the faults that are new, since the MCO has shown that it takes the others.
+func (s *splitter) checkRendered(c *Cutover, pool string, before, after rendered) {
+	if s.Cluster != nil && slices.Compare(s.Cluster.Release, []int{4, 22}) >= 0 && slices.Contains(after.Extensions, "wasm") {
+		s.refuse(c, pool, problem.Place{}, "the extension wasm is gone from 4.22 on; remove it")
+	}
+	known := before.faults()
+	for _, fault := range after.faults() {
+		if !slices.Contains(known, fault) {
+			s.refuse(c, pool, problem.Place{}, fault)
+		}
+	}
+}
+
+// comparePool reports how the nodes of one pool would differ.
+func (s *splitter) comparePool(c *Cutover, pool string, before, after rendered, image node) {
+	from, to := written(before.Declared), written(after.Declared)
+	// What the MCO writes hides the image's version.
+	for key, fact := range image {
+		_, hidden := to[key]
+		_, had := from[key]
+		// A former image is not known here, and another pool's is taken to have the shared configs too.
+		if !hidden && after.image.Generated() && (had || !before.image.Generated()) {
+			to[key] = fact
+		}
+	}
+	for _, d := range append(compareNodes(from, to), compareArguments(before.KernelArguments, after.KernelArguments)...) {
+		d.Pool = pool
+		c.Differences = append(c.Differences, d)
+		found := problem.Problem{Severity: problem.Warning, Check: problem.CutoverDiffers, Place: s.placeOf(d)}
+		if d.Kind == kindFile {
+			found.Path = d.Name
+		}
+		found.Message = fmt.Sprintf("in the pool %s, %s would be %s", pool, d.title(), d.Change)
+		if d.Detail != "" {
+			found.Message += " (" + d.Detail + ")"
+		}
+		switch {
+		case len(c.Delete) == 0 && before.image.Generated():
+			found.Severity = problem.Notice // This is an ordinary update.
+			s.problems.Add(found)
+		case slices.Contains(c.Delete, found.Config):
+			s.problems.Report(found.Check, found.Place, found.Path, "%s; unless that is meant, make the input agree with the cluster, or %v", found.Message, &KeepError{found.Config})
+		default:
+			s.problems.Report(found.Check, found.Place, found.Path, "%s; unless that is meant, make the input agree with the cluster", found.Message)
+		}
+	}
+}
+
+func (d Difference) title() string {
+	switch {
+	case d.Kind == kindUnit:
+		return "the state of " + d.Name
+	case d.Kind == kindArgument && d.Change == disruption.Changed:
+		return "the kernel arguments " + d.Name
+	case d.Kind == kindArgument:
+		return "the kernel argument " + d.Name
+	}
+	return d.Name
+}
+
+// placeOf finds where the input sets the subject of a difference, or else where the cluster does.
+func (s *splitter) placeOf(d Difference) problem.Place {
+	key := subject{d.Kind, d.Name}
+	if d.Kind == kindArgument {
+		for _, argument := range strings.Fields(d.Name) {
+			if at, found := s.places[subject{kindArgument, argument}]; found && s.bakes(at.Config) {
+				return at
+			}
+		}
+	}
+	return s.places[key]
+}
+
+// notePlaces must precede the split, which takes entries out of the spec.
+func (s *splitter) notePlaces() {
+	if s.Cluster == nil {
+		return
+	}
+	for _, c := range slices.SortedFunc(maps.Values(s.pooled), config.MergeOrder) {
+		for key := range written(c.Declared) {
+			s.places[key] = c.Place
+		}
+		for _, argument := range strings.Fields(strings.Join(c.Declared.KernelArguments, " ")) {
+			s.places[subject{kindArgument, argument}] = c.Place
+		}
+	}
+	for _, n := range s.in.Spec.Nodes {
+		s.places[subject{kindFile, canonical(n.Path)}] = n.Place
+	}
+	for _, u := range s.in.Spec.Units {
+		s.places[subject{kindUnit, u.Name}] = u.Place
+	}
+	for _, argument := range s.in.Spec.KernelArguments {
+		s.places[subject{kindArgument, argument.Text}] = argument.Place
+	}
+}

@@ -162,3 +162,14 @@ func TestOnlyDefaultStepsAreOptional(t *testing.T) {
 		t.Errorf("%+v", plan)
 	}
 }
+
+// The MCO may drain for this file. Here only a rule does, as the manual says.
+func TestRegistriesConfDrainsOnlyByRule(t *testing.T) {
+	const name = "/etc/containers/registries.conf"
+	if plan := disruption.Compare(image("one"), image("two", file(name, "1"))).Plan(); plan.Action != disruption.Live || plan.Drain {
+		t.Errorf("by default: %+v", plan)
+	}
+	if plan := disruption.Compare(image("one"), image("two", file(name, "1"), rule(name, "Drain", "Reload crio.service"))).Plan(); !plan.Drain {
+		t.Errorf("with a rule: %+v", plan)
+	}
+}

@@ -43,6 +43,8 @@ type Options struct {
 	// 5 tries, one second and one minute.
 	Attempts       int
 	Backoff, Stall time.Duration
+	// Impatient gives up after Stall on a registry that asks for a longer wait, too.
+	Impatient bool
 }
 
 // HostAuthFiles are the places of a host's logins, in order.
@@ -95,6 +97,9 @@ func (o Options) System(ref Ref) (*types.SystemContext, error) {
 		sys.OSChoice, sys.ArchitectureChoice, sys.VariantChoice = parts[0], parts[1], parts[2]
 	}
 	if ref.Remote() {
+		if info, err := os.Stat(sys.AuthFilePath); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
+			return nil, errdefs.Errorf(errdefs.BadInput, "the auth file %s is empty, as when CI gives a fork's pull request no secrets: fill it, or write {} for no login", sys.AuthFilePath)
+		}
 		return sys, useCredsStore(sys, ref)
 	}
 	return sys, nil

@@ -38,8 +38,7 @@ func (d *download) connect() (err error) {
 	d.close()
 	conn, cancel := context.WithCancelCause(d.ctx)
 	if d.conn, d.cancel = conn, cancel; d.img.Ref.Remote() {
-		d.watch = &Watch{limit: cmp.Or(d.img.opts.Stall, time.Minute)}
-		d.watch.timer = time.AfterFunc(d.watch.limit, func() { cancel(errStalled) })
+		d.watch = d.img.opts.watch(cancel)
 	}
 	defer d.watch.Pause()
 	if d.offset == 0 {

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -66,11 +67,39 @@ func IsUnreachable(err error) bool {
 type Watch struct {
 	timer *time.Timer
 	limit time.Duration
+	// mu orders the timer's function with Pause.
+	mu     sync.Mutex
+	paused bool
+}
+
+// watch starts a Watch. The time for which a registry has asked to be left alone does not count.
+func (o Options) watch(cancel context.CancelCauseFunc) *Watch {
+	watchThrottle(o.Log)
+	w := &Watch{limit: cmp.Or(o.Stall, time.Minute)}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.timer = time.AfterFunc(w.limit, func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		switch asleep := time.Until(time.Unix(0, throttle.until.Load())); {
+		case w.paused:
+		case asleep > 0 && o.Impatient:
+			cancel(docker.ErrTooManyRequests)
+		case asleep > -w.limit:
+			w.timer.Reset(asleep + w.limit)
+		default:
+			cancel(errStalled)
+		}
+	})
+	return w
 }
 
 // Restart gives the registry its whole time again.
 func (w *Watch) Restart() {
 	if w != nil {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.paused = false
 		w.timer.Reset(w.limit)
 	}
 }
@@ -78,6 +107,9 @@ func (w *Watch) Restart() {
 // Pause stops the clock, for time that is spent on this side.
 func (w *Watch) Pause() {
 	if w != nil {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.paused = true
 		w.timer.Stop()
 	}
 }
@@ -123,12 +155,15 @@ func (o Options) watched(ctx context.Context, ref Ref, attempt func(context.Cont
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	watch := &Watch{limit: cmp.Or(o.Stall, time.Minute)}
-	watch.timer = time.AfterFunc(watch.limit, func() { cancel(errStalled) })
+	watch := o.watch(cancel)
 	defer watch.Pause()
 	err := attempt(ctx, watch)
-	if err != nil && !errors.As(err, new(finalError)) && errors.Is(context.Cause(ctx), errStalled) {
+	switch cause := context.Cause(ctx); {
+	case err == nil, errors.As(err, new(finalError)):
+	case errors.Is(cause, errStalled):
 		return fmt.Errorf("%w for %s", errStalled, watch.limit)
+	case errors.Is(cause, docker.ErrTooManyRequests):
+		return cause
 	}
 	return err
 }
@@ -182,6 +217,10 @@ func statusOf(err error) int {
 	case errors.As(err, &coded):
 		// A code that the library does not know came with a 4xx, though it maps to 500.
 		if coded.ErrorCode() == errcode.ErrorCodeUnknown {
+			// Harbor and Red Hat's registry have codes of their own for a 404, and only the message is left.
+			if e, ok := errors.AsType[errcode.Error](err); ok && strings.Contains(strings.ToLower(e.Message), "not found") {
+				return http.StatusNotFound
+			}
 			return http.StatusBadRequest
 		}
 		return coded.ErrorCode().Descriptor().HTTPStatusCode

@@ -163,7 +163,7 @@ func (s *session) ask(ctx context.Context, request backend.Request) (*backend.Ca
 	}
 	request.Registry.NoMirrors = true
 	brief := request
-	brief.Registry.Attempts, brief.Registry.Stall = 1, 15*time.Second
+	brief.Registry.Attempts, brief.Registry.Stall, brief.Registry.Impatient = 1, 15*time.Second, true
 	own, err := s.Backend.Open(ctx, brief)
 	switch {
 	case err == nil:

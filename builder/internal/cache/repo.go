@@ -56,6 +56,7 @@ func NewRepo(name string, opts registry.Options) (*Repo, error) {
 	}
 	// A build does without its cache sooner than it waits for it.
 	opts.Platform, opts.Attempts, opts.Backoff, opts.Stall = "", 2, time.Second/4, 15*time.Second
+	opts.Impatient = true
 	if _, err := opts.System(ref); err != nil {
 		return nil, errdefs.Mark(ErrRepo, err)
 	}

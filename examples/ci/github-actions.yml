@@ -27,10 +27,13 @@ jobs:
         env:
           REGISTRY_AUTH: ${{ secrets.REGISTRY_AUTH_READ }}
         run: |
+          # A fork's pull request gets no secrets, and so only the checks that need no image.
+          [ -n "$REGISTRY_AUTH" ] || exec hostlayer lint --format github --base ''
           (umask 077 && printf %s "$REGISTRY_AUTH" >"$REGISTRY_AUTH_FILE")
           hostlayer lint --format github
           hostlayer diff --format markdown >diff.md
       - name: Comment
+        if: hashFiles('diff.md') != ''
         uses: actions/github-script@v7
         with:
           script: |
@@ -42,6 +45,7 @@ jobs:
             else await github.rest.issues.createComment({...pull, body})
       - name: Test
         run: |
+          [ -s "$REGISTRY_AUTH_FILE" ] || exit 0
           for pool in $POOLS; do
             hostlayer build --quiet --pool "$pool" --to "oci:candidates:$pool"
             hostlayer test "oci:candidates:$pool"
@@ -55,7 +59,7 @@ jobs:
     permissions: {contents: read}
     # It holds the secrets that push and sign. Limit it to the branch main.
     environment: publish
-    # One at a time, so that an older commit cannot take the tag from a newer one.
+    # One at a time, though in no fixed order.
     concurrency: node-image
     steps:
       - uses: actions/checkout@v4
@@ -65,7 +69,11 @@ jobs:
           SIGNING_KEY: ${{ secrets.SIGNING_KEY }}
           COSIGN_PASSWORD: ${{ secrets.COSIGN_PASSWORD }}
         run: |
-          (umask 077 && printf %s "$REGISTRY_AUTH" >"$REGISTRY_AUTH_FILE")
+          git config --global --add safe.directory "$PWD"
+          git fetch --quiet --depth 1 origin "$GITHUB_REF"
+          newer=$(git diff --name-only HEAD FETCH_HEAD -- configs hostlayer.yaml .github/workflows/node-image.yml)
+          [ -z "$newer" ] || exec echo "Not published: a later commit has other configs, and its run takes the tag."
+          (umask 077 && printf %s "${REGISTRY_AUTH:?set the secret REGISTRY_AUTH_WRITE}" >"$REGISTRY_AUTH_FILE")
           set -- --source "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" --revision "$GITHUB_SHA"
           for pool in $POOLS; do
             hostlayer build "$@" --quiet --pool "$pool" --to "oci:candidates:$pool"

@@ -96,11 +96,30 @@ func scripts(node *yaml.Node) (found []string) {
 	return found
 }
 
+// forkAndLateCommit runs a review with no secrets, and the publishing of a commit that is
+// outdated. It leaves the checkout one commit behind a head that has the same configs.
+func (r *runner) forkAndLateCommit(review []string, publish string) {
+	r.t.Helper()
+	const commit = "git add -A && git -c user.name=test -c user.email=test@example.com commit -qm change\n"
+	r.env = append(r.env, "GITHUB_REF=refs/heads/main", "CI_COMMIT_BRANCH=main", "ORIGIN="+r.t.TempDir())
+	r.shell(`git init -qb main && ` + commit + `git clone -q . "$ORIGIN" && git remote add origin "$ORIGIN"
+		cd "$ORIGIN" && echo later >configs/later && ` + commit)
+	for _, script := range review {
+		r.shell("REGISTRY_AUTH= REGISTRY_AUTH_READ=\n" + script)
+	}
+	r.shell(publish)
+	for _, name := range []string{"diff.md", "candidates", "image.txt"} {
+		r.dir.WantAbsent(name)
+	}
+	r.shell(`cd "$ORIGIN" && git mv configs/later README && ` + commit)
+}
+
 func TestTheExamplePipelines(t *testing.T) {
 	t.Parallel()
 	for file, reviews := range map[string]bool{"github-actions.yml": true, "gitlab-ci.yml": true, "tekton-task.yaml": false} {
 		t.Run(file, func(t *testing.T) {
 			t.Parallel()
+			testkit.NeedProgram(t, "git")
 			r := newRunner(t)
 			key, _ := keyPair(t)
 			r.env = append(r.env,
@@ -116,6 +135,9 @@ func TestTheExamplePipelines(t *testing.T) {
 			r.dir.Write("configs/plain/etc/plain", "from a tree\n")
 			var definition yaml.Node
 			testkit.Must(t, yaml.Unmarshal([]byte(examples.Read(file)), &definition))
+			if all := scripts(&definition); reviews {
+				r.forkAndLateCommit(all[:len(all)-1], all[len(all)-1])
+			}
 			for _, script := range scripts(&definition) {
 				// The small base cannot boot.
 				r.shell(strings.ReplaceAll(script, "hostlayer test --boot", "hostlayer test"))

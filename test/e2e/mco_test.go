@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -113,6 +114,73 @@ func TestOperatorsKeepWhatTheyOwn(t *testing.T) {
 	host.Root.WantAbsent("/etc/both")
 }
 
+func TestANewNodeGetsWhatItNeedsToPullTheImage(t *testing.T) {
+	t.Parallel()
+	moved := []string{
+		"/etc/NetworkManager/system-connections/bond.nmconnection", "/etc/nmstate/openshift/a.yml", "/etc/pki/ca-trust/source/anchors/own.crt",
+		"/etc/containers/registries.conf.d/own.conf", "/etc/pki/own.pub", "/etc/vpn/deep/own.conf", "/var/usrlocal/bin/kubenswrapper",
+	}
+	files := []string{"/etc/baked", "baked", "/etc/containers/policy.json", `{"default": [{"type": "sigstoreSigned", "keyPath": "/etc/pki/own.pub"}]}`}
+	for _, name := range moved {
+		files = append(files, name, "# text\n")
+	}
+	configs := []string{rig.FileConfig("50-files", files...), rig.Config("60-units", "3.4.0", `
+		storage:
+		  files: [{path: /etc/systemd/system/crio.service.d/10-mco-default-env.conf, contents: {source: "data:,%23"}}]
+		systemd:
+		  units:
+		    - {name: vpn.service, enabled: true, contents: "[Service]\nExecStart=/bin/true\n[Install]\nWantedBy=multi-user.target\n"}
+		    - {name: nmstate.service, enabled: false}
+		    - {name: kubelet.service, dropins: [{name: 20-logging.conf, contents: "#"}]}`)}
+	pipeline, out := clusterPipeline(t), rig.TreeAt(t, t.TempDir())
+	image := rig.Built(t, pipeline.Try("--keep-in-cluster", "/etc/vpn", "--keep-in-cluster", "vpn.*", "--machineconfig-out", out.Path("url.json"), rig.Folder(t, configs...)))
+	ignition, _, err := v3_2.Parse(rig.Decode[urlConfig](t, out.Read("url.json")).Spec.Config)
+	testkit.Must(t, err)
+	var got []string
+	for _, file := range ignition.Storage.Files {
+		got = append(got, file.Path)
+	}
+	for _, unit := range ignition.Systemd.Units {
+		got = append(got, fmt.Sprint(unit.Name, " ", unit.Contents != nil, unit.Enabled != nil, len(unit.Dropins)))
+	}
+	// A drop-in takes the form that it has in the MCO's templates.
+	want := append(moved, "/etc/containers/policy.json", "/etc/systemd/system/kubelet.service.d/20-logging.conf",
+		"crio.service false false 1", "vpn.service true true 0", "nmstate.service false true 0")
+	if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
+		t.Errorf("the osImageURL config has %q", got)
+	}
+	host := rig.Installed(t, image)
+	host.Root.WantFile("/etc/baked", "baked")
+	for _, name := range append(moved, "/etc/systemd/system/vpn.service") {
+		host.Root.WantAbsent(name)
+	}
+}
+
+func TestACutoverAndTheBuildAfterIt(t *testing.T) {
+	t.Parallel()
+	const pool = "kind: MachineConfigPool\nmetadata: {name: worker}\nspec: {machineConfigSelector: {matchLabels: {machineconfiguration.openshift.io/role: worker}}}\n"
+	baked, arguments := rig.FileConfig("50-a", "/etc/a", "a"), rig.KernelConfig("70-c", "quiet")
+	stays := rig.Config("60-b", "3.4.0", `storage: {disks: [{device: /dev/sdb}], files: [{path: /etc/b, contents: {source: "data:,b"}}]}`)
+	pipeline, out, configs := clusterPipeline(t), rig.TreeAt(t, t.TempDir()), rig.Folder(t, baked, stays, arguments)
+	build := func(cluster ...string) testkit.Result {
+		return pipeline.Try("--strict", "--cluster", rig.File(t, strings.Join(cluster, "---\n")), "--machineconfig-out", out.Path("url.yaml"), configs)
+	}
+	build(strings.Replace(baked, "spec:\n", "spec:\n  fips: true\n", 1), stays, arguments, pool).Want(t, 2, "the MCO would refuse")
+	out.WantAbsent("url.yaml")
+
+	first := build(baked, stays, arguments, pool).Want(t, 0, "safe to delete: 50-a 70-c\n  must stay:\n    60-b: ")
+	if got := rig.Decode[struct{ Cutovers []struct{ Delete []string } }](t, first.Stdout).Cutovers; len(got) != 1 || !slices.Equal(got[0].Delete, []string{"50-a", "70-c"}) {
+		t.Errorf("the result is %s", first.Stdout)
+	}
+	image := rig.Built(t, first)
+	if again := rig.Built(t, build(out.Read("url.yaml"), stays, pool).Want(t, 0, "0 differences", "safe to delete: (none)")); again.Digest != image.Digest {
+		t.Errorf("after the cut-over the image is %s, want %s", again.Digest, image.Digest)
+	}
+	host := rig.Installed(t, image)
+	host.Root.WantFile("/etc/a", "a")
+	host.Root.WantAbsent("/etc/b")
+}
+
 func TestMCOWarningsAndRefusals(t *testing.T) {
 	t.Parallel()
 	pipeline := clusterPipeline(t)
@@ -146,7 +214,7 @@ func TestDiffShowsWhatChangesInTheOSImageURLConfig(t *testing.T) {
 	t.Parallel()
 	pipeline, kept := clusterPipeline(t), rig.TreeAt(t, t.TempDir())
 	configs := func(baked, mirrors, argument string) string {
-		return rig.Folder(t, rig.FileConfig("50-a", "/etc/containers/registries.d/own.yaml", "# "+baked, "/etc/containers/registries.conf", mirrors), rig.KernelConfig("60-b", argument))
+		return rig.Folder(t, rig.FileConfig("50-a", "/etc/iri-registry/own", baked, "/etc/containers/registries.conf", mirrors), rig.KernelConfig("60-b", argument))
 	}
 	image := rig.Built(t, pipeline.Try("--machineconfig-out", kept.Path("url.json"), configs("1", "1", "a=1")))
 	diff := func(paths ...string) testkit.Result {

@@ -114,7 +114,9 @@ func Lint(ctx context.Context, src Source, problems *problem.List) (*mco.Cutover
 	closeAll()
 	cutover := drafts[0].handed.Cutover
 	if cutover != nil && stopped(problems, false) {
-		cutover.Delete = []string{}
+		if cutover.Delete = []string{}; !cutover.Checked && len(cutover.Refusals) == 0 {
+			cutover = nil
+		}
 	}
 	return cutover, Verdict(problems, src.Strict)
 }

@@ -79,7 +79,7 @@ func (r *diffRun) run(cmd *cobra.Command, args []string) error {
 	completeSource(cmd, &r.src, args[1:])
 	r.src.Cache.Limit = r.cacheLimit.Bytes
 	twoImages := len(args) == 2 && namesImage(args[1])
-	for _, flag := range []string{"base", "pool", "applier", "no-applier", "ignore-os-image-url", "provisioning", "machineconfig", "packages", "kustomize", "butane", "files-dir", "exclude"} {
+	for _, flag := range []string{"base", "pool", "applier", "no-applier", "ignore-os-image-url", "provisioning", "machineconfig", "cluster", "keep-in-cluster", "packages", "kustomize", "butane", "files-dir", "exclude"} {
 		if twoImages && cmd.Flags().Changed(flag) {
 			return errdefs.Errorf(errdefs.BadInput, "--%s is for configs, and %q is read as an image: drop the flag, or correct the path", flag, args[1])
 		}

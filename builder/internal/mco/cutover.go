@@ -165,7 +165,10 @@ func (s *splitter) compareCluster(c *Cutover, ours config.Config) {
 	changed := []config.Config{ours}
 	for _, kept := range c.Keep {
 		if kept.Apply {
-			changed = append(changed, s.inputs[kept.Name])
+			own := s.inputs[kept.Name]
+			if changed = append(changed, own); len(unreadByMCO(own.Declared)) > 0 {
+				s.refuse(c, c.Pool, own.Place, fmt.Sprintf("%s has %s; write it without", own.Name, strings.Join(unreadByMCO(own.Declared), ", ")))
+			}
 		}
 	}
 	for _, own := range changed {
@@ -192,6 +195,13 @@ func (s *splitter) compareCluster(c *Cutover, ours config.Config) {
 		}
 		if pool.Name == c.Pool && pool.Takes(ours) && after.image.Name != ours.Name {
 			s.refuse(c, pool.Name, after.image.Place, fmt.Sprintf("the osImageURL of %s would override that of %s; add that config to the input, or delete it", after.image.Name, ours.Name))
+		}
+		if from := before.image; pool.Name == c.Pool && from.Generated() && from.Name != ours.Name &&
+			!slices.ContainsFunc(s.in.Configs, func(own config.Config) bool { return own.Role == from.Role && s.bakes(own.Name) }) {
+			s.problems.Report(problem.CutoverDiffers, from.Place, "", "the pool %s would lose all that is baked into the image of %s; add the configs of that role to the input", pool.Name, from.Role)
+		}
+		if len(c.Delete) > 0 && pool.Name != c.Pool && after.image.Generated() && after.image.Name != ours.Name {
+			s.problems.Notef(after.image.Place, "the pool %s has an image of its own, which is taken to hold the configs that it shares with %s; build it from this input first", pool.Name, c.Pool)
 		}
 		s.checkRendered(c, pool.Name, before, after)
 		for _, reason := range after.irreconcilable(before) {

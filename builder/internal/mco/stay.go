@@ -105,25 +105,36 @@ type KeepError struct{ Config string }
 
 func (e *KeepError) Error() string { return fmt.Sprintf("leave %s to the MCO", e.Config) }
 
+// unreadByMCO lists what the MCO cannot read in a config, or passes over.
+func unreadByMCO(d config.Declared) (unread []string) {
+	if slices.Contains([]string{"2.3.0", "2.4.0", "3.6.0"}, d.Version) {
+		unread = append(unread, "spec "+d.Version)
+	}
+	if d.Refers {
+		unread = append(unread, "ignition.config.merge or replace")
+	}
+	if slices.ContainsFunc(d.Ignition.Storage.Files, func(f types.File) bool { return f.Contents.Source != nil && fetch.Scheme(*f.Contents.Source) != "data" }) {
+		unread = append(unread, "remote sources")
+	}
+	return unread
+}
+
 // unfitForMCO lists what the MCO refuses or passes over in a config that is new to a pool.
-func unfitForMCO(d config.Declared) (unfit []string) {
+func unfitForMCO(d config.Declared) []string {
+	unfit := unreadByMCO(d)
 	add := func(holds bool, what string) {
 		if holds && !slices.Contains(unfit, what) {
 			unfit = append(unfit, what)
 		}
 	}
-	add(slices.Contains([]string{"2.3.0", "2.4.0", "3.6.0"}, d.Version), "spec "+d.Version)
-	add(d.Refers, "ignition.config.merge or replace")
 	for _, part := range fixedSections(d.Ignition) {
 		add(!part.empty(), part.name)
 	}
 	add(len(d.Ignition.Storage.Links) > 0, "storage.links")
 	for _, file := range d.Ignition.Storage.Files {
-		source := file.Contents.Source
 		add(len(file.Append) > 0, "append")
 		add(file.Mode != nil && *file.Mode > 0o777, "special mode bits")
-		add(source != nil && fetch.Scheme(*source) != "data", "remote sources")
-		add(source == nil && len(file.Append) == 0 && (file.Overwrite == nil || *file.Overwrite), "a file with no source")
+		add(file.Contents.Source == nil && len(file.Append) == 0 && (file.Overwrite == nil || *file.Overwrite), "a file with no source")
 	}
 	return unfit
 }

@@ -78,6 +78,9 @@ func Open(ctx context.Context, ref Ref, opts Options) (*Image, error) {
 	return nil, fmt.Errorf("open %s: %w", ref, err)
 }
 
+// Options returns those with which the image was opened.
+func (img *Image) Options() Options { return img.opts }
+
 // IsAbsent reports whether Open failed because there is no such image.
 func IsAbsent(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, storage.ErrNoSuchImage) ||

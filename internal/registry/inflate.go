@@ -35,6 +35,13 @@ type inflater struct {
 	current, rest []byte
 }
 
+// Inflate calls use with the plain tar of a stored layer. The reader fails in place of its EOF on a wrong diff ID.
+func Inflate(stored io.Reader, diffID digest.Digest, use func(io.Reader) error) error {
+	plain := inflate(stored, diffID)
+	defer plain.stop()
+	return use(plain)
+}
+
 func inflate(stored io.Reader, diffID digest.Digest) *inflater {
 	f := &inflater{
 		chunks: make(chan []byte, chunksAhead), quit: make(chan struct{}),

@@ -9,9 +9,11 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"time"
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/hostlayer/hostlayer/internal/delta"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/registry"
@@ -121,6 +123,18 @@ func (src *Candidate) Describe() *Deployment {
 // Unpacked returns what one of the image's layers takes on a host.
 func (src *Candidate) Unpacked(diffID digest.Digest) layers.LayerNeeds {
 	return src.Layers[slices.IndexFunc(src.Layers, func(layer Layer) bool { return layer.DiffID == diffID })].Needs
+}
+
+// Deltas returns those that are published beside the image. They are not waited for long, since a plain pull does as well.
+func (src *Candidate) Deltas(ctx context.Context) (*delta.List, error) {
+	opts := src.Options()
+	opts.Attempts, opts.Stall = 2, cmp.Or(opts.Stall, 20*time.Second)
+	return delta.Find(ctx, src.Ref, src.Digest, opts)
+}
+
+// ShortName names one of the image's layers in a message, as its download does.
+func (src *Candidate) ShortName(diffID digest.Digest) string {
+	return registry.Short(src.Manifest.Layers[slices.Index(src.Config.RootFS.DiffIDs, diffID)].Digest)
 }
 
 // Close frees the image and the host's registry settings.

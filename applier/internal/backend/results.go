@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
@@ -37,14 +38,24 @@ type Result struct {
 // Plan is what staging an image takes.
 type Plan struct {
 	Layers int `json:"layers"`
-	// Missing counts the layers that are not on the host, and Download their stored bytes.
+	// Missing counts the layers that are not on the host, and Download the stored bytes of them or of their deltas.
 	Missing  int   `json:"missing"`
 	Download int64 `json:"download"`
+	// Saved is by how much deltas have lessened Download.
+	Saved int64 `json:"saved"`
 	// Estimated is true for an image that does not declare its sizes.
 	Estimated bool       `json:"estimated"`
 	Space     space.Plan `json:"space"`
 	// OnBoot is the boot partition's share of Space.
 	OnBoot layers.Usage `json:"-"`
+}
+
+// Saving is what a message says of deltas, after other text. plan may be nil.
+func (plan *Plan) Saving() string {
+	if plan == nil || plan.Saved == 0 {
+		return ""
+	}
+	return fmt.Sprintf("; deltas save %s of %s", space.Format(plan.Saved), space.Format(plan.Saved+plan.Download))
 }
 
 // RollbackResult is what a rollback staged.

@@ -89,7 +89,7 @@ removes it.
 
 func printResult(out io.Writer, result *backend.Result) {
 	if plan := result.Plan; plan != nil {
-		fmt.Fprintf(out, "Layers: %d of %d to pull, %s\n", plan.Missing, plan.Layers, space.Format(plan.Download))
+		fmt.Fprintf(out, "Layers: %d of %d to pull, %s%s\n", plan.Missing, plan.Layers, space.Format(plan.Download), plan.Saving())
 		for _, fs := range plan.Space {
 			fmt.Fprintf(out, "Space in %s\n", fs)
 		}

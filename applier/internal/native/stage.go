@@ -26,9 +26,10 @@ import (
 // exists, all that it has written is garbage to any other command.
 type staging struct {
 	*Host
-	s   *state
-	src *backend.Candidate
-	d   *sysroot.Deployment
+	s      *state
+	src    *backend.Candidate
+	d      *sysroot.Deployment
+	deltas *deltas
 	// seed is set for the first deployment of a host.
 	seed *activate.SeedOptions
 	// download is set where the layers are only kept, and arguments where the host's own change.
@@ -52,7 +53,7 @@ func (h *Host) Stage(ctx context.Context, src *backend.Candidate) (*backend.Resu
 	return h.stage(ctx, s, &staging{src: src})
 }
 
-func (h *Host) preview(s *state, src *backend.Candidate, installing bool) (*backend.Result, error) {
+func (h *Host) preview(s *state, src *backend.Candidate, found *deltas, installing bool) (*backend.Result, error) {
 	if src.Needs == nil && !src.OnHost {
 		h.Log.Warnf("%s does not declare its sizes as `hostlayer build` does, so the space it needs is an estimate", src.Ref)
 	}
@@ -60,6 +61,7 @@ func (h *Host) preview(s *state, src *backend.Candidate, installing bool) (*back
 	if err != nil {
 		return nil, err
 	}
+	found.count(plan)
 	for _, fs := range plan.Space.Unknown() {
 		h.Log.Warnf("%s", fs)
 	}
@@ -70,8 +72,10 @@ func (h *Host) preview(s *state, src *backend.Candidate, installing bool) (*back
 
 func (h *Host) stage(ctx context.Context, s *state, st *staging) (*backend.Result, error) {
 	src, seed := st.src, st.seed
+	st.deltas = h.findDeltas(ctx, s, src)
+	defer st.deltas.close()
 	if src.Request.DryRun {
-		return h.preview(s, src, seed != nil)
+		return h.preview(s, src, st.deltas, seed != nil)
 	}
 	d := &sysroot.Deployment{Number: s.nextNumber(), Image: src.Ref.String(), Digest: src.Digest.String(), IndexDigest: src.IndexDigest.String()}
 	for _, diffID := range src.Config.RootFS.DiffIDs {
@@ -85,7 +89,7 @@ func (h *Host) stage(ctx context.Context, s *state, st *staging) (*backend.Resul
 	if err != nil {
 		return nil, fmt.Errorf("collect garbage: %w", err)
 	}
-	result, err := h.preview(s, src, seed != nil)
+	result, err := h.preview(s, src, st.deltas, seed != nil)
 	if err != nil {
 		return nil, err
 	}
@@ -138,7 +142,7 @@ func (st *staging) begin(context.Context) (err error) {
 	return st.Root.WriteSettings(st.s.settings)
 }
 
-func (st *staging) pull(ctx context.Context) error { return st.add(ctx, st.src.Layers...) }
+func (st *staging) pull(ctx context.Context) error { return st.add(ctx, st.deltas.layers()...) }
 
 func (st *staging) add(ctx context.Context, wanted ...backend.Layer) error {
 	for _, layer := range wanted {

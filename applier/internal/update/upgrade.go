@@ -56,6 +56,8 @@ type Upgraded struct {
 	Image   string         `json:"image"`
 	// Digest is empty where the tag was not resolved, or its image was refused.
 	Digest string `json:"digest"`
+	// Plan is set where the update was staged by this run, or would be.
+	Plan *backend.Plan `json:"plan,omitempty"`
 	// Way is set once a way to the update was worked out.
 	Way *Way `json:"way,omitempty"`
 
@@ -63,7 +65,7 @@ type Upgraded struct {
 }
 
 func (r *Upgraded) is(outcome UpgradeOutcome, format string, args ...any) *Upgraded {
-	r.Outcome, r.Message = outcome, fmt.Sprintf(format, args...)
+	r.Outcome, r.Message = outcome, fmt.Sprintf(format, args...)+r.Plan.Saving()
 	return r
 }
 
@@ -186,9 +188,11 @@ func (s *session) follow(ctx context.Context, opts settings.Upgrade, request bac
 		by = byDefault
 	}
 	// Staying calls off what the tag named before, and answers a failure.
-	if _, err := s.take(ctx, next, img, by); err != nil {
+	taken, err := s.take(ctx, next, img, by)
+	if err != nil {
 		return nil, errors.Join(err, callOff(img))
 	}
+	result.Plan = taken.Plan
 	switch {
 	case s.state.Booted.Holds(result.target) && img.Mirror != "":
 		return result.is(Current, "the host runs %s, which %s names on the mirror %s", result.Digest, result.Image, img.Mirror), nil

@@ -71,9 +71,11 @@ type Options struct {
 // written, if problems holds one that stops the build.
 func Run(ctx context.Context, opts Options, problems *problem.List) (*Result, error) {
 	targets, err := publish.NewTargets(opts.To, opts.Signing, opts.Registry)
-	if err = errors.Join(err, opts.checkFiles(targets)); err != nil {
+	deltas, errDeltas := newDeltas(opts.Source)
+	if err = errors.Join(err, errDeltas, opts.checkFiles(targets)); err != nil {
 		return nil, err
 	}
+	defer deltas.close()
 	opts.Config.Provisioning, opts.ForMCO = opts.ProvisioningOut != "", opts.MachineConfigOut != ""
 	if !opts.DryRun {
 		defer targets.Preconnect(ctx)()
@@ -103,6 +105,11 @@ func Run(ctx context.Context, opts Options, problems *problem.List) (*Result, er
 	}
 	if err := errors.Join(targets.Sign(out.release), out.addFiles(drafts[0], targets.Refs()[0], opts)); err != nil {
 		return nil, err
+	}
+	if !opts.DryRun {
+		if err := deltas.addTo(ctx, out, targets.Refs()); err != nil {
+			return nil, err
+		}
 	}
 	if err := out.checkSpace(targets, opts, problems); err != nil {
 		return nil, err

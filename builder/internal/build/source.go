@@ -41,6 +41,8 @@ type Source struct {
 	ClusterFile string
 	// KeepInCluster has globs of what else to leave to the MCO.
 	KeepInCluster []string
+	// DeltaFrom names the images whose hosts get deltas.
+	DeltaFrom []string
 	// MinFree is the space to leave free on each filesystem, or nil for the default.
 	MinFree *int64
 	// Strict makes warnings stop the run.

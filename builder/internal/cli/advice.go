@@ -7,6 +7,7 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/cache"
 	"github.com/hostlayer/hostlayer/builder/internal/config"
 	"github.com/hostlayer/hostlayer/builder/internal/config/fetch"
+	"github.com/hostlayer/hostlayer/builder/internal/delta"
 	"github.com/hostlayer/hostlayer/builder/internal/mco"
 	"github.com/hostlayer/hostlayer/builder/internal/packages"
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
@@ -29,6 +30,8 @@ var advice = command.Advice{
 	command.On(build.ErrSameOutput, "--machineconfig-out and --provisioning-out name one file: give each its own"),
 	command.On(build.ErrExtensionsImage, "%s, or leave it to the MCO with --machineconfig-out"),
 	command.On(build.ErrNoPrograms, "%s: name the folder of the host programs with --applier, choose another --platform, or give --no-applier"),
+	command.On(build.ErrDeltaFrom, "--delta-from: %s"),
+	command.On(delta.ErrNoRoom, "%s: free some space, point TMPDIR elsewhere, or leave out --delta-from"),
 	command.On(build.ErrNoRoom, "%s: free some space, choose another place (--to, --cache-dir, TMPDIR), or lower the reserve with --min-free"),
 	command.On(build.ErrCacheDir, "%s; choose another --cache-dir"),
 	command.On(build.ErrCacheLimit, "%s: raise --cache-limit, or give --cache-repo"),

@@ -23,6 +23,8 @@ type Release struct {
 	Instances []Manifest
 	// Contents has each layer and config once.
 	Contents []Content
+	// Deltas has those of each platform's manifest. They are written beside the release, and are no part of it.
+	Deltas map[digest.Digest][]Content
 	// Unpacked is the room that each layer of the first image takes in a container store.
 	Unpacked []layers.LayerNeeds
 }
@@ -123,7 +125,7 @@ func Holder(layer Layer, annotations map[string]string) (*Release, error) {
 	return img.Release(), nil
 }
 
-// Attachment returns the image in which cosign keeps signatures, one in each
+// Attachment returns the image in which cosign keeps signatures, and we deltas, one in each
 // layer. The layers' bytes are the caller's to add.
 func Attachment(signatures []v1.Descriptor) (*Release, error) {
 	config := v1.Image{RootFS: v1.RootFS{Type: "layers"}}

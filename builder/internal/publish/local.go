@@ -328,7 +328,7 @@ func (d *destination) needs(r *image.Release) []space.Need {
 	if index, err := os.Stat(filepath.Join(to.Name, "index.json")); err == nil {
 		files = files.Plus(tarball.FileUsage(index.Size()))
 	}
-	return []space.Need{{Dir: to.Name, Usage: files}}
+	return []space.Need{{Dir: to.Name, Usage: files.Plus(deltaNeeds(r))}}
 }
 
 // storeRoot finds a store's folder without opening it, which would write there.

@@ -37,7 +37,7 @@ type Promotion struct {
 }
 
 // Promote copies an image that the signature policy allows to the targets, byte
-// for byte: every platform, with the signatures that it has and any new ones. It
+// for byte: every platform, with its deltas, its signatures and any new ones. It
 // reads the source's tag once, and writes nothing until all checks have passed.
 func Promote(ctx context.Context, from registry.Ref, to *Targets, opts registry.Options, minFree *int64) (*Promotion, error) {
 	if from.Transport == registry.Storage || to.HasStore() {
@@ -61,6 +61,7 @@ func Promote(ctx context.Context, from registry.Ref, to *Targets, opts registry.
 		return nil, err
 	}
 	release := releaseOf(source, manifests)
+	defer findDeltas(ctx, release, from, opts)()
 	var signatures []sign.Signature
 	for i, manifest := range manifests {
 		found, err := readSignatures(ctx, from, manifest.Digest, i == 0, opts)

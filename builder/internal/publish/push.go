@@ -66,6 +66,11 @@ func (t *Targets) Push(ctx context.Context, r *image.Release) (err error) {
 			return fmt.Errorf("write %s: %w", p.to, err)
 		}
 		moved = append(moved, p.to.String())
+		if !p.to.Remote() {
+			if err := p.finishDeltas(ctx); err != nil {
+				return fmt.Errorf("write %s: %w", p.to, err)
+			}
+		}
 	}
 	return nil
 }
@@ -103,7 +108,11 @@ func (p *push) upload(ctx context.Context, target registry.Ref) (err error) {
 			return err
 		}
 	}
-	return p.putSignatures(ctx)
+	if err := p.putSignatures(ctx); err != nil || !p.to.Remote() {
+		return err
+	}
+	// A host that sees the tag move must find the deltas.
+	return p.putDeltas(ctx)
 }
 
 // finish moves the tag. A local place is written whole here, since it is locked meanwhile.

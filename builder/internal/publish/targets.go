@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -197,7 +198,7 @@ func previousBlobs(ctx context.Context, to registry.Ref, opts registry.Options) 
 // that within one registry it mounts them and uploads none.
 func mountHints(r *image.Release) types.BlobInfoCache {
 	cache := memory.New()
-	for _, blob := range r.Contents {
+	for _, blob := range slices.Concat(append(slices.Collect(maps.Values(r.Deltas)), r.Contents)...) {
 		recordCompressor(cache, blob.Descriptor)
 		if from := blob.From; from.Remote() {
 			host, _, _ := strings.Cut(from.Name, "/")

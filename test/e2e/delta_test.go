@@ -1,0 +1,251 @@
+package e2e_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/opencontainers/go-digest"
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/hostlayer/hostlayer/internal/delta"
+	"github.com/hostlayer/hostlayer/internal/tarball"
+	"github.com/hostlayer/hostlayer/internal/testkit"
+	"github.com/hostlayer/hostlayer/test/internal/rig"
+)
+
+type deltaPlan struct {
+	Plan struct{ Download, Saved int64 }
+}
+
+// release builds on that release of the base, with deltas from what the tag named before.
+func release(t *testing.T, p *rig.Pipeline, name string, flags ...string) rig.Image {
+	t.Helper()
+	base := rig.SmallBase(t, append(rig.Patchable(name), tarball.Symlink("/usr/lib/outside", "/etc/passwd"), tarball.Symlink("/usr/lib/up", "../../../../../..")))
+	return rig.Built(t, p.Try(append([]string{rig.Folder(t, rig.FileConfig("50-a", "/etc/a", "a")), "--base", base, "--delta-from", p.To}, flags...)...))
+}
+
+func deltaTag(image rig.Image) string { return strings.Replace(image.Digest, ":", "-", 1) }
+
+func publishedDeltas(t *testing.T, image rig.Image) []delta.Delta {
+	t.Helper()
+	image.Digest = deltaTag(image) + ".delta"
+	return delta.Listed(rig.Manifest(t, image))
+}
+
+func wantRelease(t *testing.T, host *rig.Host, name string) {
+	t.Helper()
+	host.Boot()
+	if host.Root.Read(rig.LibraryPath(name)) != string(rig.Library(name)) {
+		t.Errorf("the host does not have the library of %s", name)
+	}
+}
+
+// wantByDelta applies an image whose changed layer holds 600 KB.
+func wantByDelta(t *testing.T, host *rig.Host, ref string, flags ...string) deltaPlan {
+	t.Helper()
+	result := host.Run(append([]string{"apply", "--json", "--tls-verify=false", ref}, flags...)...).Want(t, 0)
+	got := rig.Decode[deltaPlan](t, result.Stdout)
+	if got.Plan.Download > 10_000 || got.Plan.Saved < 590_000 || strings.Contains(result.Stderr, "warning") {
+		t.Errorf("%s took %+v:\n%s", ref, got.Plan, result.Stderr)
+	}
+	return got
+}
+
+func TestNewBaseComesByDelta(t *testing.T) {
+	t.Parallel()
+	var spoiler rig.Spoiler
+	p := rig.PipelineOn(t, "", testkit.Registry(t, spoiler.Wrap)+"/node:latest").Light()
+	first := release(t, p, "1.0", "--strict")
+	if !strings.Contains(first.Log, "no delta is made") || strings.Contains(first.Log, "warning") {
+		t.Errorf("the first build said:\n%s", first.Log)
+	}
+	host, late := rig.Installed(t, first), rig.Installed(t, first)
+	second := release(t, p, "1.1")
+	if plain := release(t, p, "1.1", "--to", "oci:"+t.TempDir(), "--delta-from", "oci:"+t.TempDir()); plain.Digest != second.Digest {
+		t.Errorf("deltas changed the digest from %s to %s", plain.Digest, second.Digest)
+	}
+	made := publishedDeltas(t, second)
+	for _, from := range []string{p.To, first.Image} {
+		if again := publishedDeltas(t, release(t, p, "1.1", "--delta-from", from)); len(again) != 1 || again[0].Digest != made[0].Digest {
+			t.Errorf("a repeated build from %s left %v of %v", from, again, made)
+		}
+	}
+
+	layer := rig.Manifest(t, second).Layers[1].Digest.String()
+	spoiler.Spoil("", 0, nil)
+	planned := wantByDelta(t, host, p.To, "--dry-run")
+	type download struct{ Download struct{ Bytes, Saved int64 } }
+	predicted := rig.Decode[download](t, testkit.Run(t, rig.Builder(t), "diff", "--json", "--tls-verify=false", first.Image, p.To).Want(t, 0).Stdout)
+	if got := predicted.Download; got.Bytes != planned.Plan.Download || got.Saved != planned.Plan.Saved {
+		t.Errorf("diff predicts %+v, and the host plans %+v", got, planned.Plan)
+	}
+	if spoiler.Downloads(made[0].Digest.String()) > 0 {
+		t.Error("a dry run or diff read the delta")
+	}
+	wantByDelta(t, host, p.To, "--download-only")
+	host.Pull("apply", second).Want(t, 0)
+	wantRelease(t, host, "1.1")
+	host.Run("verify", "--deep").Want(t, 0)
+
+	// A host that has missed a release gets the base's delta with a later config.
+	rig.Built(t, p.Try(rig.Folder(t, rig.FileConfig("50-a", "/etc/a", "edited")), "--base", second.Image, "--delta-from", p.To))
+	late.Run("upgrade", "--tls-verify=false", p.To).Want(t, 0, "deltas save 58")
+	wantRelease(t, late, "1.1")
+	if count := spoiler.Downloads(layer); count > 0 {
+		t.Errorf("the layer was pulled %d times", count)
+	}
+
+	// Each former image gets its own, and a host that has neither is told so.
+	stranger := rig.Installed(t, release(t, p, "0.9", "--to", p.To+"-other"))
+	third := release(t, p, "1.2", "--delta-from", p.To, "--delta-from", first.Image)
+	if got := publishedDeltas(t, third); len(got) != 2 {
+		t.Errorf("two former images gave %v", got)
+	}
+	host.Pull("apply", third).Want(t, 0, "deltas save 58")
+	stranger.Pull("apply", third).Want(t, 0, "warning: no delta for the layer")
+	wantRelease(t, stranger, "1.2")
+}
+
+func TestDeltasTravelWithTheImage(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	p := rig.PipelineOn(t, "", "oci:"+dir+"/layout:node").Light()
+	first := release(t, p, "1.0")
+	second := release(t, p, "1.1")
+	promote := func(from, to string) testkit.Result {
+		return testkit.Run(t, rig.Builder(t), "promote", "--tls-verify=false", from, to).Want(t, 0)
+	}
+	outer, stick, inner := testkit.Registry(t)+"/node:stable", "dir:"+dir+"/stick", testkit.Registry(t)+"/node:stable"
+	promote(p.To, outer)
+	promote(outer, stick)
+	promote(stick, inner)
+	promote(p.To, "oci-archive:"+dir+"/node.tar").Want(t, 0, "cannot hold the image's deltas")
+
+	old := rig.PipelineOn(t, "", "oci:"+t.TempDir()).Light()
+	if release(t, old, "1.0").Digest != first.Digest {
+		t.Fatal("the first image cannot be built again")
+	}
+	host := rig.NewHost(t)
+	host.Run("install", old.To).Want(t, 0)
+	host.Boot()
+	// With no tag, a layout's only image is still found.
+	for _, ref := range []string{"oci:" + dir + "/layout", second.Image, outer, stick} {
+		wantByDelta(t, host, ref, "--dry-run")
+	}
+	wantByDelta(t, host, inner)
+	wantRelease(t, host, "1.1")
+
+	promote(old.To, stick)
+	if _, err := os.Stat(dir + "/stick/" + delta.Folder); !os.IsNotExist(err) {
+		t.Errorf("the deltas of the stick's former image remain: %v", err)
+	}
+}
+
+func TestProjectNamesDeltasAndDiffCountsThem(t *testing.T) {
+	t.Parallel()
+	p := rig.PipelineOn(t, "", testkit.Registry(t)+"/node:latest")
+	release(t, p, "1.0", "--no-applier")
+	project := filepath.Join(t.TempDir(), "hostlayer.yaml")
+	testkit.Must(t, os.WriteFile(project, []byte("version: 1\nnoApplier: true\nbase: "+rig.SmallBase(t, rig.Patchable("1.1"))+
+		"\npools:\n  worker:\n    paths: "+rig.Folder(t, rig.FileConfig("50-a", "/etc/a", "a"))+"\n    to: "+p.To+"\n    deltaFrom: "+p.To+"\n"), 0o644))
+	run := func(args ...string) testkit.Result {
+		return testkit.Run(t, rig.Builder(t), append(args, "--project", project, "--tls-verify=false", "--cache-dir", p.CacheDir)...)
+	}
+	run("diff").Want(t, 0, "deltas save 58")
+	run("build", "--delta-from", "not a name").Want(t, 2, "--delta-from")
+	if got := publishedDeltas(t, rig.Built(t, run("build", "--json"))); len(got) != 1 {
+		t.Errorf("the project's build published %v", got)
+	}
+}
+
+func TestBadDeltaCostsAPlainPull(t *testing.T) {
+	t.Parallel()
+	written := func(write func(*delta.Writer)) []byte {
+		var out bytes.Buffer
+		w, err := delta.NewWriter(&out)
+		testkit.Must(t, err)
+		write(w)
+		testkit.Must(t, w.Close())
+		return out.Bytes()
+	}
+	reading := func(name string) []byte {
+		return written(func(w *delta.Writer) { w.Open(0, name); w.Copy(0, 4) })
+	}
+	// A spoiler gets the folder of the deltas, the file of the only one, and the host.
+	type spoiler func(t *testing.T, folder, blob string, host *rig.Host)
+	replace := func(data []byte) spoiler {
+		return func(t *testing.T, folder, _ string, _ *rig.Host) {
+			files := rig.TreeAt(t, folder)
+			manifest := rig.Decode[v1.Manifest](t, files.Read("manifest.json"))
+			manifest.Layers[0].Digest, manifest.Layers[0].Size = digest.FromBytes(data), int64(len(data))
+			text, err := json.Marshal(manifest)
+			testkit.Must(t, err)
+			files.Write("manifest.json", string(text))
+			files.Write(manifest.Layers[0].Digest.Encoded(), string(data))
+		}
+	}
+	onHost := func(harm func(name string) error) spoiler {
+		return func(t *testing.T, _, _ string, host *rig.Host) {
+			names, _ := filepath.Glob(host.Disk().Path("hostlayer/storage/overlay/*/diff" + rig.LibraryPath("1.0")))
+			testkit.Must(t, harm(names[0]))
+		}
+	}
+	otherTar, err := tarball.Pack([]tarball.File{tarball.Regular("/planted", 0o644, nil)})
+	testkit.Must(t, err)
+
+	p := rig.PipelineOn(t, "", "oci:"+t.TempDir()).Light()
+	first := release(t, p, "1.0")
+	for name, c := range map[string]struct {
+		spoil spoiler
+		cause string
+	}{
+		"missing":        {func(t *testing.T, _, blob string, _ *rig.Host) { testkit.Must(t, os.Remove(blob)) }, "no such file"},
+		"cut short":      {func(t *testing.T, _, blob string, _ *rig.Host) { testkit.Must(t, os.Truncate(blob, 100)) }, "wrong bytes"},
+		"damaged list":   {func(t *testing.T, folder, _ string, _ *rig.Host) { rig.TreeAt(t, folder).Write("manifest.json", "{") }, "cannot be read"},
+		"no delta":       {replace(otherTar.Blob), "cannot be used"},
+		"another tar":    {replace(written(func(w *delta.Writer) { w.Literal(make([]byte, 1024)) })), "is not the layer"},
+		"endless":        {replace(written(func(w *delta.Writer) { w.Literal(make([]byte, 5<<20)) })), "more than the layer holds"},
+		"upwards":        {replace(reading("../../../../host.json")), `"/host.json"`},
+		"a link":         {replace(reading("usr/lib/outside")), "no regular file"},
+		"through a link": {replace(reading("usr/lib/up/host.json")), "escapes"},
+		"changed file":   {onHost(func(name string) error { return os.WriteFile(name, rig.Library("damaged here"), 0o644) }), "is not the layer"},
+		"lost file":      {onHost(os.Remove), "no such file"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			dir, host := t.TempDir(), rig.Installed(t, first)
+			second := release(t, rig.PipelineOn(t, "", "oci:"+dir).Light(), "1.1", "--delta-from", first.Image)
+			folder := filepath.Join(dir, delta.Folder, deltaTag(second))
+			manifest := rig.Decode[v1.Manifest](t, rig.TreeAt(t, folder).Read("manifest.json"))
+			c.spoil(t, folder, filepath.Join(folder, manifest.Layers[0].Digest.Encoded()), host)
+
+			result := host.Pull("apply", second, "--json").Want(t, 0, "warning: the delta", c.cause)
+			if got := rig.Decode[deltaPlan](t, result.Stdout).Plan; got.Saved != 0 || got.Download < 600_000 {
+				t.Errorf("the result has %+v", got)
+			}
+			wantRelease(t, host, "1.1")
+		})
+	}
+}
+
+func TestLostDeltaStopsNoBuildOrPromotion(t *testing.T) {
+	t.Parallel()
+	var spoiler rig.Spoiler
+	p := rig.PipelineOn(t, "", testkit.Registry(t, spoiler.Wrap)+"/node:latest").Light()
+	first := release(t, p, "1.0")
+	host, second := rig.Installed(t, first), release(t, p, "1.1")
+	spoiler.Spoil(publishedDeltas(t, second)[0].Digest.String(), 100, rig.Refuse(http.StatusNotFound))
+	testkit.Run(t, rig.Builder(t), "promote", "--tls-verify=false", p.To, testkit.Registry(t)+"/node:stable").Want(t, 0, "a delta is left out")
+	host.Pull("apply", second).Want(t, 0, "warning: the delta")
+	wantRelease(t, host, "1.1")
+
+	spoiler.Spoil(rig.Manifest(t, second).Layers[1].Digest.String(), 100, rig.Refuse(http.StatusNotFound))
+	if log := release(t, p, "1.2").Log; !strings.Contains(log, "warning: there are no deltas from") {
+		t.Errorf("a build from an image that has lost a layer said:\n%s", log)
+	}
+}

@@ -188,6 +188,15 @@ var features = []feature{
 		},
 		check: func(h *host) { h.Run("verify", "--deep").Want(h.t, 0) },
 	},
+	// A layer is the same whether or not a delta brought it.
+	{
+		base: func(_ *testing.T, image string) []tarball.File { return rig.Patchable(image) },
+		check: func(h *host) {
+			if h.Root.Read(rig.LibraryPath(h.booted.name)) != string(rig.Library(h.booted.name)) {
+				h.t.Errorf("the library is not that of %s", h.booted.name)
+			}
+		},
+	},
 	// The copy that today's applier saves of a managed file stays.
 	{
 		use: func(h *host) {

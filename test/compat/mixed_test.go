@@ -37,6 +37,8 @@ type factory struct {
 	*rig.Pipeline
 	// base is what the small base gets for all images.
 	base []tarball.File
+	// deltaFrom is for today's builder alone.
+	deltaFrom []string
 }
 
 func newFactory(t *testing.T) factory {
@@ -46,7 +48,7 @@ func newFactory(t *testing.T) factory {
 	build := exec.Command("go", "build", "-ldflags=-s -w", "-o", dir.Path("systemd"), "./testdata/systemd")
 	build.Env = append(build.Environ(), "CGO_ENABLED=0")
 	testkit.RunCommand(t, build).Want(t, 0)
-	return factory{t, rig.NewPipeline(t), []tarball.File{tarball.Regular("/usr/lib/systemd/systemd", 0o755, []byte(dir.Read("systemd")))}}
+	return factory{t: t, Pipeline: rig.NewPipeline(t), base: []tarball.File{tarball.Regular("/usr/lib/systemd/systemd", 0o755, []byte(dir.Read("systemd")))}}
 }
 
 func (f factory) build(programs, name string) image {
@@ -62,6 +64,9 @@ func (f factory) build(programs, name string) image {
 		}
 	}
 	args := []string{rig.Folder(f.t, configs...)}
+	for _, from := range f.deltaFrom {
+		args = append(args, "--delta-from", from)
+	}
 	// Only the images that boot have the features' bases.
 	if f.base != nil {
 		args = append(args, "--base", rig.SmallBase(f.t, append(more, f.base)...))
@@ -215,6 +220,31 @@ func TestMixedOwnersComeRightAfterTheRelease(t *testing.T) {
 	h.run("verify").Want(t, 0)
 	h.Root.WantOwner("/usr/bin/db", "root:db")
 	h.update(f.build(release, "five"))
+}
+
+func TestMixedDeltas(t *testing.T) {
+	release, today, f := released(t), testkit.Programs(t), newFactory(t)
+	one := f.build(release, "one")
+	h := install(t, one)
+	f.deltaFrom = []string{one.Image.Image}
+	two := f.build(today, "two")
+	if result := h.apply(two).Want(t, 0); !strings.Contains(two.Log, "delta from") || strings.Contains(result.Stdout+result.Stderr, "delta") {
+		t.Fatalf("the build said:\n%sand the released applier:\n%s%s", two.Log, result.Stdout, result.Stderr)
+	}
+	h.boot(two)
+
+	// The released applier has unpacked all that this delta reads.
+	f.deltaFrom = []string{two.Image.Image}
+	three := f.build(today, "three")
+	if result := h.apply(three).Want(t, 0, "deltas save"); strings.Contains(result.Stderr, "delta") {
+		t.Fatal(result.Stderr)
+	}
+	// It then boots and keeps layers that came by a delta.
+	h.booted.programs = release
+	h.run("gc").Want(t, 0)
+	h.Shutdown()
+	h.run("mount", h.Root.Dir).Want(t, 0)
+	h.boot(three)
 }
 
 func TestMixedFallback(t *testing.T) {

@@ -22,8 +22,8 @@ type deltaPlan struct {
 	Plan struct{ Download, Saved int64 }
 }
 
-// release builds on that release of the base, with deltas from what the tag named before.
-func release(t *testing.T, p *rig.Pipeline, name string, flags ...string) rig.Image {
+// buildRelease builds on that release of the base, with deltas from what the tag named before.
+func buildRelease(t *testing.T, p *rig.Pipeline, name string, flags ...string) rig.Image {
 	t.Helper()
 	base := rig.SmallBase(t, append(rig.Patchable(name), tarball.Symlink("/usr/lib/outside", "/etc/passwd"), tarball.Symlink("/usr/lib/up", "../../../../../..")))
 	return rig.Built(t, p.Try(append([]string{rig.Folder(t, rig.FileConfig("50-a", "/etc/a", "a")), "--base", base, "--delta-from", p.To}, flags...)...))
@@ -60,18 +60,18 @@ func TestNewBaseComesByDelta(t *testing.T) {
 	t.Parallel()
 	var spoiler rig.Spoiler
 	p := rig.PipelineOn(t, "", testkit.Registry(t, spoiler.Wrap)+"/node:latest").Light()
-	first := release(t, p, "1.0", "--strict")
+	first := buildRelease(t, p, "1.0", "--strict")
 	if !strings.Contains(first.Log, "no delta is made") || strings.Contains(first.Log, "warning") {
 		t.Errorf("the first build said:\n%s", first.Log)
 	}
 	host, late := rig.Installed(t, first), rig.Installed(t, first)
-	second := release(t, p, "1.1")
-	if plain := release(t, p, "1.1", "--to", "oci:"+t.TempDir(), "--delta-from", "oci:"+t.TempDir()); plain.Digest != second.Digest {
+	second := buildRelease(t, p, "1.1")
+	if plain := buildRelease(t, p, "1.1", "--to", "oci:"+t.TempDir(), "--delta-from", "oci:"+t.TempDir()); plain.Digest != second.Digest {
 		t.Errorf("deltas changed the digest from %s to %s", plain.Digest, second.Digest)
 	}
 	made := publishedDeltas(t, second)
 	for _, from := range []string{p.To, first.Image} {
-		if again := publishedDeltas(t, release(t, p, "1.1", "--delta-from", from)); len(again) != 1 || again[0].Digest != made[0].Digest {
+		if again := publishedDeltas(t, buildRelease(t, p, "1.1", "--delta-from", from)); len(again) != 1 || again[0].Digest != made[0].Digest {
 			t.Errorf("a repeated build from %s left %v of %v", from, again, made)
 		}
 	}
@@ -101,8 +101,8 @@ func TestNewBaseComesByDelta(t *testing.T) {
 	}
 
 	// Each former image gets its own, and a host that has neither is told so.
-	stranger := rig.Installed(t, release(t, p, "0.9", "--to", p.To+"-other"))
-	third := release(t, p, "1.2", "--delta-from", p.To, "--delta-from", first.Image)
+	stranger := rig.Installed(t, buildRelease(t, p, "0.9", "--to", p.To+"-other"))
+	third := buildRelease(t, p, "1.2", "--delta-from", p.To, "--delta-from", first.Image)
 	if got := publishedDeltas(t, third); len(got) != 2 {
 		t.Errorf("two former images gave %v", got)
 	}
@@ -115,8 +115,8 @@ func TestDeltasTravelWithTheImage(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	p := rig.PipelineOn(t, "", "oci:"+dir+"/layout:node").Light()
-	first := release(t, p, "1.0")
-	second := release(t, p, "1.1")
+	first := buildRelease(t, p, "1.0")
+	second := buildRelease(t, p, "1.1")
 	promote := func(from, to string) testkit.Result {
 		return testkit.Run(t, rig.Builder(t), "promote", "--tls-verify=false", from, to).Want(t, 0)
 	}
@@ -124,17 +124,18 @@ func TestDeltasTravelWithTheImage(t *testing.T) {
 	promote(p.To, outer)
 	promote(outer, stick)
 	promote(stick, inner)
+	promote(inner, "oci:"+dir+"/copy:node")
 	promote(p.To, "oci-archive:"+dir+"/node.tar").Want(t, 0, "cannot hold the image's deltas")
 
 	old := rig.PipelineOn(t, "", "oci:"+t.TempDir()).Light()
-	if release(t, old, "1.0").Digest != first.Digest {
+	if buildRelease(t, old, "1.0").Digest != first.Digest {
 		t.Fatal("the first image cannot be built again")
 	}
 	host := rig.NewHost(t)
 	host.Run("install", old.To).Want(t, 0)
 	host.Boot()
 	// With no tag, a layout's only image is still found.
-	for _, ref := range []string{"oci:" + dir + "/layout", second.Image, outer, stick} {
+	for _, ref := range []string{"oci:" + dir + "/copy", second.Image, outer, stick} {
 		wantByDelta(t, host, ref, "--dry-run")
 	}
 	wantByDelta(t, host, inner)
@@ -149,7 +150,7 @@ func TestDeltasTravelWithTheImage(t *testing.T) {
 func TestProjectNamesDeltasAndDiffCountsThem(t *testing.T) {
 	t.Parallel()
 	p := rig.PipelineOn(t, "", testkit.Registry(t)+"/node:latest")
-	release(t, p, "1.0", "--no-applier")
+	buildRelease(t, p, "1.0", "--no-applier")
 	project := filepath.Join(t.TempDir(), "hostlayer.yaml")
 	testkit.Must(t, os.WriteFile(project, []byte("version: 1\nnoApplier: true\nbase: "+rig.SmallBase(t, rig.Patchable("1.1"))+
 		"\npools:\n  worker:\n    paths: "+rig.Folder(t, rig.FileConfig("50-a", "/etc/a", "a"))+"\n    to: "+p.To+"\n    deltaFrom: "+p.To+"\n"), 0o644))
@@ -199,7 +200,7 @@ func TestBadDeltaCostsAPlainPull(t *testing.T) {
 	testkit.Must(t, err)
 
 	p := rig.PipelineOn(t, "", "oci:"+t.TempDir()).Light()
-	first := release(t, p, "1.0")
+	first := buildRelease(t, p, "1.0")
 	for name, c := range map[string]struct {
 		spoil spoiler
 		cause string
@@ -219,7 +220,7 @@ func TestBadDeltaCostsAPlainPull(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			dir, host := t.TempDir(), rig.Installed(t, first)
-			second := release(t, rig.PipelineOn(t, "", "oci:"+dir).Light(), "1.1", "--delta-from", first.Image)
+			second := buildRelease(t, rig.PipelineOn(t, "", "oci:"+dir).Light(), "1.1", "--delta-from", first.Image)
 			folder := filepath.Join(dir, delta.Folder, deltaTag(second))
 			manifest := rig.Decode[v1.Manifest](t, rig.TreeAt(t, folder).Read("manifest.json"))
 			c.spoil(t, folder, filepath.Join(folder, manifest.Layers[0].Digest.Encoded()), host)
@@ -237,15 +238,15 @@ func TestLostDeltaStopsNoBuildOrPromotion(t *testing.T) {
 	t.Parallel()
 	var spoiler rig.Spoiler
 	p := rig.PipelineOn(t, "", testkit.Registry(t, spoiler.Wrap)+"/node:latest").Light()
-	first := release(t, p, "1.0")
-	host, second := rig.Installed(t, first), release(t, p, "1.1")
+	first := buildRelease(t, p, "1.0")
+	host, second := rig.Installed(t, first), buildRelease(t, p, "1.1")
 	spoiler.Spoil(publishedDeltas(t, second)[0].Digest.String(), 100, rig.Refuse(http.StatusNotFound))
 	testkit.Run(t, rig.Builder(t), "promote", "--tls-verify=false", p.To, testkit.Registry(t)+"/node:stable").Want(t, 0, "a delta is left out")
 	host.Pull("apply", second).Want(t, 0, "warning: the delta")
 	wantRelease(t, host, "1.1")
 
 	spoiler.Spoil(rig.Manifest(t, second).Layers[1].Digest.String(), 100, rig.Refuse(http.StatusNotFound))
-	if log := release(t, p, "1.2").Log; !strings.Contains(log, "warning: there are no deltas from") {
+	if log := buildRelease(t, p, "1.2").Log; !strings.Contains(log, "warning: there are no deltas from") {
 		t.Errorf("a build from an image that has lost a layer said:\n%s", log)
 	}
 }

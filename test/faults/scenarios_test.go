@@ -21,7 +21,7 @@ const loaderText = "a boot loader"
 // release is an image whose every managed file holds its name.
 type release struct{ name, ref string }
 
-func base(t *testing.T, seed byte) string {
+func base(t *testing.T, seed byte, more ...[]tarball.File) string {
 	own := fmt.Sprint("/var/lib/base-", seed)
 	// Each base has other IDs than the one before, and an account of its own.
 	names := []string{"db", "web", fmt.Sprint("own", seed)}
@@ -29,7 +29,7 @@ func base(t *testing.T, seed byte) string {
 		slices.Reverse(names)
 	}
 	db := 101 + slices.Index(names, "db")
-	return rig.SmallBase(t, append(rig.Accounts(101, names...),
+	return rig.SmallBase(t, append([][]tarball.File{append(rig.Accounts(101, names...),
 		rig.Owned(tarball.Regular("/etc/db/secret", 0o600, []byte("secret")), db, db),
 		rig.Owned(tarball.Regular("/usr/bin/db", 0o2755, []byte("db")), 0, db),
 		tarball.Regular("/usr/lib/modules/6.1.0/vmlinuz", 0o644, rig.Noise(seed, 40_000)),
@@ -42,11 +42,16 @@ func base(t *testing.T, seed byte) string {
 		tarball.Regular(own+"/deep/b", 0o644, []byte("base")),
 		tarball.Regular("/var/lib/dpkg/status", 0o644, []byte(own)),
 		tarball.Regular("/etc/hostname", 0o644, nil),
-	), rig.DerivingTools(t, "update-ca-certificates"))
+	), rig.DerivingTools(t, "update-ca-certificates")}, more...)...)
 }
 
 func build(t *testing.T, base, name string, more ...string) release {
+	return buildWith(t, nil, base, name, more...)
+}
+
+func buildWith(t *testing.T, flags []string, base, name string, more ...string) release {
 	pipeline := rig.PipelineOn(t, base, "oci:"+t.TempDir()+":"+name).Light()
+	pipeline.Flags = append(pipeline.Flags, flags...)
 	pipeline.Build(append(more, rig.FileConfig("50-files",
 		"/etc/app.conf", name, "/etc/only-"+name, name, "/usr/share/app", name,
 		"/var/lib/app/conf", name, "/var/lib/"+name+"/only", name, "/root/.profile", name, "/usr/local/share/ca-certificates/ca.crt", name))...)
@@ -135,9 +140,10 @@ var allLive = rig.DisruptionPolicy(`
 `)
 
 func scenarios(t *testing.T) []scenario {
-	first, second := base(t, 1), base(t, 2)
+	first, second := base(t, 1, rig.Patchable("1")), base(t, 2)
 	one, two, three, four := build(t, first, "one"), build(t, first, "two"), build(t, second, "three"), build(t, first, "four")
 	live := build(t, second, "live", allLive)
+	patched := buildWith(t, []string{"--delta-from", two.ref}, base(t, 1, rig.Patchable("2")), "patched")
 	blank := blankDisks(t)
 	m := powerOn(t, blank)
 	run := func(args ...string) { m.Run(args...).Want(t, 0) }
@@ -151,6 +157,8 @@ func scenarios(t *testing.T) []scenario {
 	m.Root.Write("/etc/only-three", "local")
 	m.Root.Write("/var/lib/three/only", "local")
 	updated := m.powerOff()
+	m.Run("apply", patched.ref).Want(t, 0, "deltas save")
+	m = powerOn(t, updated)
 	run("apply", three.ref)
 	staged := m.powerOff()
 	run("rollback")
@@ -186,6 +194,7 @@ func scenarios(t *testing.T) []scenario {
 		{"repair a new boot partition", wiped, []string{"repair"}, release{}, three},
 		{"install", blank, []string{"install", one.ref}, release{}, one},
 		{"apply a new base", updated, []string{"apply", three.ref}, two, three},
+		{"apply by a delta", updated, []string{"apply", patched.ref}, two, patched},
 		{"apply over a staged update", staged, []string{"apply", four.ref}, three, four},
 		{"apply the booted image", staged, []string{"apply", two.ref}, three, two},
 		{"rollback", staged, []string{"rollback"}, three, one},

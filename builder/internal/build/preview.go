@@ -7,9 +7,11 @@ import (
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/hostlayer/hostlayer/builder/internal/delta"
 	"github.com/hostlayer/hostlayer/builder/internal/mco"
 	"github.com/hostlayer/hostlayer/builder/internal/pkgdb"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	format "github.com/hostlayer/hostlayer/internal/delta"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/internal/tarball"
 )
@@ -29,6 +31,7 @@ type PreviewImage struct {
 	Digest   digest.Digest
 	Manifest v1.Manifest
 	Config   v1.Image
+	Deltas   []format.Delta
 	// Files holds the topmost layers: those of the configs, and the last one.
 	Files [][]tarball.File
 	// Installed lists the image's packages, until the Preview is closed.
@@ -38,6 +41,11 @@ type PreviewImage struct {
 // NewPreview builds in memory. It pushes nothing, and only fills the cache
 // folder, so that the next run need not read the base.
 func NewPreview(ctx context.Context, src Source, problems *problem.List) (_ *Preview, err error) {
+	deltas, err := newDeltas(src)
+	if err != nil {
+		return nil, err
+	}
+	defer deltas.close()
 	drafts, closeAll, err := prepareAll(ctx, src, true, problems)
 	if err != nil {
 		return nil, err
@@ -56,6 +64,9 @@ func NewPreview(ctx context.Context, src Source, problems *problem.List) (_ *Pre
 		return nil, err
 	}
 	saveIfRoom(out.caches, src)
+	if err := deltas.addTo(ctx, out, nil); err != nil {
+		return nil, err
+	}
 	preview := &Preview{Close: closeAll}
 	for i, d := range drafts {
 		one := PreviewImage{Digest: out.images[i].Digest, Installed: func() ([]pkgdb.Package, error) { return src.installed(d.index) }}
@@ -63,6 +74,7 @@ func NewPreview(ctx context.Context, src Source, problems *problem.List) (_ *Pre
 			one.Files = append(one.Files, layer.Files)
 		}
 		one.Files = append(one.Files, d.rendered.Summary)
+		one.Deltas = delta.Describe(out.release.Deltas[one.Digest])
 		if one.Manifest, one.Config, err = out.images[i].Documents(); err != nil {
 			return nil, err
 		}

@@ -77,7 +77,6 @@ or in a user namespace. Their digest is stable for as long as that layer is cach
 	addClusterFlags(cmd, &opts.Source)
 	flags := cmd.Flags()
 	flags.StringArrayVar(&opts.To, "to", nil, "write the image to `REF`; may be repeated")
-	flags.StringArrayVar(&opts.DeltaFrom, "delta-from", nil, "publish deltas for the hosts that run the image `REF`; may be repeated")
 	flags.BoolVar(&opts.DryRun, "dry-run", false, "check input and space and print the digest, but write nothing")
 	flags.BoolVar(&opts.Packages.Refresh, "refresh-packages", false, "install extensions and kernelType and regenerate files anew, and replace the cached layers")
 	flags.Var(&minFree, "min-free", "space to leave free on each filesystem (default 3%, at most 1GiB)")

@@ -15,6 +15,7 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/review"
 	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
+	"github.com/hostlayer/hostlayer/internal/registry"
 )
 
 // diffRun is one run of diff.
@@ -79,7 +80,7 @@ func (r *diffRun) run(cmd *cobra.Command, args []string) error {
 	completeSource(cmd, &r.src, args[1:])
 	r.src.Cache.Limit = r.cacheLimit.Bytes
 	twoImages := len(args) == 2 && namesImage(args[1])
-	for _, flag := range []string{"base", "pool", "applier", "no-applier", "ignore-os-image-url", "provisioning", "machineconfig", "cluster", "keep-in-cluster", "packages", "kustomize", "butane", "files-dir", "exclude"} {
+	for _, flag := range []string{"base", "pool", "applier", "no-applier", "ignore-os-image-url", "provisioning", "machineconfig", "cluster", "keep-in-cluster", "packages", "kustomize", "butane", "files-dir", "exclude", "delta-from"} {
 		if twoImages && cmd.Flags().Changed(flag) {
 			return errdefs.Errorf(errdefs.BadInput, "--%s is for configs, and %q is read as an image: drop the flag, or correct the path", flag, args[1])
 		}
@@ -135,6 +136,9 @@ func (r *diffRun) withImage(ctx context.Context, from []*review.Image, name stri
 	if err != nil {
 		return nil, err
 	}
+	// read has parsed it.
+	ref, _ := registry.Parse(name)
+	review.FindDeltas(ctx, from, to, ref, r.src.Registry)
 	return review.Compare(from, to, r.show)
 }
 

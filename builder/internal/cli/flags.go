@@ -46,6 +46,7 @@ func addBaseFlags(cmd *cobra.Command, src *build.Source) {
 // addPackFlags adds the flags of the commands that make an image, and so fill the cache.
 func addPackFlags(cmd *cobra.Command, src *build.Source, cacheLimit *command.Size) {
 	cmd.Flags().StringVar(&src.ApplierDir, "applier", "", "take the host programs from `DIR` (default beside this program)")
+	cmd.Flags().StringArrayVar(&src.DeltaFrom, "delta-from", nil, "make deltas for the hosts that run the image `REF`; may be repeated")
 	cmd.Flags().Var(cacheLimit, "cache-limit", "most that the cache folder may hold (default 512MiB)")
 	cmd.MarkFlagsMutuallyExclusive("applier", "no-applier")
 }

@@ -8,8 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/opencontainers/go-digest"
-
 	"github.com/hostlayer/hostlayer/builder/internal/image"
 	"github.com/hostlayer/hostlayer/builder/internal/pkgdb"
 	"github.com/hostlayer/hostlayer/internal/disruption"
@@ -79,6 +77,8 @@ type Arguments struct {
 type Download struct {
 	Bytes  int64 `json:"bytes"`
 	Layers int   `json:"layers"`
+	// Saved is by how much deltas have lessened Bytes.
+	Saved int64 `json:"saved"`
 }
 
 const (
@@ -153,21 +153,6 @@ func changedParts(from, to *Image) []string {
 		}
 		return slices.EqualFunc(part(from), part(to), func(a, b Layer) bool { return a.diffID == b.diffID })
 	})
-}
-
-// download goes by diff ID, as a host's store does.
-func download(from, to *Image) (d Download) {
-	have := map[digest.Digest]bool{}
-	for _, layer := range from.layers {
-		have[layer.diffID] = true
-	}
-	for _, layer := range to.layers {
-		if !have[layer.diffID] {
-			have[layer.diffID] = true
-			d.Bytes, d.Layers = d.Bytes+layer.Size, d.Layers+1
-		}
-	}
-	return d
 }
 
 func describePath(change disruption.Change[layers.Managed], from, to *Image, show Globs) (PathChange, error) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/builder/internal/image"
 	"github.com/hostlayer/hostlayer/builder/internal/pkgdb"
+	"github.com/hostlayer/hostlayer/internal/delta"
 	"github.com/hostlayer/hostlayer/internal/disruption"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/textdiff"
@@ -53,6 +54,7 @@ func (l Layer) hasRecords() bool { return l.Role == layers.RoleConfig || l.Role 
 type Image struct {
 	Identity
 	layers   []Layer
+	deltas   []delta.Delta
 	contents *layers.Contents
 	files    files
 	// platforms lists those of the image's index, if it has one.

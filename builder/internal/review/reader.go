@@ -90,6 +90,7 @@ func (r *Reader) Preview(preview *build.Preview) (images []*Image, err error) {
 	for _, built := range preview.Images {
 		img := newImage(built.Digest, built.Manifest, built.Config)
 		img.installed = built.Installed
+		img.deltas = built.Deltas
 		read := make([]files, len(img.layers))
 		for i, layer := range built.Files {
 			read[len(read)-len(built.Files)+i] = filesOf(layer)

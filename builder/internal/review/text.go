@@ -59,7 +59,11 @@ func (d *Diff) headline() string {
 }
 
 func (d Download) String() string {
-	return fmt.Sprintf("%s in %s", space.Format(d.Bytes), notice.Count(d.Layers, "layer"))
+	text := fmt.Sprintf("%s in %s", space.Format(d.Bytes), notice.Count(d.Layers, "layer"))
+	if d.Saved > 0 {
+		text += fmt.Sprintf(" (deltas save %s)", space.Format(d.Saved))
+	}
+	return text
 }
 
 // sections has what matters most first, since a comment may be cut short.

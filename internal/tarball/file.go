@@ -19,6 +19,17 @@ type File struct {
 	// Target is a symlink's text, or the Path of a hard link's file in the same layer.
 	Target string
 	Xattrs map[string]string
+	// forOstree is set by ForOstree.
+	forOstree bool
+}
+
+// ForOstree marks files, in place, for an ostree host. Its importer renames etc to usr/etc, and
+// many releases let a name in a PAX record undo that, so such a name is written in GNU's form.
+func ForOstree(files []File) []File {
+	for i := range files {
+		files[i].forOstree = true
+	}
+	return files
 }
 
 // Regular returns a file that root owns.

@@ -2,6 +2,7 @@ package tarball
 
 import (
 	"archive/tar"
+	"bytes"
 	"cmp"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
@@ -32,6 +34,12 @@ func Write(w io.Writer, files []File) (layers.LayerNeeds, error) {
 		}
 		written[file.Path] = file.Type
 		head := header(file)
+		if file.forOstree && namesEtcInRecord(head) {
+			if len(head.PAXRecords) > 0 {
+				return layers.LayerNeeds{}, errdefs.Errorf(errdefs.BadInput, "bootc and rpm-ostree cannot import %q, which has extended attributes and a name that is long or not ASCII: rename it", file.Path)
+			}
+			head.Format = tar.FormatGNU
+		}
 		meter.Count(head)
 		err := out.WriteHeader(head)
 		if err == nil && head.Size > 0 {
@@ -45,6 +53,18 @@ func Write(w io.Writer, files []File) (layers.LayerNeeds, error) {
 		return layers.LayerNeeds{}, fmt.Errorf("finish the layer: %w", err)
 	}
 	return meter.Needs(), nil
+}
+
+// namesEtcInRecord reports whether head would be written with a PAX record that names a path in etc.
+func namesEtcInRecord(head *tar.Header) bool {
+	inEtc := func(name string) bool { return strings.HasPrefix(name, "etc/") }
+	if !inEtc(head.Name) && !inEtc(head.Linkname) {
+		return false
+	}
+	var written bytes.Buffer
+	_ = tar.NewWriter(&written).WriteHeader(head) // The real write reports an error.
+	read, err := tar.NewReader(&written).Next()
+	return err == nil && (inEtc(read.PAXRecords["path"]) || head.Typeflag == tar.TypeLink && inEtc(read.PAXRecords["linkpath"]))
 }
 
 func linksLast(file File) int {

@@ -3,9 +3,13 @@ package e2e_test
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/internal/smallbase"
 	"github.com/hostlayer/hostlayer/internal/testkit"
@@ -187,6 +191,11 @@ func TestOstreeKeepsAConfigThatReturnsToTheMCO(t *testing.T) {
 	h.Root.Write("/etc/machine-config-daemon/currentconfig", `{"spec": {"config": {
 		"storage": {"files": [{"path": "/etc/app.d/a"}, {"path": "/etc/motd"}]},
 		"systemd": {"units": [{"name": "app.service", "enabled": true, "contents": "text"}, {"name": "other.service", "dropins": [{"name": "a.conf"}]}]}}}}`)
+	// It has taken each for the OS's own.
+	const orig, noOrig = "/etc/machine-config-daemon/orig", "/etc/machine-config-daemon/noorig"
+	h.Root.Write(orig+"/etc/motd.mcdorig", "ours")
+	h.Root.Write(orig+unitsDir+"app.service.mcdorig", smallbase.Service)
+	h.Root.Write(orig+"/etc/app.d/a.mcdorig", "from before any image")
 	rebase := func(transport, name string) {
 		testkit.Must(t, h.pull(&checkout{transport: transport, name: name, kargs: h.booted.kargs}))
 		h.Shutdown()
@@ -209,6 +218,10 @@ func TestOstreeKeepsAConfigThatReturnsToTheMCO(t *testing.T) {
 		t.Errorf("that took %d boots, want 2", boots)
 	}
 	wantTheirs()
+	h.Root.WantFile(orig+"/etc/motd.mcdorig", "Example Linux\n")
+	h.Root.WantAbsent(orig + unitsDir + "app.service.mcdorig")
+	h.Root.WantFile(noOrig+unitsDir+"app.service.mcdnoorig", "")
+	h.Root.WantFile(orig+"/etc/app.d/a.mcdorig", "from before any image")
 	// They are local files now, and need no applier.
 	rebase("oci", pipeline.Base[len("oci:"):])
 	wantTheirs()
@@ -256,5 +269,42 @@ func TestOstreeGivesNamedOwnersTheHostsIDs(t *testing.T) {
 		}
 		h.Root.WantFile("/etc/app/key", contents)
 		h.WantStatus("Done", image.Digest, "")
+	}
+}
+
+func TestOstreeDoesNotRebootForATransientEtc(t *testing.T) {
+	t.Parallel()
+	pipeline := bootcPipeline(t)
+	h := newOstreeHost(t, pipeline.Base, "bootc")
+	h.Apply(pipeline.Build(appConfig("1"))).Want(t, 0)
+	h.Shutdown()
+	h.Start(0)
+	// With no boot entries in sight, only the kind of /etc speaks against a reboot.
+	for _, dir := range []string{"/etc", "/boot"} {
+		testkit.Must(t, unix.Mount("tmpfs", h.Root.Path(dir), "tmpfs", 0, "mode=755"))
+	}
+	testkit.Run(t, "cp", "-a", h.Root.Path("/usr/etc")+"/.", h.Root.Path("/etc")).Want(t, 0)
+	h.Root.Write("/etc/app.conf", "written by the initramfs")
+	if h.Run("adopt").Want(t, 0, "taking"); h.systemd.rebootAsked() {
+		t.Error("adopt rebooted into an /etc that will be made anew")
+	}
+	h.Root.WantFile("/etc/app.conf", "1")
+}
+
+func TestOstreeFallsBackFromAnAdoptionThatHangs(t *testing.T) {
+	t.Parallel()
+	pipeline := bootcPipeline(t)
+	h := newOstreeHost(t, pipeline.Base, "bootc")
+	h.Apply(pipeline.Build(appConfig("1"))).Want(t, 0)
+	h.Shutdown()
+	h.Start(0)
+	// A oneshot unit has no limit by default, and this one holds up the boot and the applier's lock.
+	unit := h.Root.Read("/usr/lib/systemd/system/hostlayer-adopt.service")
+	if !regexp.MustCompile(`(?m)^\[Service\]\n(?:[^\[].*\n)*TimeoutStartSec=([1-9]|10)min$`).MatchString(unit) {
+		t.Errorf("the unit is not stopped within 10 minutes:\n%s", unit)
+	}
+	// Systemd has stopped it, so it left no result.
+	if result := h.Run("health"); !h.systemd.rebootAsked() || !strings.Contains(result.Stderr, "hostlayer-adopt.service did not finish") {
+		t.Errorf("the host does not fall back: %+v", result)
 	}
 }

@@ -46,8 +46,10 @@ type ostreeHost struct {
 	// refuse names the start of a call that fails, and killAt a call during which the applier is killed.
 	refuse, killAt string
 	applier        *os.Process
-	// beforePull runs as a tool begins to pull.
-	beforePull func()
+	// beforeCall runs as a tool starts, and beforePull as it begins to pull.
+	beforeCall, beforePull func()
+	// afterImport may change the tree that is committed.
+	afterImport func(dir string) error
 	// logins is what the last pull found in /run/ostree/auth.json, and labelled what restorecon was given.
 	logins   string
 	labelled []string
@@ -130,6 +132,9 @@ func (h *ostreeHost) pull(c *checkout) error {
 		return err
 	}
 	img, err := importImage(h.t.Context(), name, authFile, tree)
+	if err == nil && h.afterImport != nil {
+		err = h.afterImport(tree)
+	}
 	if err == nil {
 		err = os.Rename(tree+"/etc", tree+"/usr/etc")
 	}

@@ -26,6 +26,11 @@ import (
 // bootcBase writes the small base in the shape of CoreOS. Its tools are links to where a boot puts the stand-ins.
 func bootcBase(t *testing.T, changed ...tarball.File) string {
 	t.Helper()
+	return deepBootcBase(t, 1, changed...)
+}
+
+func deepBootcBase(t *testing.T, depth int, changed ...tarball.File) string {
+	t.Helper()
 	changed = append([]tarball.File{
 		tarball.Symlink("/home", "var/home"), tarball.Symlink("/root", "var/roothome"), tarball.Symlink("/srv", "var/srv"),
 		tarball.Symlink("/mnt", "var/mnt"), tarball.Symlink("/opt", "var/opt"), tarball.Symlink("/usr/local", "../var/usrlocal"),
@@ -40,9 +45,13 @@ func bootcBase(t *testing.T, changed ...tarball.File) string {
 	files := slices.DeleteFunc(smallbase.Files(), func(old tarball.File) bool {
 		return old.Path == "/usr/local/bin" || slices.ContainsFunc(changed, func(f tarball.File) bool { return f.Path == old.Path })
 	})
-	layer, err := tarball.Pack(tarball.WithParents(append(files, changed...), nil))
-	testkit.Must(t, err)
-	base, err := smallbase.Image{Layers: []tarball.Layer{layer}, Labels: map[string]string{"containers.bootc": "1"}}.Write(t.TempDir())
+	var stack []tarball.Layer
+	for files = append(files, changed...); len(stack) < depth; files = []tarball.File{tarball.Regular(fmt.Sprint("/usr/share/chunk", len(stack)), 0o644, nil)} {
+		layer, err := tarball.Pack(tarball.WithParents(files, nil))
+		testkit.Must(t, err)
+		stack = append(stack, layer)
+	}
+	base, err := smallbase.Image{Layers: stack, Labels: map[string]string{"containers.bootc": "1"}}.Write(t.TempDir())
 	testkit.Must(t, err)
 	return base
 }
@@ -80,6 +89,10 @@ func importLayer(layer *tar.Reader, dir string) error {
 		}
 		if !utf8.ValidString(head.Name+head.Linkname) || slices.Contains(strings.Split(head.Name, "/"), "..") {
 			return fmt.Errorf("the name or target of %q cannot be imported", head.Name)
+		}
+		// So it is from bootc 1.1.3 to 1.14, and rpm-ostree 2025.2 to 2026.2.
+		if strings.HasPrefix(head.PAXRecords["path"], "etc/") || head.Typeflag == tar.TypeLink && strings.HasPrefix(head.PAXRecords["linkpath"], "etc/") {
+			return fmt.Errorf("a PAX record keeps %q in etc, and the tree contains both /etc and /usr/etc", head.Name)
 		}
 		name := filepath.Join(dir, head.Name)
 		if hidden, whiteout := strings.CutPrefix(filepath.Base(name), ".wh."); whiteout {

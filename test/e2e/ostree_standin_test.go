@@ -72,7 +72,9 @@ func (h *ostreeHost) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		panic(err)
 	}
 	line := strings.Join(call.Args, " ")
-	h.calls = append(h.calls, line)
+	if h.calls = append(h.calls, line); h.beforeCall != nil {
+		h.beforeCall()
+	}
 	if err := h.answer(w, line, call); err != nil {
 		http.Error(w, "error: "+err.Error(), http.StatusInternalServerError)
 	}

@@ -1,12 +1,18 @@
 package e2e_test
 
 import (
+	"errors"
+	"fmt"
+	"net/http"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/opencontainers/go-digest"
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/internal/smallbase"
@@ -297,6 +303,11 @@ func TestOstreeLocalImages(t *testing.T) {
 		h.Update(three)
 		h.WantChanges(map[string]string{"bootc": "bootc upgrade", "rpm-ostree": "rpm-ostree upgrade --allow-downgrade"}[tool.name])
 
+		testkit.Must(t, os.Chmod(h.Root.Path("/var/media"), 0o700))
+		h.Set(func() { h.refuse = tool.name + " upgrade" })
+		h.Apply(build("closed")).Want(t, 1, "without privilege", `"/var/media" is closed`)
+		h.Set(func() { h.refuse = "" })
+
 		// The tools take no digest for a layout, so its tag can move after our checks.
 		four := build("4")
 		h.Set(func() { h.beforePull = func() { build("5") } })
@@ -391,4 +402,59 @@ func TestOstreeFallsBackToWhatBootcCannotRead(t *testing.T) {
 		t.Fatalf("the host does not fall back: %+v", result)
 	}
 	h.WantChanges("rpm-ostree rollback")
+}
+
+// wrapInIndex moves the pipeline's tag to an index of one image, and returns the index's digest.
+func wrapInIndex(t *testing.T, pipeline *rig.Pipeline, image rig.Image) string {
+	t.Helper()
+	server, _, _ := strings.Cut(pipeline.To, "/")
+	manifests := "http://" + server + "/v2/node/manifests/"
+	head, err := http.Head(manifests + image.Digest)
+	testkit.Must(t, err)
+	index := fmt.Sprintf(`{"schemaVersion": 2, "mediaType": %q, "manifests": [{"mediaType": %q, "digest": %q, "size": %d, "platform": {"os": "linux", "architecture": %q}}]}`,
+		v1.MediaTypeImageIndex, v1.MediaTypeImageManifest, image.Digest, head.ContentLength, runtime.GOARCH)
+	put, err := http.NewRequest(http.MethodPut, manifests+"latest", strings.NewReader(index))
+	testkit.Must(t, errors.Join(err, head.Body.Close()))
+	put.Header.Set("Content-Type", v1.MediaTypeImageIndex)
+	answer, err := http.DefaultClient.Do(put)
+	testkit.Must(t, err)
+	testkit.Must(t, answer.Body.Close())
+	return digest.FromString(index).String()
+}
+
+func TestOstreeUpgradeGoesByDigests(t *testing.T) {
+	t.Parallel()
+	pipeline := bootcPipeline(t)
+	index := wrapInIndex(t, pipeline, pipeline.Build(appConfig("1")))
+	h := newOstreeHost(t, pipeline.To, "bootc")
+	upgrade := func() testkit.Result { return h.Run("upgrade", "--tls-verify=false", "--now") }
+	// The tool knows the booted image by its index alone.
+	h.WantStatus("Done", index, "")
+	upgrade().Want(t, 0, "current: ")
+	h.WantChanges()
+
+	// The tag moves on during the pull, and the host takes what was checked.
+	two := pipeline.Build(appConfig("2"))
+	index = wrapInIndex(t, pipeline, two)
+	h.Set(func() { h.beforePull = func() { pipeline.Build(appConfig("3")) } })
+	upgrade().Want(t, 0, "restarting: "+two.Digest)
+	if !h.systemd.rebootAsked() || h.staged.digest != index {
+		t.Fatalf("%+v is staged", h.staged)
+	}
+
+	// Another program unstages the update before the reboot.
+	h.Set(func() {
+		h.beforePull = nil
+		h.unstage()
+		_ = os.Remove(h.Root.Path("/var/lib/hostlayer/history.json"))
+		h.beforeCall = func() {
+			// The applier writes this once it has staged.
+			if _, err := os.Stat(h.Root.Path("/var/lib/hostlayer/history.json")); err == nil {
+				h.unstage()
+			}
+		}
+	})
+	if upgrade().Want(t, 1, "another command has replaced"); h.systemd.rebootAsked() {
+		t.Error("the host reboots into its old image")
+	}
 }

@@ -259,11 +259,16 @@ func (src *Candidate) CheckSettings(image tree.FS, log *notice.Log) error {
 	if err != nil || len(problems) == 0 {
 		return err
 	}
+	return src.RefuseSettings(settings.Join(problems), log)
+}
+
+// RefuseSettings returns the error for settings after which the host could not update, unless the request is forced.
+func (src *Candidate) RefuseSettings(problem error, log *notice.Log) error {
 	if src.Request.Forced {
-		log.Warnf("the host may be unable to update after this image: %v", settings.Join(problems))
+		log.Warnf("the host may be unable to update after this image: %v", problem)
 		return nil
 	}
-	return errdefs.Mark(ErrBadSettings, src.Refuse("the host could not update after it: %w", settings.Join(problems)))
+	return errdefs.Mark(ErrBadSettings, src.Refuse("the host could not update after it: %w", problem))
 }
 
 // Layer is a layer that can be pulled.

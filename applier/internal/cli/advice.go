@@ -11,6 +11,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/native/install"
 	"github.com/hostlayer/hostlayer/applier/internal/native/store"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree"
+	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
 	"github.com/hostlayer/hostlayer/applier/internal/update"
 	"github.com/hostlayer/hostlayer/internal/command"
 )
@@ -38,6 +39,7 @@ var advice = command.Advice{
 	command.On(native.ErrBootNotMounted, "%s: mount it there, or name it with --boot"),
 	command.On(store.ErrNotRoot, "%s: run the command with sudo, or for a scratch --sysroot inside `unshare -rm`"),
 	command.On(ostree.ErrRegistryOptions, "%s\nbootc and rpm-ostree take neither --tls-verify nor --cert-dir: set the registry up in /etc/containers"),
+	command.On(tool.ErrArgumentOrder, "%s\n--force takes bootc's order"),
 	command.On(install.ErrNoBootloader, "%.0s--disk makes a disk that boots: leave out --no-bootloader, or use --sysroot"),
 	command.On(install.ErrNotRealRoot, "--disk %s"),
 	command.On(install.ErrOwnArgument, "--disk %s: remove it from --karg"),

@@ -5,15 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"runtime"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/adopt"
 	"github.com/hostlayer/hostlayer/applier/internal/ostree/tool"
-	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
+	"github.com/hostlayer/hostlayer/internal/kargs/kargsd"
 	"github.com/hostlayer/hostlayer/internal/tree"
-	"github.com/hostlayer/hostlayer/layers"
 )
 
 // ErrRegistryOptions marks a failed pull for which the tool could not be given the request's options.
@@ -37,7 +36,9 @@ func (h *Host) preview(s *state, img *backend.Candidate, wanted *image) (result 
 	wanted.Name = img.Ref.String()
 	if !s.holds(s.Booted, wanted.Digest) && !s.pulled(wanted) {
 		wanted.Number = s.nextNumber()
-		result.Plan, err = h.plan(img)
+		if err = h.checkOwnAttachments(img); err == nil {
+			result.Plan, err = h.plan(img)
+		}
 	}
 	result.Deployment = *wanted.summary()
 	return result, err
@@ -140,7 +141,7 @@ func (h *Host) pull(ctx context.Context, s *state, img *backend.Candidate, wante
 		if request.Registry.Insecure || request.Registry.CertDir != "" {
 			err = errdefs.Mark(ErrRegistryOptions, err)
 		}
-		return err
+		return explainLocalPull(err, img.Ref)
 	}
 	if err := s.refresh(ctx); err != nil {
 		return err
@@ -182,24 +183,16 @@ func (h *Host) complete(ctx context.Context, s *state, img *backend.Candidate, w
 	if usr, errUsr := tree.Lookup(staged, "/usr"); err != nil || !usr.Exists() {
 		return cmp.Or(err, errUsr, fmt.Errorf("%s has staged the image, and there is no checkout at %s: hostlayer works with its ostree backend only", s.tool.Name(), s.Staged.Dir()))
 	}
-	if err := cmp.Or(h.checkMerge(staged), img.CheckSettings(staged, h.Log)); err != nil {
+	if err := cmp.Or(checkImport(staged, next), h.checkMerge(staged), img.CheckSettings(staged, h.Log), h.checkNextAttachments(staged, next, img)); err != nil {
 		return err
 	}
 	if !adopts(staged) {
 		h.Log.Warnf("the image has no applier, so its boot takes no file over and has no health check")
 	}
-	var before []string
-	// An image that cannot be read may not stand in the way of the one that fixes it.
-	if booted, err := adopt.Image(h.Root.Top).Contents(); err == nil {
-		before = booted.Summary.KernelArguments
-	}
-	after := next.Summary.KernelArguments
-	if err := s.tool.SetArguments(ctx, before, after); err != nil {
+	if err := h.setArguments(ctx, s, staged, img); err != nil {
 		return err
 	}
-	if s.tool.Name() == "bootc" && len(slices.Compact(slices.Sorted(slices.Values(after)))) < len(after) {
-		h.Log.Warnf("the image repeats a kernel argument, and bootc keeps only the first")
-	}
+	h.warnOfTimer()
 	if wanted.Cause, wanted.Refused = "", false; s.Failed == wanted.Digest {
 		s.Failed = ""
 	}
@@ -207,23 +200,25 @@ func (h *Host) complete(ctx context.Context, s *state, img *backend.Candidate, w
 	return h.save(s.history)
 }
 
-// checkMerge finds what would make ostree give up at shutdown: a local file where the new /etc has a directory.
-func (h *Host) checkMerge(staged adopt.Image) error {
-	local := safefs.Dir(h.Root.Top)
-	var conflicts []error
-	err := tree.Walk(staged, "/etc", func(name string, node tree.Node) error {
-		if node.Type != layers.TypeDir {
+// setArguments makes the staged deployment's kernel arguments follow its image.
+func (h *Host) setArguments(ctx context.Context, s *state, staged adopt.Image, img *backend.Candidate) error {
+	read := func(image adopt.Image) []string {
+		contents, err := image.Contents()
+		// An image that cannot be read may not stand in the way of the one that fixes it.
+		if err != nil {
 			return nil
 		}
-		have, err := tree.Lookup(local, name)
-		if !have.Exists() || have.Type == layers.TypeDir {
-			return err
+		configured := contents.Summary.KernelArguments
+		// bootc also follows the base's files.
+		if all, err := kargsd.Read(image, runtime.GOARCH, configured); err == nil && s.tool.Name() == "bootc" {
+			return all
 		}
-		shipped, err := adopt.Alike(local, adopt.Image(h.Root.Top), name)
-		if err == nil && !shipped {
-			conflicts = append(conflicts, fmt.Errorf("the image has a directory at %q, and ostree cannot merge this host's %s there: move it away", name, have.Type))
-		}
-		return err
-	})
-	return errors.Join(append(conflicts, err)...)
+		return configured
+	}
+	err := s.tool.SetArguments(ctx, read(adopt.Image(h.Root.Top)), read(staged))
+	if errors.Is(err, tool.ErrArgumentOrder) && img.Request.Forced {
+		h.Log.Warnf("%v", err)
+		return nil
+	}
+	return err
 }

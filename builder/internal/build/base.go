@@ -82,7 +82,7 @@ func (d *draft) indexBase(ctx context.Context, src Source, problems *problem.Lis
 	if d.base.Stripped > 0 {
 		problems.Notef(problem.Place{}, "%s is an earlier build: its %d hostlayer layers are left out", ref, d.base.Stripped)
 	}
-	if count := len(d.base.Image.Manifest.Layers); d.room(src) < 1 {
+	if count := len(d.base.Image.Manifest.Layers); d.room(src, 0) < 1 {
 		return errdefs.Errorf(errdefs.BadInput, "the base has %d layers, and an image may have %d in all: squash some of the base's", count, maxLayers)
 	}
 	index, err := base.Open(ctx, d.base.Image, src.indexOptions(d.repo))

@@ -87,24 +87,46 @@ func (d *draft) close() {
 	}
 }
 
-// room returns how many config layers fit.
-func (d *draft) room(src Source) int {
+// forOstree reports whether the base's labels mark it for bootc or rpm-ostree.
+func (d *draft) forOstree() bool {
+	return d.base.Image != nil && render.MarksOstree(d.base.Image.Config.Config.Labels)
+}
+
+// room returns how many config layers fit, once buildah has made so many more.
+func (d *draft) room(src Source, more int) int {
 	room := maxLayers - 1 // the last layer
 	if !src.NoApplier {
 		room--
 	}
-	room -= len(d.made)
-	if d.base.Image != nil {
+	room -= len(d.made) + more
+	// Ostree has no limit, so its base counts only while the image can stay within that of container stores.
+	if d.base.Image != nil && (!d.forOstree() || room > len(d.base.Image.Manifest.Layers)) {
 		room -= len(d.base.Image.Manifest.Layers)
 	}
 	return room
 }
 
+// noteDepth names the programs that stop at fewer layers than the image has.
+func (d *draft) noteDepth(src Source, problems *problem.List) {
+	if d.base.Image == nil {
+		return
+	}
+	count := len(d.base.Image.Manifest.Layers) + len(d.made) + len(d.rendered.Configs) + 1
+	if !src.NoApplier {
+		count++
+	}
+	switch {
+	case count > 200:
+		problems.Notef(problem.Place{}, "the image has %d layers: bootc and rpm-ostree take that, but Docker stops at 128, and the registry of GitLab.com at 200", count)
+	case count > 128:
+		problems.Notef(problem.Place{}, "the image has %d layers: bootc and rpm-ostree take that, but Docker stops at 128", count)
+	}
+}
+
 func (d *draft) renderOptions(src Source) render.Options {
-	opts := render.Options{Applier: !src.NoApplier, MaxLayers: max(d.room(src), 1)}
+	opts := render.Options{Applier: !src.NoApplier, MaxLayers: max(d.room(src, 0), 1), Ostree: d.forOstree()}
 	if d.base.Image != nil {
 		opts.Architecture = d.base.Image.Config.Architecture
-		opts.Ostree = render.MarksOstree(d.base.Image.Config.Config.Labels)
 	}
 	if d.index != nil {
 		opts.Base = d.index.Needs()
@@ -116,6 +138,7 @@ func (d *draft) render(src Source, problems *problem.List) (err error) {
 	if d.rendered, err = render.Render(d.input.Spec, d.below(), d.renderOptions(src), problems); err != nil {
 		return err
 	}
+	d.noteDepth(src, problems)
 	image := check.Image{
 		Spec: d.input.Spec, Rendered: d.rendered, Base: d.below(), UnderMCO: src.ForMCO,
 		NewModulesDep: d.regenerate.ModulesDep, NewInitramfs: d.regenerate.Initramfs,

@@ -72,7 +72,7 @@ func (d *draft) addPackages(ctx context.Context, src Source, settings packages.S
 	if plan == nil {
 		return nil
 	}
-	if d.room(src) < 2 {
+	if d.room(src, 1) < 1 {
 		return errdefs.Errorf(errdefs.BadInput, "the base leaves no room for a layer of packages, as an image may have %d layers: squash some of the base's", maxLayers)
 	}
 	key, err := plan.Key(d.base.Image.Config.RootFS.DiffIDs)
@@ -97,7 +97,7 @@ func (d *draft) addPackages(ctx context.Context, src Source, settings packages.S
 // they count as the base's: a host of any release then boots them. They are made
 // from a first rendering, whose problems the second one reports.
 func (d *draft) addRegenerated(ctx context.Context, src Source, problems *problem.List) error {
-	if d.room(src) < 2 {
+	if d.room(src, 1) < 1 {
 		return errdefs.Errorf(errdefs.BadInput, "the base leaves no room for a layer of regenerated files, as an image may have %d layers: squash some of the base's", maxLayers)
 	}
 	var early problem.List
@@ -130,7 +130,7 @@ func (d *draft) addMade(ctx context.Context, src Source, role, key string, run f
 	layer := cache.NewPackages(role, key, src.Cache, d.repo)
 	if src.Packages.Refresh || !layer.Find(ctx) {
 		needs, above := d.madeLayers()
-		packed, err := run(packages.Base{Base: d.base, Above: above, Tree: d.index, Needs: needs})
+		packed, err := run(packages.Base{Base: d.base, Above: above, Tree: d.index, Needs: needs, Ostree: d.forOstree()})
 		if packed == nil {
 			return err
 		}

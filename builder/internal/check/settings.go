@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
@@ -17,6 +18,7 @@ func (c *checker) checkSettings() {
 	if f := c.declaredAt(registry.PolicyFile); f != nil && registry.RejectsAll(f.Data) {
 		c.report(problem.PolicyRejectsAll, f, 0, "it rejects every image, so an update that brings it falls back: add a rule for the hosts' repository")
 	}
+	c.checkAttachments()
 	problems, err := settings.Check(declaredFiles{c.host, c.files}, "")
 	c.err = cmp.Or(c.err, err)
 	for _, p := range problems {
@@ -25,6 +27,25 @@ func (c *checker) checkSettings() {
 			c.report(problem.ApplierSettings, f, syntaxLine(f), "a host with this file could never update again: %s", cause)
 			f.failed = true
 		}
+	}
+}
+
+// checkAttachments finds a policy that skopeo cannot satisfy. A cluster may write a registries.d of its own.
+func (c *checker) checkAttachments() {
+	f := c.declaredAt(registry.PolicyFile)
+	if f == nil || !c.Rendered.Ostree || c.UnderMCO {
+		return
+	}
+	scopes, found := registry.SigstoreScopes(f.Data), registry.Attachments{}
+	// The base's files come second, since each may cost a pass over a layer.
+	for _, declared := range []bool{true, false} {
+		if len(scopes) > 0 {
+			c.err = cmp.Or(c.err, found.Read(c.host, func(name string) bool { return (c.declaredAt(name) != nil) == declared }))
+			scopes = slices.DeleteFunc(scopes, func(scope string) bool { return !found.Miss(scope) })
+		}
+	}
+	for _, scope := range scopes {
+		c.report(problem.PolicyAttachments, f, 0, "it asks for sigstore signatures, which bootc and rpm-ostree look for only where they are told to, so they would refuse every later image: %s", registry.AttachmentsFix(scope))
 	}
 }
 

@@ -50,6 +50,8 @@ type Base struct {
 	Above []image.Layer
 	Tree  tree.Memory
 	Needs layers.Needs
+	// Ostree says that the base is one for bootc or rpm-ostree.
+	Ostree bool
 }
 
 // Install runs the package manager and returns what it changed. It writes only
@@ -97,7 +99,11 @@ func (p *Plan) Install(ctx context.Context, base Base, opts registry.Options, mi
 	for _, name := range changes.privateKeys() {
 		problems.Warnf(p.Place, "a package put a private key in %s, which every host and whoever pulls the image will have: have the hosts make their own", name)
 	}
-	layer, err := tarball.Pack(changes.list())
+	files := changes.list()
+	if base.Ostree {
+		tarball.ForOstree(files)
+	}
+	layer, err := tarball.Pack(files)
 	if err != nil {
 		return nil, fmt.Errorf("packages layer: %w", err)
 	}

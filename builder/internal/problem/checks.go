@@ -80,6 +80,7 @@ var (
 	BaseUsrHidden     = define("base-usr-hidden", Error, "The same for `/bin`, `/sbin`, `/lib` or `/lib64`, which leaves a host without its programs")
 	ApplierSettings   = define("applier-settings", Error, "A signature policy, `registries.conf`, `registries.d`, file of logins, `upgrade.json` or `health.json` with which a host could never update again")
 	PolicyRejectsAll  = define("policy-rejects-all", Warning, "A signature policy with no rule but `reject`, which no update passes")
+	PolicyAttachments = define("policy-attachments", Warning, "On an ostree base, a policy that asks for sigstore signatures which `registries.d` does not let bootc and rpm-ostree find")
 	BaseHardLink      = define("base-hard-link", Error, "A hard link into a lower layer of the base, which a host cannot unpack")
 	General           = define("config", Warning, "Any problem that has no name of its own, such as one of YAML or of an Ignition field. These are of every severity")
 )

@@ -70,6 +70,12 @@ func (r *renderer) assemble(maxLayers int) *Image {
 		start = end
 	}
 	image.Summary = tarball.WithParents(files[r.lastLayer()], shipped)
+	if r.ostree {
+		for _, layer := range image.Configs {
+			tarball.ForOstree(layer.Files)
+		}
+		tarball.ForOstree(image.Summary)
+	}
 	return image
 }
 

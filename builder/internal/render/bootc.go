@@ -87,6 +87,9 @@ func (r *renderer) checkDelivery(applier bool) {
 
 func (r *renderer) checkOstreeImport(e *entry) {
 	old, _ := r.view.below.Node(e.Path)
+	if e.Type == layers.TypeDir && old.Exists() && old.Type != layers.TypeDir {
+		r.problems.Notef(e.at, "a directory in place of the base's %s at %s needs ostree 2024.5 or later on the hosts", old.Type, e.Path)
+	}
 	switch {
 	case e.Type == layers.TypeFile && len(e.data) == 0 && slices.Contains([]string{"/etc/hostname", "/etc/resolv.conf"}, e.Path):
 		r.problems.Report(problem.Ostree, e.at, e.Path, "bootc drops an empty %s: give it contents, or remove it", e.Path)

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path"
+	"path/filepath"
 	"strings"
 
 	"github.com/hostlayer/hostlayer/applier/internal/safefs"
@@ -45,6 +47,8 @@ func (s *System) carryForMCO(ctx context.Context, previous Image) (carried []str
 		if !tree.Within(m.Path, "/etc") || !s.mco.wrote(m.Path) {
 			continue
 		}
+		corrected, failure := s.correctOriginal(previous, m.Path)
+		made, err = append(made, corrected...), errors.Join(err, failure)
 		node, errNode := tree.Lookup(then, m.Path)
 		shipped, errShipped := Alike(previous, then, m.Path)
 		kept, errKept := Alike(then, now, m.Path)
@@ -65,4 +69,34 @@ func (s *System) carryForMCO(ctx context.Context, previous Image) (carried []str
 // wrote is narrower than has: a unit that the MCO only gives a drop-in still follows the image.
 func (c *claims) wrote(name string) bool {
 	return c.written[name] || strings.HasPrefix(path.Dir(name), units.Dir+"/") && c.enabled[path.Base(name)]
+}
+
+// correctOriginal mends the MCO's copy of "the OS's own" version of a file, where
+// that is the previous image's. The MCO puts it back when the file's config is deleted.
+func (s *System) correctOriginal(previous Image, name string) (made []string, err error) {
+	const dir = "/etc/machine-config-daemon"
+	now, original := safefs.Dir(s.top), dir+"/orig"+name+".mcdorig"
+	saved, err := tree.Lookup(now, original)
+	if err != nil || !saved.Exists() {
+		return nil, err
+	}
+	if baked, err := sameContents(now, original, previous, name); !baked || err != nil {
+		return nil, err
+	}
+	own, err := tree.Lookup(s.State.Image, name)
+	if err != nil {
+		return nil, err
+	}
+	if own.Exists() && own.Type != layers.TypeDir {
+		return []string{original}, now.Copy(original, own, s.State.Image, name)
+	}
+	// This stamp has the MCO delete the file, and outranks a copy.
+	stamp := dir + "/noorig" + name + ".mcdnoorig"
+	if err := os.MkdirAll(filepath.Join(s.top, path.Dir(stamp)), 0o755); err != nil {
+		return nil, err
+	}
+	if err := now.Put(stamp, tree.Node{Type: layers.TypeFile, Mode: 0o644, UID: os.Geteuid(), GID: os.Getegid()}, strings.NewReader("")); err != nil {
+		return nil, err
+	}
+	return []string{stamp}, now.Remove(original)
 }

@@ -99,9 +99,6 @@ func (b bootc) Stage(ctx context.Context, s *State, ref Reference) error {
 	return b.change(ctx, append(args, ref.Name)...)
 }
 
-// SetArguments has nothing to do, since bootc reads the image's kargs.d.
-func (bootc) SetArguments(context.Context, []string, []string) error { return nil }
-
 // Unstage goes to ostree, since bootc has no such command. A staged deployment is always the first.
 func (b bootc) Unstage(ctx context.Context) error {
 	return b.run.do(ctx, "ostree", "admin", "undeploy", "0")

@@ -191,9 +191,10 @@ func TestStateFiles(t *testing.T) {
 			},
 		},
 		"not where /opt is a directory, or is made one": {
-			base:    coreOS(text("/usr/lib/ostree/prepare-root.conf", "[composefs]\nenabled = yes\n")),
-			configs: []config{{file("/opt/x", "1")}, {dir("/opt", overwrite)}},
-			want:    paths{"/opt/x": rootFile + "1", state: "absent"},
+			base:     coreOS(text("/usr/lib/ostree/prepare-root.conf", "[composefs]\nenabled = yes\n")),
+			configs:  []config{{file("/opt/x", "1")}, {dir("/opt", overwrite)}},
+			want:     paths{"/opt/x": rootFile + "1", state: "absent"},
+			problems: []string{"c1.yaml:1: notice*ostree 2024.5"},
 		},
 		"with no applier": {
 			noApplier: true, configs: []config{{file("/root/x", "1")}},

@@ -144,7 +144,7 @@ func TestANewNodeGetsWhatItNeedsToPullTheImage(t *testing.T) {
 		got = append(got, fmt.Sprint(unit.Name, " ", unit.Contents != nil, unit.Enabled != nil, len(unit.Dropins)))
 	}
 	// A drop-in takes the form that it has in the MCO's templates.
-	want := append(moved, "/etc/containers/policy.json", "/etc/systemd/system/kubelet.service.d/20-logging.conf",
+	want := append(slices.Clone(moved), "/etc/containers/policy.json", "/etc/systemd/system/kubelet.service.d/20-logging.conf",
 		"crio.service false false 1", "vpn.service true true 0", "nmstate.service false true 0")
 	if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 		t.Errorf("the osImageURL config has %q", got)

@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"encoding/pem"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"strings"
@@ -92,6 +93,29 @@ func TestTheTagStaysIfTheSignatureCannotBeStored(t *testing.T) {
 		out.WantAbsent("pin.yaml")
 		refused.Store("")
 		host.Pull("apply", rig.Image{Image: pipeline.To}, "--policy", rig.File(t, rig.SignedPolicy(public, ""))).Want(t, 0, "nothing to do")
+	}
+}
+
+// Harbor has a code of its own for a manifest that it lacks.
+func TestASignedPushAndACacheMissOnHarbor(t *testing.T) {
+	t.Parallel()
+	registry := testkit.Registry(t, func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Method == http.MethodGet && strings.Contains(r.URL.Path, "/manifests/") {
+				probe := httptest.NewRecorder()
+				if next.ServeHTTP(probe, r); probe.Code == http.StatusNotFound {
+					http.Error(w, `{"errors":[{"code":"NOT_FOUND","message":"artifact library/node:1 not found"}]}`, http.StatusNotFound)
+					return
+				}
+			}
+			next.ServeHTTP(w, r)
+		})
+	})
+	key, _ := keyPair(t)
+	image := rig.Built(t, rig.PipelineOn(t, rig.SmallBase(t), registry+"/node:latest").Light().Try(
+		"--sign-key", key, "--cache-dir", t.TempDir(), "--cache-repo", registry+"/cache", rig.Folder(t, rig.FileConfig("50-a", "/etc/a", "a"))))
+	if len(signatures(t, image)) != 1 || strings.Contains(image.Log, "not found") {
+		t.Errorf("the build says:\n%s", image.Log)
 	}
 }
 

@@ -123,7 +123,7 @@ func TestCutovers(t *testing.T) {
 		disks    = mc("60-disks", "storage: {disks: [{device: /dev/sdb}]}", "kernelArguments: [quiet]")
 		dirs     = mc("60-dirs", "storage: {directories: [{path: /etc/d}]}")
 		link     = mc("60-link", "storage: {links: [{path: /etc/l, target: /etc/a}]}")
-		tuned    = operators(mc("50-nto", "", "kernelArguments: [hugepagesz=2M, hugepages=9]"))
+		tuned    = operators(mc("50-tuned", "", "kernelArguments: [hugepagesz=2M, hugepages=9]"))
 		unitText = `systemd: {units: [{name: own.service, contents: "[Service]\nExecStart=/bin/true\n[Install]\nWantedBy=multi-user.target\n"}]}`
 	)
 	for name, c := range map[string]struct {
@@ -152,10 +152,10 @@ func TestCutovers(t *testing.T) {
 		"no cluster": {input: list{a, dirs, disks}, flags: list{"--provisioning"}, want: "delete 50-a; keep 60-dirs; keep 60-disks",
 			says: list{"it must stay in the cluster, since the MCO refuses the removal of its storage.disks", "--keep-in-cluster 60-dirs"}},
 		"kept by name":         {input: list{a, disks}, flags: list{"--keep-in-cluster", "60-*"}, want: "delete 50-a; keep 60-disks"},
-		"an operator's config": {input: list{a, tuned}, want: "delete 50-a; keep 50-nto", says: list{"keep it in the input"}},
+		"an operator's config": {input: list{a, tuned}, want: "delete 50-a; keep 50-tuned", says: list{"keep it in the input"}},
 
-		"arguments reorder":    {both: list{args}, cluster: list{tuned}, want: "delete 05-args; keep 50-nto; worker: changed hugepagesz=1G hugepages=4 hugepagesz=2M hugepages=9", code: 2, says: list{"give --keep-in-cluster 05-args"}},
-		"and keep their order": {both: list{args}, cluster: list{tuned}, flags: list{"--keep-in-cluster", "05-args"}, want: "keep 05-args; keep 50-nto"},
+		"arguments reorder":    {both: list{args}, cluster: list{tuned}, want: "delete 05-args; keep 50-tuned; worker: changed hugepagesz=1G hugepages=4 hugepagesz=2M hugepages=9", code: 2, says: list{"give --keep-in-cluster 05-args"}},
+		"and keep their order": {both: list{args}, cluster: list{tuned}, flags: list{"--keep-in-cluster", "05-args"}, want: "keep 05-args; keep 50-tuned"},
 		"the loser of a path still loses": {both: list{mc("05-own", fileAt("/etc/containers/registries.conf", "own"))}, cluster: list{operators(mc("99-worker-generated-registries", fileAt("/etc/containers/registries.conf", "theirs")))},
 			want: "delete 05-own; keep 99-worker-generated-registries"},
 		"the winner still wins":  {both: list{mc("50-own", fileAt("/etc/theirs", "own")+", systemd: {units: [{name: theirs.service, enabled: false}]}")}, want: "delete 50-own"},

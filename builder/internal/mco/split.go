@@ -3,9 +3,7 @@
 package mco
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -124,60 +122,6 @@ func Split(in *config.Input, opts Options, problems *problem.List) *Result {
 	return &s.result
 }
 
-// keeps reports whether a glob of Keep matches the name, or a folder above it.
-func (s *splitter) keeps(name string) (found bool) {
-	for _, glob := range s.Keep {
-		if pattern := canonical(strings.TrimSuffix(glob, "/")); glob != "" &&
-			(doublestar.MatchUnvalidated(pattern, name) || strings.HasPrefix(glob, "/") && doublestar.MatchUnvalidated(pattern+"/**", name)) {
-			s.matched[glob], found = true, true
-		}
-	}
-	return found
-}
-
-func (s *splitter) findOwners() {
-	for _, c := range s.staying() {
-		for key := range written(c.Declared) {
-			s.owners[key] = c
-		}
-		for _, file := range c.Declared.Ignition.Storage.Files {
-			s.ownedFiles[file.Path] = true
-		}
-		for _, u := range c.Declared.Ignition.Systemd.Units {
-			s.ownedUnits[u.Name] = true
-		}
-	}
-	for _, n := range s.in.Spec.Nodes {
-		if n.Path == "/etc/containers/policy.json" {
-			s.keys = policyPaths(n.Contents)
-		}
-	}
-	if s.Cluster == nil {
-		return
-	}
-	// A new node cannot enable a unit whose text comes only with the image, in a pool that inherits it either.
-	for _, pool := range s.Cluster.Pools {
-		for _, c := range s.Cluster.Configs {
-			if _, own := s.pooled[c.Name]; !own && !c.Generated() && pool.Selects(s.in.Pool) && pool.Takes(c) {
-				for _, u := range c.Declared.Ignition.Systemd.Units {
-					s.ownedUnits[u.Name] = s.ownedUnits[u.Name] || u.Enabled != nil
-				}
-			}
-		}
-	}
-}
-
-// policyPaths returns the absolute paths in a signature policy, which are those of keys and certificates.
-func policyPaths(policy []byte) (paths []string) {
-	decoder := json.NewDecoder(bytes.NewReader(policy))
-	for token, err := decoder.Token(); err == nil; token, err = decoder.Token() {
-		if text, ok := token.(string); ok && strings.HasPrefix(text, "/") {
-			paths = append(paths, canonical(text))
-		}
-	}
-	return paths
-}
-
 // inherits reports whether the pool gets a config's kernel arguments by the role
 // worker: from that config, or from the osImageURL config that took its place.
 func (s *splitter) inherits(name string) bool {
@@ -248,32 +192,6 @@ func beyondLogin(u spec.User) bool {
 
 func (s *splitter) onlyStaying(origin spec.Origin) bool {
 	return s.stays[origin.Config] != "" && !slices.ContainsFunc(origin.Overrides, func(name string) bool { return s.stays[name] == "" })
-}
-
-// overridden reports whether a config that stays has the last word on a subject that the named one sets.
-func (s *splitter) overridden(key subject, name string) (string, bool) {
-	owner, owned := s.owners[key]
-	return owner.Name, owned && config.MergeOrder(owner, s.inputs[name]) > 0
-}
-
-// ownsUnit reports whether the MCO manages the unit. A cluster's own configs tell its platform.
-func (s *splitter) ownsUnit(name string) bool {
-	return s.ownedUnits[name] || slices.Contains(templateUnits, name) || s.Cluster == nil && slices.Contains(platformUnits, name)
-}
-
-// ownsPath reports whether the MCO writes a canonical path.
-func (s *splitter) ownsPath(name string) bool {
-	unit, dropIn := unitOf(name)
-	_, owned := s.owners[subject{kindFile, name}]
-	return owned || dropIn == "" && s.ownsUnit(unit) || matchesAny(templatePaths, name) || s.Cluster == nil && matchesAny(platformPaths, name)
-}
-
-// keepsUnit is true for the instances of a template that is kept, too.
-func (s *splitter) keepsUnit(name string) bool {
-	if prefix, rest, isInstance := strings.Cut(name, "@"); isInstance && strings.LastIndex(rest, ".") > 0 && s.keepsUnit(prefix+"@"+rest[strings.LastIndex(rest, "."):]) {
-		return true
-	}
-	return name != "" && (s.keeps(name) || s.keeps(unitDir+name))
 }
 
 // takeNode reports whether the node stays out of the image.

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
+	"unicode/utf8"
 
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/source/document"
@@ -20,11 +22,12 @@ const maxExportBytes = 1 << 30
 // a file or "-". It parses the items of a list one by one, so that only those
 // which take keeps cost memory. It reports whether all could be read.
 func ReadExport(name string, stdin io.Reader, problems *problem.List, take func(Document)) bool {
-	f := &file{name: name}
 	text, err := readExport(name, stdin)
+	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
+		err = fmt.Errorf("cannot read it: %w; check the path and its permissions", pathError.Err)
+	}
 	if err != nil {
-		f.fail(err)
-		problems.Add(f.problems.All()...)
+		problems.Errorf(problem.Place{File: name}, "%v", err)
 		return false
 	}
 	ok, line, counted := true, 0, 0
@@ -61,7 +64,7 @@ func ReadExport(name string, stdin io.Reader, problems *problem.List, take func(
 }
 
 func readExport(name string, from io.Reader) ([]byte, error) {
-	tooLarge := fmt.Errorf("it is larger than the limit of %d MiB, which `oc adm prune renderedmachineconfigs` helps to keep", maxExportBytes>>20)
+	tooLarge := fmt.Errorf("the file is larger than the limit of %d MiB; leave out the rendered-* configs, which are not needed", maxExportBytes>>20)
 	var data bytes.Buffer
 	if name != "-" {
 		opened, err := os.Open(name)
@@ -83,9 +86,12 @@ func readExport(name string, from io.Reader) ([]byte, error) {
 	} else if size > maxExportBytes {
 		return nil, tooLarge
 	}
+	if utf8.Valid(data.Bytes()) { // This saves a copy.
+		return bytes.TrimPrefix(data.Bytes(), []byte("\ufeff")), nil
+	}
 	text, _, err := document.UTF8(data.Bytes())
 	if err != nil {
-		return nil, errors.New("it is not UTF-8 text, nor UTF-16 with a byte order mark")
+		return nil, errors.New("the file is not UTF-8 text, nor UTF-16 with a byte order mark; save it as UTF-8")
 	}
 	return text, nil
 }

@@ -35,6 +35,10 @@ test: build ## Run the package and end-to-end tests
 
 check: fmt-check vet lint test-quick ## Format, vet, lint and quick tests: run it before a commit
 
+.PHONY: docs
+docs: ## Write docs/reference-*.md and the schema from the code
+	$(GO) test -tags $(TAGS) -run '^TestReference' $(dir $(shell find . -name reference_test.go -not -path './.*')) -update-docs
+
 fmt-check: ## List the files that gofmt would change
 	@files=$$(gofmt -l .) && test -z "$$files" || { echo "run gofmt -w on:" $$files; exit 1; }
 

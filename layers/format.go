@@ -1,6 +1,22 @@
 // Package layers defines the image format: the annotations that hostlayer puts
-// on a manifest and the records that it puts in the layers. docs/image-format.md
-// describes the same format in prose.
+// on a manifest and the records that it puts in the layers.
+//
+// An image is an OCI image: the base's layers, untouched, and hostlayer's on top. Editing a
+// file's contents changes one layer; an edit to [Install] or to an account file changes the
+// last one.
+//
+//   - Overridden contents are in no layer. A hard link is in its target's layer.
+//   - Each layer has all the parents of its entries, with the same mode and owner as every
+//     other rendered layer. Removals are single whiteouts, never opaque directories.
+//   - Entries are sorted, with time 0 and numeric owners.
+//   - Past 120 layers in all, neighbouring configs share one. The cuts go by a hash of the
+//     names, so adding or removing a config moves one cut at most.
+//   - Records have mode 0600. State files ship below /usr/lib/hostlayer/state, which has
+//     mode 0700.
+//
+// The manifest, the summary and each record carry the format version. A release refuses a
+// version newer than its own, and ignores fields that it does not know. An image with no
+// summary is a foreign one, which manages no paths.
 package layers
 
 import (
@@ -14,15 +30,18 @@ const FormatVersion = 1
 
 // Annotations of the manifest.
 const (
-	// AnnotationFormat holds the format version in decimal.
+	// AnnotationFormat holds the format version in decimal. It is on the manifest, as are the next two.
 	AnnotationFormat = "io.hostlayer.format"
 	// AnnotationNeeds holds a Needs as JSON.
 	AnnotationNeeds = "io.hostlayer.needs"
+	// AnnotationBaseLabels holds, as JSON, the base's value of each label that the build set, or null. A
+	// build on this image puts those back.
+	AnnotationBaseLabels = "io.hostlayer.base-labels"
 )
 
 // Annotations of the layers that hostlayer appends. Base layers get none.
 const (
-	// AnnotationRole holds one of the Role constants.
+	// AnnotationRole holds the role of a layer that hostlayer appended.
 	AnnotationRole = "io.hostlayer.layer"
 	// AnnotationConfig names the layer's MachineConfig, or several, separated by commas.
 	AnnotationConfig = "io.hostlayer.config"
@@ -30,10 +49,19 @@ const (
 
 // Roles of the appended layers, from the lowest to the highest.
 const (
+	// RolePackages holds what installing `extensions` and `kernelType` changed, if a config asks for them.
 	RolePackages = "packages"
-	RoleApplier  = "applier"
-	RoleConfig   = "config"
-	RoleSummary  = "summary"
+	// RoleRegenerated holds modules.dep and the initramfs, if the packages file asks for
+	// them. To a host it is part of the base.
+	RoleRegenerated = "regenerated"
+	// RoleApplier holds the two host programs and their units.
+	RoleApplier = "applier"
+	// RoleConfig holds the paths that one MachineConfig was the last to set, and its record. These layers
+	// are in merge order.
+	RoleConfig = "config"
+	// RoleSummary holds what spans configs: unit links and whiteouts, the preset, kargs.d, account files,
+	// sysusers.d and the summary.
+	RoleSummary = "summary"
 )
 
 // Paths inside an image.

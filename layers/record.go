@@ -18,7 +18,7 @@ type Entry struct {
 	// Path is where a host sees the entry: absolute, with no symlink among its parents.
 	Path string `json:"path"`
 	Type Type   `json:"type"`
-	// Mode holds the twelve permission bits, as chmod(2) takes them.
+	// Mode holds the twelve permission bits, as chmod(2) takes them. JSON has it in decimal.
 	Mode uint32 `json:"mode"`
 	UID  int    `json:"uid"`
 	GID  int    `json:"gid"`

@@ -31,7 +31,7 @@ func (s *Summary) IsWritable(path string) bool { return isWithinAny(path, s.Writ
 // Stack counts the layers below the last one. Unlike the annotations, it is at
 // hand on a host, and it shows where another tool has added or squashed layers.
 type Stack struct {
-	// Base includes the package layer.
+	// Base includes the layers of packages and of regenerated files.
 	Base    int `json:"base"`
 	Applier int `json:"applier"`
 	Configs int `json:"configs"`
@@ -70,12 +70,12 @@ type User struct {
 	Config string `json:"config"`
 	// Absent is true for `shouldExist: false`.
 	Absent bool `json:"absent,omitempty"`
-	// Fields holds the Field constants of what the configs set.
+	// Fields names the fields of the account that the configs set.
 	Fields []string `json:"fields,omitempty"`
 	// Groups are the supplementary groups that the configs ask for.
 	Groups []string `json:"groups,omitempty"`
-	// Values has the account's fields as the image has them, by Field constant.
-	// The password hash is there only as its own SHA-256.
+	// Values has the account's fields as the image has them, by those names. The password hash is there
+	// only as its own SHA-256.
 	Values map[string]string `json:"values,omitempty"`
 	// KeyFile is the Path of the file that holds the user's SSH keys.
 	KeyFile string `json:"keyFile,omitempty"`

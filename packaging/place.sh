@@ -15,5 +15,8 @@ ln -sf "../lib/hostlayer/linux-$arch/hostlayer-applier" "$prefix/bin/hostlayer-a
 (cd "$parts" && find share -type f) | while read -r file; do
 	install -D -m 644 "$parts/$file" "$prefix/$file"
 done
-install -D -m 644 -t "$prefix/share/doc/hostlayer" LICENSE README.md
+install -D -m 644 -t "$prefix/share/doc/hostlayer" LICENSE README.md CHANGELOG.md CONTRIBUTING.md
 install -D -m 644 -t "$prefix/share/doc/hostlayer/docs" docs/*.md docs/*.json
+# The tutorial starts from this recipe.
+install -D -m 755 -t "$prefix/share/doc/hostlayer/examples/base" examples/base/build.sh
+install -D -m 644 -t "$prefix/share/doc/hostlayer/examples/base" examples/base/packages.txt

@@ -45,13 +45,19 @@ func parse[T any](data []byte, into *T, fields string) error {
 // HealthFile holds the exceptions to the health check.
 const HealthFile = "/etc/hostlayer/health.json"
 
-// Health says what the health check leaves out. Its zero value leaves out nothing.
+// Health says what the health check leaves out, by default nothing. It is read from the deployment
+// that is being checked.
 type Health struct {
+	// Format is 1, and may be left out.
 	Format int `json:"format"`
 	// IgnoreUnits holds names or shell patterns of units that may fail.
-	IgnoreUnits    []string `json:"ignoreUnits"`
-	IgnoreRegistry bool     `json:"ignoreRegistry"`
-	NoWatchdog     bool     `json:"noWatchdog"`
+	IgnoreUnits []string `json:"ignoreUnits"`
+	// IgnoreRegistry is for a host that is offline when it boots, or an update that moves it to another
+	// registry.
+	IgnoreRegistry bool `json:"ignoreRegistry"`
+	// NoWatchdog leaves the watchdog alone, for an update that first brings a program that wants the
+	// device.
+	NoWatchdog bool `json:"noWatchdog"`
 }
 
 // ParseHealth reads HealthFile.

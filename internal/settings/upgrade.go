@@ -22,16 +22,21 @@ const (
 
 // Upgrade says what a host follows, and how.
 type Upgrade struct {
+	// Format is 1.
 	Format int `json:"format"`
-	// Image defaults to the name under which the booted image was applied.
+	// Image is the tag to follow. It defaults to the name under which the booted image was applied, unless
+	// that has a digest.
 	Image string `json:"image"`
-	// Now switches to an update, and Kured leaves reboots to kured. With neither it is only staged.
-	Now   bool `json:"now"`
+	// Now moves to an update as `apply --now` does. Without it or Kured, an update is only staged.
+	Now bool `json:"now"`
+	// Kured leaves reboots to kured.
 	Kured bool `json:"kured"`
-	// Sentinel is the file that kured watches.
+	// Sentinel is the file that kured watches, below /run; by default /run/reboot-required.
 	Sentinel string `json:"sentinel"`
-	Window   string `json:"window"`
-	// Jitter is the longest wait before the check, such as "30m".
+	// Window is `[DAYS] HH:MM-HH:MM` in the host's time zone; by default always. The days, such as
+	// `Mon-Thu,Sat`, are those on which it opens. It must last for Jitter and 15 minutes more.
+	Window string `json:"window"`
+	// Jitter is the longest random wait before each look, such as "30m".
 	Jitter string `json:"jitter"`
 }
 

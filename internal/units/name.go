@@ -1,5 +1,7 @@
 // Package units works out what `systemctl enable`, `disable` and `mask` would do
 // to a tree, without running them. It only reads: the caller makes the changes.
+//
+// The parser is our own, since go-systemd's loses settings that systemd accepts.
 package units
 
 import (

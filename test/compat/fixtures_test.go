@@ -1,6 +1,25 @@
 // Package compat_test holds today's programs to the release. The plain tests
 // read what the released programs wrote into testdata/released. Those with the
 // tag compat build the released programs and mix them with today's.
+//
+// The release is commit bfefc56. Today's programs must:
+//
+//   - inspect, compare and install images.tar.gz, and render the same config layers from
+//     testdata/configs under --strict;
+//   - boot each good deployment of host.tar.gz to the tree in roots/, and refuse its failed
+//     image;
+//   - build from cache.tar.gz without reading the base's layers;
+//   - accept each command and flag of flags.txt;
+//   - give the exit codes and JSON fields of commands/, with their types and, but for prose
+//     and free space, their values. New fields and list elements pass.
+//
+// To cover more, add a command to sessions or a config to testdata/configs, and run `sudo
+// make compat-goldens`.
+//
+// The mixed stories need git history, and run in both directions. A host always runs the
+// applier of its booted image, and at each boot that image's init, as the first process of
+// new namespaces. The boot loader and systemd are stand-ins, and `mount` stands in for the
+// health check.
 package compat_test
 
 import (

@@ -1,6 +1,11 @@
 // Package damage_test deletes, empties, cuts short or flips a byte in each kind of
 // file that the applier keeps, under a mounted host. `status` must answer,
 // `verify --deep` must name the file, and `repair` must leave the host as it was.
+//
+// The host has a booted, a staged, a rollback and a pinned deployment, a failed image and a
+// download. A damaged cache, ledger or download record must be found, and is then dropped;
+// these are not deleted, and those with no checksum get no flipped byte. A file of no known
+// kind fails the suite. A sector that returns an I/O error is not simulated.
 package damage_test
 
 import (

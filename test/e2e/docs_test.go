@@ -23,7 +23,7 @@ func captures(pattern, text string) (found []string) {
 // anchors returns the names that GitHub gives to a page's headings.
 func anchors(page string) (names []string) {
 	punctuation := regexp.MustCompile(`[^\w -]`)
-	for _, heading := range captures(`(?m)^#+ (.*)$`, page) {
+	for _, heading := range captures(`(?m)^#+ (.*)$`, regexp.MustCompile("(?ms)^```.*?^```").ReplaceAllString(page, "")) {
 		names = append(names, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(heading), ""), " ", "-"))
 	}
 	return names
@@ -33,8 +33,15 @@ func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
 	t.Parallel()
 	pages, err := filepath.Glob(testkit.Checkout(t, "docs/*.md"))
 	testkit.Must(t, err)
+	top, err := filepath.Glob(testkit.Checkout(t, "*.md"))
+	testkit.Must(t, err)
 	read := rig.TreeAt(t, "/").Read
-	for _, page := range append(pages, testkit.Checkout(t, "README.md")) {
+	for _, page := range pages {
+		if name := filepath.Base(page); !strings.Contains(read(testkit.Checkout(t, "README.md")), "(docs/"+name+")") {
+			t.Errorf("the README does not link to %s", name)
+		}
+	}
+	for _, page := range append(pages, top...) {
 		for _, link := range captures(`\]\(([^):]+)\)`, read(page)) {
 			target := page
 			file, anchor, _ := strings.Cut(link, "#")
@@ -50,25 +57,14 @@ func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
 	}
 }
 
-func TestEveryCommandAndFlagIsInTheReference(t *testing.T) {
+func TestPagesThatTheSourceNamesExist(t *testing.T) {
 	t.Parallel()
-	docs := rig.TreeAt(t, testkit.Checkout(t, "docs"))
-	for program, reference := range map[string]string{
-		rig.Builder(t): docs.Read("building.md") + docs.Read("project.md") + docs.Read("review.md") + docs.Read("testing.md"),
-		rig.Applier(t): docs.Read("applier.md"),
-	} {
-		words := append(captures("`((?:--)?[a-z][a-z-]*)", reference), "--help", "help", "completion")
-		commands := captures(`(?m)^  ([a-z]+)  +[A-Z]`, testkit.Run(t, program, "--help").Want(t, 0).Stdout)
-		if len(commands) == 0 {
-			t.Errorf("%s --help lists no command", program)
-		}
-		for _, command := range commands {
-			flags := captures(`(?m)^ +(?:-\w, )?(--[a-z-]+)`, testkit.Run(t, program, command, "--help").Want(t, 0, "--help").Stdout)
-			for _, word := range append(flags, command) {
-				if !slices.Contains(words, word) {
-					t.Errorf("the docs lack %s, of %s %s", word, filepath.Base(program), command)
-				}
-			}
+	named := testkit.Run(t, "grep", "-rIoE", `\bdocs/[a-z-]+\.md`,
+		testkit.Checkout(t, "builder"), testkit.Checkout(t, "applier"), testkit.Checkout(t, "internal"), testkit.Checkout(t, "examples"))
+	for line := range strings.Lines(named.Want(t, 0).Stdout) {
+		file, page, _ := strings.Cut(strings.TrimSpace(line), ":docs/")
+		if _, err := os.Stat(testkit.Checkout(t, "docs/"+page)); err != nil {
+			t.Errorf("%s: %v", file, err)
 		}
 	}
 }

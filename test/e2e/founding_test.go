@@ -1,4 +1,7 @@
 // Package e2e_test runs the built programs from YAML to a mounted root.
+//
+// The model test runs seeded sequences of apply, boot, failed boot, edit, restore, rollback
+// and gc. For more of them, give -run Model -model-seeds 100.
 package e2e_test
 
 import (

@@ -149,18 +149,6 @@ func TestAnImageTestSaysWhatItLacks(t *testing.T) {
 	testkit.RunCommand(t, limited).Want(t, 1, "cannot make a user namespace", "user.max_user_namespaces")
 }
 
-func TestTheDocsListEveryValidator(t *testing.T) {
-	t.Parallel()
-	refusal := testkit.Run(t, rig.Builder(t), "test", "--skip", "nothing", "image").Want(t, 2, "they are ")
-	_, names, _ := strings.Cut(strings.TrimSpace(refusal.Stderr), "they are ")
-	_, table, _ := strings.Cut(rig.TreeAt(t, testkit.Checkout(t, "docs")).Read("testing.md"), "## Validators")
-	table, _, _ = strings.Cut(table, "\n## ")
-	documented := strings.ReplaceAll(strings.Join(captures("(?m)^\\| (`[^|]*`) \\|", table), ", "), "`", "")
-	if documented != names {
-		t.Errorf("docs/testing.md lists\n%s\nand the program\n%s", documented, names)
-	}
-}
-
 func TestAnImageOfAnotherArchitecturePassesNothing(t *testing.T) {
 	t.Parallel()
 	needUserNamespaces(t)

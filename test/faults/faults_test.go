@@ -3,6 +3,16 @@
 // Package faults_test stops the applier after a chosen one of its file-changing
 // system calls, by a kill or a power cut. The host must then equal one on which
 // the command never ran, or ran to its end.
+//
+// For a power cut it copies the two loop devices without a sync, with each journal committed
+// or not, and with ext4's help for programs that forget to sync turned off. Every entry must
+// then have its kernel and init, and repeating the command must give the disk of an
+// undisturbed run, in which a deep check finds nothing. The full target also runs 100
+// updates, and registries that stall or stay broken. SEED picks the system calls.
+//
+// It needs root, loop devices, ptrace, mkfs.ext4 and mkfs.vfat. There are stand-ins: ext4
+// for the boot partition where the kernel cannot mount FAT (a run's last line says which),
+// `mount` for a boot, and a small base.
 package faults_test
 
 import (

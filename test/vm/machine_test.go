@@ -2,6 +2,12 @@
 
 // Package vm_test boots hosts in QEMU. A boot is slow without acceleration, so
 // each test is a chain of steps on one machine.
+//
+// TestCore is one host's life, and TestNow covers updates without a reboot; CI runs those.
+// The tests need root, the programs of `install --disk`, and the packages qemu-system-x86,
+// ovmf, mmdebstrap and umoci. Each machine's console is kept in .cache/consoles. To save
+// time, the test image masks units that play no part, and most boots go without an
+// initramfs. The base has one kernel, so a padded copy stands in for a new one.
 package vm_test
 
 import (

@@ -69,6 +69,7 @@ type RollbackResult struct {
 
 // Collected is what a garbage collection removed.
 type Collected struct {
+	// Deployments has their numbers.
 	Deployments []int `json:"deployments"`
 	Layers      int   `json:"layers"`
 	Kernels     int   `json:"kernels"`
@@ -82,9 +83,9 @@ type Verification struct {
 	Findings []drift.Finding `json:"findings"`
 	// Restored is the drift that was repaired.
 	Restored []drift.Finding `json:"restored"`
-	// Damage is set by a deep check alone.
+	// Damage is set by `verify --deep`.
 	Damage []Damage `json:"damage,omitzero"`
-	// Local is set on request.
+	// Local is set by `verify --local`. It is what updates carry along, and no drift.
 	Local []LocalChange `json:"local,omitzero"`
 }
 
@@ -96,12 +97,16 @@ type LocalChange struct {
 
 // Status is what `status` shows.
 type Status struct {
-	State       Phase        `json:"state"`
-	Reason      Reason       `json:"reason"`
-	Message     string       `json:"message"`
-	Booted      *Deployment  `json:"booted"`
-	Staged      *Deployment  `json:"staged"`
-	Rollback    *Deployment  `json:"rollback"`
+	State Phase `json:"state"`
+	// Reason is the gravest finding, and empty for a host that is Done.
+	Reason Reason `json:"reason"`
+	// Message has the other findings too.
+	Message string      `json:"message"`
+	Booted  *Deployment `json:"booted"`
+	Staged  *Deployment `json:"staged"`
+	// Rollback is the newest other deployment that was healthy.
+	Rollback *Deployment `json:"rollback"`
+	// Failed is the update that the host fell back from.
 	Failed      *Deployment  `json:"failed"`
 	Downloaded  *Download    `json:"downloaded"`
 	Deployments []Listed     `json:"deployments"`
@@ -122,9 +127,10 @@ type Listed struct {
 
 // LastUpgrade is how the last upgrade that was no dry run ended.
 type LastUpgrade struct {
-	Time    time.Time `json:"time"`
-	Outcome string    `json:"outcome"`
-	Message string    `json:"message"`
+	Time time.Time `json:"time"`
+	// Outcome is that of the upgrade command, or "failed".
+	Outcome string `json:"outcome"`
+	Message string `json:"message"`
 	// FailingSince is the time of the first of the failures in a row that end with this one.
 	FailingSince time.Time `json:"failingSince,omitzero"`
 }
@@ -144,8 +150,12 @@ type Reason string
 
 // The reasons for a Phase.
 const (
-	ReasonStaged     Reason = "Staged"
-	ReasonDrift      Reason = "Drift"
+	// ReasonStaged means that a deployment waits for the next boot.
+	ReasonStaged Reason = "Staged"
+	// ReasonDrift means that a managed path or unit state differs from the booted image.
+	ReasonDrift Reason = "Drift"
+	// ReasonRolledBack means that an update failed to boot or failed its health check, and the host fell
+	// back.
 	ReasonRolledBack Reason = "RolledBack"
 	// ReasonUnhealthy means that the booted deployment failed its last health check.
 	ReasonUnhealthy Reason = "Unhealthy"
@@ -171,7 +181,7 @@ type Damage struct {
 	Detail string `json:"detail,omitempty"`
 }
 
-// Repaired is what a repair did and could not do.
+// Repaired is what a repair did and could not do. It is printed after a failure too.
 type Repaired struct {
 	Repaired   []Damage `json:"repaired"`
 	Unrepaired []Damage `json:"unrepaired"`

@@ -86,8 +86,12 @@ func (s *Slot) Describe() *Deployment {
 
 // Deployment is an image on a host.
 type Deployment struct {
+	// Number counts the stagings. That of a deployment which never booted is given out again, and a
+	// download has 0.
 	Number int    `json:"number"`
 	Image  string `json:"image"`
+	// Digest is that of this platform's image. Follow a rollout by it, since a change to another platform
+	// is no update.
 	Digest string `json:"digest"`
 	// IndexDigest is that of the index from which the image was picked, if any.
 	IndexDigest string `json:"indexDigest,omitempty"`

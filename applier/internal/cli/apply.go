@@ -61,10 +61,16 @@ predicts: live, by a soft reboot, or by a reboot. A live switch ends with the
 health check, and goes back if that fails.
 
 With --download-only the image is checked, pulled and kept. A later apply of it
-needs no registry.
+needs no registry. Given the tag, that apply asks once whether it has moved, and
+takes the download if there is no answer. Only a changed signature policy or key has
+the image judged again, with the registry.
 
 The file /run/machine-config-daemon-force acts as --force for one apply, which
 removes it.
+
+Besides drift and a failed boot, --force passes settings in the image that this
+applier cannot read, and a mirror that may be behind. It never passes the signature
+policy. The exit code is 0 once a reboot has begun, so ask status afterwards.
 
 ` + refHelp,
 		Example: `  hostlayer-applier apply registry.example.com/os/worker:latest

@@ -64,8 +64,12 @@ func New(machine Machine) *cobra.Command {
 		Long: `hostlayer-applier moves a host from one OS image to the next. An update is pulled
 and staged beside the running system, and takes effect at the next boot.
 
-Exit codes: 0 done or nothing to do, 1 failure, 2 bad input or usage, 3 drift or
-damage, 4 not enough space, 5 refused by the signature policy.`,
+Results go to stdout; progress, warnings and errors, which are never JSON, to
+stderr. A second applier waits for the first, but for status, verify and --dry-run.
+
+Exit codes: 0 done or nothing to do, 1 failure, 2 bad input or usage (an image that
+this host cannot run included), 3 drift or damage, 4 not enough space, 5 refused by
+the signature policy.`,
 		Example: `  hostlayer-applier apply registry.example.com/os/worker:latest
   hostlayer-applier status`,
 		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},

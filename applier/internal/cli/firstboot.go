@@ -36,7 +36,17 @@ An absent network or registry is waited out. Once the image has booted healthy,
 firstboot erases the seed's secrets from the boot partition, and does nothing ever
 again. With --sysroot it stages and does not reboot.
 
-hostlayer-seed.service and hostlayer-firstboot.service run this at boot.`,
+hostlayer-seed.service and hostlayer-firstboot.service run this at boot.
+
+A source that is damaged is an error, and the next is not asked. After a missing or
+refused image or login, the unit tries again every 2 minutes. The host reboots at
+most three times for one digest. If that fails, the generic image returns, and only
+a fixed image is tried. The record is /var/lib/hostlayer/firstboot.json, and at the
+end firstboot-done.json.
+
+On an offline host, mount stands in for the boot, the seed is written once the host
+has been mounted, and a second firstboot ends the first boot. Credentials are the
+files in run/credentials/@system of the sysroot, and in $CREDENTIALS_DIRECTORY.`,
 		Example: `  journalctl -u hostlayer-seed -u hostlayer-firstboot
   hostlayer-applier --sysroot /srv/host firstboot --timeout 2m`,
 		Args: cobra.NoArgs,

@@ -53,6 +53,14 @@ finishes when it is repeated.
 With --disk it makes a whole disk that boots with UEFI, on a device or in a file.
 Its root grows to the end of the disk when it boots.
 
+That needs root, sfdisk, mkfs.ext4, mkfs.vfat and mcopy. The host is put together
+below $TMPDIR or /var/tmp, so the disk is untouched until the image is pulled and
+checked; as root, --dry-run pulls it too. A file appears whole, sparse and with mode
+0600. One that exists keeps its size, unless it is too small and is wiped. Without
+--wipe a file must be all zeros, and so must a device's first and last 8 MiB. A
+partition is refused, and so is a disk that is mounted, is part of swap, RAID or
+LVM, backs a loop device or is locked by QEMU.
+
 ` + refHelp,
 		Example: `  hostlayer-applier install --disk worker.img registry.example.com/os/worker:latest
   hostlayer-applier --sysroot /mnt install registry.example.com/os/worker:latest \

@@ -24,7 +24,11 @@ func (a *app) rollback() *cobra.Command {
 		Short: "Stage the previous deployment for the next boot",
 		Long: `Stage the newest other deployment that booted healthy, in place of any staged
 update. It returns to /etc as it left it; /var and /home stay as they are. A second
-rollback before the reboot changes nothing. To call one off, apply the booted image.`,
+rollback before the reboot changes nothing. To call one off, apply the booted image.
+
+A rollback has no trial. It lists the local changes that stay behind, and warns of
+each user who comes back, goes, or has an old password again. The next apply or gc
+copies what stayed behind to /var/lib/hostlayer/saved.`,
 		Example: `  hostlayer-applier rollback && systemctl reboot
   hostlayer-applier rollback --to 3 --now`,
 		Args: cobra.NoArgs,
@@ -92,7 +96,12 @@ func (a *app) mount() *cobra.Command {
 		Short: "Activate an offline host's next deployment, as a boot would",
 		Long: `Mount at TARGET the deployment that the boot loader would start, with its /etc and
 its state files. It then counts as booted and healthy. This needs --sysroot, and
-"umount -R TARGET" undoes it.`,
+"umount -R TARGET" undoes it.
+
+The sysroot cannot lie on an overlay filesystem, as a container's root does, and its
+path may have no comma, colon or backslash; a symlink gets around that. For a
+scratch folder, "unshare -rm" will do in place of root. There, apply --now swaps the
+mounted tree if the way is live, runs no steps, and otherwise only stages.`,
 		Example: `  hostlayer-applier --sysroot /srv/host mount /mnt
   umount -R /mnt`,
 		Args: one("an empty directory"),
@@ -115,7 +124,10 @@ func (a *app) pin() *cobra.Command {
 		Use:   "pin [N]",
 		Short: "Keep a deployment through all later updates",
 		Long: `Keep deployment N, or the booted one, until it is unpinned. It must have passed its
-health check. "rollback --to N" returns to it, with /etc as it left it.`,
+health check. "rollback --to N" returns to it, with /etc as it left it.
+
+A pinned deployment holds its layers and its kernel. The applier of release 0.1
+collects pins and downloads, so a rollback to an image that has it draws a warning.`,
 		Example: "  hostlayer-applier pin",
 		Args:    cobra.MaximumNArgs(1),
 		RunE:    a.setPin(true),
@@ -160,7 +172,11 @@ func (a *app) kargs() *cobra.Command {
 		Short: "Show or change this host's own kernel arguments",
 		Long: `Show the kernel arguments that belong to this host and not to its image. A change
 is staged as a new deployment of the same image, with no registry. It has a trial
-boot like any update, and later updates keep it.`,
+boot like any update, and later updates keep it.
+
+Deleting comes before appending. A change is refused while an update is staged, the
+timer waits for it, and an apply calls it off, so that no image is blamed for an
+argument. A rollback returns to the arguments that its deployment booted with.`,
 		Example: `  hostlayer-applier kargs
   hostlayer-applier kargs --delete console --append console=ttyS1,115200 && systemctl reboot`,
 		Args: cobra.NoArgs,

@@ -27,7 +27,13 @@ image came from. Local changes in /etc and the host's data are left alone. The e
 code is 0 only if no damage is left.
 
 It needs the boot partition mounted, and is safe to cut off and to repeat. For a
-host that does not boot, mount both partitions on a rescue system and give --sysroot.`,
+host that does not boot, mount both partitions on a rescue system and give --sysroot.
+
+A mounted layer is repaired in place; a directory that was deleted while in use
+shows again after a reboot. The image is looked for by its digest, and then under
+its tag. The entry of a deployment that failed is never made again. A file that does
+not belong in a layer, and a record with no sound copy, move to
+/sysroot/hostlayer/aside.`,
 		Example: `  hostlayer-applier repair
   hostlayer-applier --sysroot /mnt repair --from oci:/media/usb/worker:latest`,
 		Args: cobra.NoArgs,

@@ -25,8 +25,11 @@ func (a *app) status() *cobra.Command {
 		Long: `Show the host's state and its booted, staged, rollback and failed deployments.
 The state is Done, Working (the reason is Staged, Switching or Checking) or
 Degraded (Damaged, Drift, RolledBack, Unhealthy, CannotUpdate, Interrupted or
-Unreadable). The exit code is 0 in every state. Status changes nothing, and does not wait for a
-running apply.`,
+Unreadable). The exit code is 0 in every state. Status changes nothing, reads no
+layer, works on a full disk, and does not wait for a running apply.
+
+To refresh --metrics every 15 minutes, add this command as an ExecStartPost= in a
+drop-in for hostlayer-verify.service.`,
 		Example: `  hostlayer-applier status
   hostlayer-applier status --json | jq -r .booted.digest
   hostlayer-applier status --metrics /var/lib/node_exporter/hostlayer.prom`,

@@ -24,7 +24,13 @@ image's version is put back at once, and the local one is kept under
 /var/lib/hostlayer/saved.
 
 With --deep it also reads every stored byte, and names each damaged path of the
-layers, kernels, boot entries, loader and records. "repair" makes those again.`,
+layers, kernels, boot entries, loader and records. "repair" makes those again.
+
+That needs root, and keeps no update waiting. It reads through the page cache, so a
+bad sector under a cached file shows in a later run.
+
+The contents of a file that is not world-readable are not shown. The result is
+printed also with exit code 3.`,
 		Example: `  hostlayer-applier verify
   hostlayer-applier verify --restore`,
 		Args: cobra.NoArgs,

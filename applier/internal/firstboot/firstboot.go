@@ -81,7 +81,7 @@ type Outcome string
 const (
 	// Seeded means that only the seed was asked for.
 	Seeded Outcome = "seeded"
-	// NoImage means that no source names an image.
+	// NoImage means that no source names an image. The next boot asks again.
 	NoImage Outcome = "no-image"
 	// Staged means that the image starts at the next boot.
 	Staged Outcome = "staged"

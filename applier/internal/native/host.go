@@ -1,5 +1,3 @@
-// Package native is the backend of a host that hostlayer-init boots. No method
-// undoes anything: each works out its next step from what is on disk.
 package native
 
 import (

@@ -39,7 +39,8 @@ type ApplyOptions struct {
 // Applied is the result of an apply.
 type Applied struct {
 	*backend.Result
-	// Way is set by Now, unless the host runs the image already.
+	// Way is set by `--now`, unless the host runs the image already. A dry run pulls no layer, and so has
+	// none.
 	Way *Way `json:"way,omitempty"`
 }
 

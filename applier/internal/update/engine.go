@@ -1,6 +1,19 @@
 // Package update is the one engine behind the applier's commands. Each command
 // takes the lock, reads the State, decides, calls the backend and records the
 // event. The decisions are the pure functions of decide.go.
+//
+// To follow an apply on a native host:
+//
+//   - cli/apply.go parses the flags and calls Engine.Apply.
+//   - apply.go begins a session, which holds the lock, checks for drift and has the backend
+//     open the image. backend/candidate.go resolves the tag and checks the signature.
+//   - decideApply picks one of stage, keep and stay, and take carries it out. decide_test.go
+//     is the one table of decisions, and needs no root.
+//   - native/stage.go checks the space, pulls, inspects the image and writes the deployment.
+//   - native/bootloader/entry.go writes the boot entry, whose rename is the commit.
+//
+// A command decides only once it has the lock, so an upgrade that had to wait sees what a
+// person did meanwhile.
 package update
 
 import (

@@ -44,12 +44,18 @@ type Ending string
 
 // The first two are not final.
 const (
-	endStaged     Ending = "staged"
-	endChecking   Ending = "checking"
-	endHealthy    Ending = "healthy"
-	endUnhealthy  Ending = "unhealthy"
+	// endStaged waits for its boot.
+	endStaged Ending = "staged"
+	// endChecking waits for its verdict.
+	endChecking Ending = "checking"
+	// endHealthy passed its health check.
+	endHealthy Ending = "healthy"
+	// endUnhealthy failed it, and the host stayed.
+	endUnhealthy Ending = "unhealthy"
+	// endRolledBack failed, and the host fell back.
 	endRolledBack Ending = "rolled-back"
-	endCalledOff  Ending = "called-off"
+	// endCalledOff was replaced by another move before it booted.
+	endCalledOff Ending = "called-off"
 	// endUnknown is for a move whose deployment another program has removed.
 	endUnknown Ending = "unknown"
 )

@@ -94,7 +94,7 @@ func (e *Engine) Pin(ctx context.Context, number *int, pinned bool) (*backend.Li
 // ErrNoArguments refuses a host whose kernel arguments are kept by its own tools.
 var ErrNoArguments = errdefs.Errorf(errdefs.BadInput, "this host's own tools keep its kernel arguments, and give a change no trial: use `rpm-ostree kargs`, or kernelArguments in a config")
 
-// Arguments is the result of Kargs.
+// Arguments is the result of `kargs`.
 type Arguments struct {
 	Outcome backend.Outcome `json:"outcome"`
 	// KernelArguments are the host's own at its next boot.

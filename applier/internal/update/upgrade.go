@@ -35,9 +35,11 @@ type UpgradeOutcome string
 const (
 	// Current means that the host runs what the tag names.
 	Current UpgradeOutcome = "current"
-	// Skipped means that it does not, and is not going to.
+	// Skipped means that the digest has failed on this host, the host was rolled back from it, or only a
+	// mirror says to go back to it. Or a rollback or an image of another name is staged, or the force file
+	// waits for an apply.
 	Skipped UpgradeOutcome = "skipped"
-	// Available is an update that was not pulled.
+	// Available is an update that a dry run found.
 	Available UpgradeOutcome = "available"
 	// Staged means that the update waits for a boot, or for the window.
 	Staged UpgradeOutcome = "staged"

@@ -147,7 +147,8 @@ func (o *Options) checkFiles(targets *publish.Targets) error {
 // Result describes the built image, or the index of several.
 type Result struct {
 	// Image and Base are references by digest.
-	Image  string        `json:"image"`
+	Image string `json:"image"`
+	// Digest is that of the index, if there are several platforms.
 	Digest digest.Digest `json:"digest"`
 	Base   string        `json:"base"`
 	// Images is Image, and then its like for each other repository or place that was written.

@@ -117,7 +117,7 @@ func (d *draft) addRegenerated(ctx context.Context, src Source, problems *proble
 	for _, layer := range d.made {
 		below = append(below, layer.Layer.DiffID)
 	}
-	return d.addMade(ctx, src, image.RoleRegenerated, plan.Key(below), func(base packages.Base) (*tarball.Layer, error) {
+	return d.addMade(ctx, src, layers.RoleRegenerated, plan.Key(below), func(base packages.Base) (*tarball.Layer, error) {
 		if src.Packages.cachedOnly || stopped(problems, src.Strict) || stopped(&early, false) {
 			return nil, nil
 		}

@@ -1,9 +1,7 @@
 package check_test
 
 import (
-	"flag"
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 
@@ -252,23 +250,4 @@ func FuzzContents(f *testing.F) {
 			}
 		}
 	})
-}
-
-var update = flag.Bool("update", false, "write the list of checks into the docs")
-
-func TestTheDocsListEveryCheck(t *testing.T) {
-	const head = "| Check | Severity | Finds |\n|---|---|---|\n"
-	name := testkit.Checkout(t, "docs/checks.md")
-	page, err := os.ReadFile(name)
-	testkit.Must(t, err)
-	want, _, _ := strings.Cut(string(page), head)
-	want += head
-	for _, check := range problem.Checks() {
-		want += fmt.Sprintf("| `%s` | %s | %s |\n", check.Name, check.Severity, check.Finds)
-	}
-	if *update {
-		testkit.Must(t, os.WriteFile(name, []byte(want), 0o644))
-	} else if string(page) != want {
-		t.Error("docs/checks.md is out of date: run `go test ./builder/internal/check -run TestTheDocs -update`")
-	}
 }

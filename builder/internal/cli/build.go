@@ -37,7 +37,21 @@ several platforms gives an image of as many.
 It needs no root, does not unpack the base, and gives the same digest for the
 same inputs. Configs with extensions or kernelType are the exception: unless a
 cache has their layer, buildah unpacks the base and installs the packages, as root
-or in a user namespace. Their digest is stable for as long as that layer is cached.`,
+or in a user namespace. Their digest is stable for as long as that layer is cached.
+
+The base may be OCI or Docker schema 2, in gzip, zstd or plain tar; the result is
+OCI. If it is an earlier build, hostlayer's layers are taken off first. It is
+refused if another tool has added layers above those, or squashed them.
+
+Space is checked before the first write, and no tag in a registry moves until every
+destination has the image, so a failed build leaves the former one in place. Blobs
+that a destination has are not sent. A layout or archive keeps its other tags, and
+its damaged blobs are written again; a file or folder that holds something else is
+refused. Parallel builds into one folder take turns.
+
+The host programs of each platform are looked for in DIR/linux-ARCH, DIR,
+DIR/../lib/hostlayer/linux-ARCH and DIR/../lib/hostlayer, where DIR is --applier or
+this program's folder.`,
 		Example: `  hostlayer build --base registry.example.com/os/base:13 --to registry.example.com/os/worker:latest configs/
   hostlayer build --base oci:base:13 --to oci:out:worker --pool worker --json configs/
   hostlayer build --base "$RHCOS" --to registry.example.com/os/worker:4.19 \
@@ -77,7 +91,7 @@ or in a user namespace. Their digest is stable for as long as that layer is cach
 	addClusterFlags(cmd, &opts.Source)
 	flags := cmd.Flags()
 	flags.StringArrayVar(&opts.To, "to", nil, "write the image to `REF`; may be repeated")
-	flags.BoolVar(&opts.DryRun, "dry-run", false, "check input and space and print the digest, but write nothing")
+	flags.BoolVar(&opts.DryRun, "dry-run", false, "check input and space and print the digest, but write nothing and leave the destination uncontacted")
 	flags.BoolVar(&opts.Packages.Refresh, "refresh-packages", false, "install extensions and kernelType and regenerate files anew, and replace the cached layers")
 	flags.Var(&minFree, "min-free", "space to leave free on each filesystem (default 3%, at most 1GiB)")
 	flags.StringVar(&opts.ProvisioningOut, "provisioning-out", "", "write disks, filesystems, RAID and LUKS to `FILE`, as an Ignition config")

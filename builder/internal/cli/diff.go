@@ -46,7 +46,22 @@ Configs are rendered on their osImageURL, else on --base, else on the base of th
 first image. That takes the base's index, as do the packages of two bases that
 differ: where neither --cache-dir nor --cache-repo has it, the base is streamed once.
 
-With a project file and no argument, each pool is compared with its own image.`,
+With a project file and no argument, each pool is compared with its own image.
+
+Give it the flags of your build that shape the image. Without --base it does not see
+that the base's tag has moved. The second argument is an image if no such file
+exists and it has a transport, a tag, a digest or a registry's name. Diff fills
+--cache-dir, and only reads --cache-repo. It installs packages that no cache has, as
+a build would.
+
+The first line reads "no changes", "applier only" (the same inputs, built by another
+release) or "changes to". Renaming a config, or moving a path between configs, is no
+change. The output is for reading, not for patch: control characters are escaped,
+and so is what CI runners take for commands.
+
+Markdown starts with <!-- hostlayer diff -->, by which a job finds its earlier
+comment. Text from an image stays inside code fences, so it cannot mention people or
+run quick actions. What exceeds 60,000 bytes is left out whole, and counted.`,
 		Example: `  hostlayer diff registry.example.com/os/worker:live registry.example.com/os/worker:next
   hostlayer diff --format markdown registry.example.com/os/worker:live configs/ > comment.md`,
 		Args: func(_ *cobra.Command, args []string) error {

@@ -60,7 +60,11 @@ func initCommand() *cobra.Command {
 		Short: "Start a project: hostlayer.yaml, a Butane file and a CI workflow",
 		Long: `Init writes a project file and its schema, one Butane file with a tree of plain
 files, and a CI workflow, to DIR or the working directory. It replaces no file.
-With --base, a bare hostlayer build then works.`,
+With --base, a bare hostlayer build then works.
+
+There is no default base: make one with examples/base, as docs/tutorial.md shows.
+The workflow needs a --to in a registry. If one of the files exists, nothing is
+written.`,
 		Example: `  hostlayer init --base registry.example.com/os/base:13 --to registry.example.com/os/worker:latest
   hostlayer init --schema >hostlayer.schema.json`,
 		Args: cobra.MaximumNArgs(1),

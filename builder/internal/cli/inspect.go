@@ -22,7 +22,10 @@ func inspectCommand() *cobra.Command {
 		Short: "Show an image's layers, or which config set a path",
 		Long: `Inspect lists an image's layers, kernel arguments, units, accounts and managed
 paths. With FILE it shows which config set that path, and whom it overrode. It
-goes by the image's records, and reads no base layer.`,
+goes by the image's records, and reads no base layer.
+
+FILE may be spelled as in a config or as on a host. One that no config sets ends
+with exit code 2.`,
 		Example: `  hostlayer inspect registry.example.com/os/worker:latest
   hostlayer inspect --json registry.example.com/os/worker:latest /etc/chrony.conf`,
 		Args: func(_ *cobra.Command, args []string) error {

@@ -30,7 +30,13 @@ func lintCommand() *cobra.Command {
 		Use:   "lint [--base REF] [PATH...]",
 		Short: "List every problem of the configs",
 		Long: `Lint does a build's checks, lists every problem with its file and line, and writes
-nothing. Without --base it leaves out the checks that need the base.`,
+nothing. Without --base it leaves out the checks that need the base.
+
+A problem reads "file:line: severity: config: field: message [check]". Each error
+has a line. A repeated warning or notice is printed once with its first places, six
+of one check get a line, and skipped documents are summed up by kind. The formats
+json and github have every problem. A warning stops the run only with --strict, and
+a notice never.`,
 		Example: `  hostlayer lint configs/
   hostlayer lint --strict --format github --base registry.example.com/os/base:13 configs/`,
 		Args: needPaths,

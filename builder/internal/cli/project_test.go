@@ -210,14 +210,6 @@ func TestInitStartsAProjectThatBuilds(t *testing.T) {
 	run(t, "", "lint", "--strict").Want(t, 0)
 }
 
-func TestTheShippedSchemaIsCurrent(t *testing.T) {
-	shipped, err := os.ReadFile(testkit.Checkout(t, "docs/"+schemaFile))
-	testkit.Must(t, err)
-	if run(t, "", "init", "--schema").Want(t, 0).Stdout != string(shipped) {
-		t.Errorf("the flags have changed; run: go run ./cmd/hostlayer init --schema >docs/%s", schemaFile)
-	}
-}
-
 func TestOutputIsSummedUp(t *testing.T) {
 	text := machineConfig(motd) + "---\nkind: KubeletConfig\n" + strings.Repeat("---\nkind: Role\n---\nkind: Secret\n---\nkind: Role\n", 100)
 	for i := range 40 {

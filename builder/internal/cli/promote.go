@@ -29,7 +29,15 @@ signature policy, and the destination's tag moves last.
 
 A signature names its image, so the source's may not hold at the destination.
 --sign-key adds one that does. Without it, promote refuses a destination where the
-policy asks for a signature and would accept none of the image's.`,
+policy asks for a signature and would accept none of the image's.
+
+With no key and no sigstore rule for the destination, a signature for another name
+draws a warning. With a key, the exit code is 5 if the destination's rule names
+other keys than the source's, and would still refuse the image.
+
+The source's tag is read once, and from no mirror. GPG signatures, cosign's bundles
+and attestations, and other referrers are not copied. containers-storage: is
+refused, since it does not keep an image's bytes.`,
 		Example: `  hostlayer promote registry.example.com/os/worker:canary registry.example.com/os/worker:stable
   hostlayer promote --policy policy.json --sign-key prod.key \
       registry.example.com/dev/worker:latest registry.example.com/prod/worker:latest`,

@@ -55,7 +55,15 @@ With --boot it installs the image on a scratch disk and boots that in QEMU. The
 host's own health check must pass, and then the scripts, which run on that host.
 With --from it boots that image first, and updates it. A boot needs root.
 
-Test exits with 1 if a test fails.`,
+A script passes by exiting with 0. It is a static program or has an interpreter in
+the image, by default /bin/sh; Windows line ends and encodings are converted.
+
+The base is unpacked once, into roots/ in the cache folder. That keeps the last two
+bases and a day's config layers, whatever the cache's limit. Leave it out of a cache
+that a CI service saves: it holds what the configs hold.
+
+Test exits with 1 if a test fails, and with 0 if each passed or was skipped.
+Pulling, unpacking and installing do not count towards --timeout.`,
 		Example: `  hostlayer test --run tests/app.sh --junit report.xml oci:image:worker
   hostlayer test --boot --from registry.example.com/os/worker:stable oci:image:worker`,
 		Args: func(_ *cobra.Command, args []string) error {

@@ -60,7 +60,7 @@ func Strip(img *registry.Image) (Base, error) {
 			bare.Config.History = append(bare.Config.History, step)
 		}
 	}
-	bare.Config.Config.Labels = restoreLabels(img.Config.Config.Labels, img.Manifest.Annotations[annotationLabels])
+	bare.Config.Config.Labels = restoreLabels(img.Config.Config.Labels, img.Manifest.Annotations[layers.AnnotationBaseLabels])
 	base := Base{Image: &bare, Stripped: len(img.Manifest.Layers) - keep}
 	if origin, err := digest.Parse(img.Manifest.Annotations[v1.AnnotationBaseImageDigest]); err == nil {
 		base.Origin = origin
@@ -117,10 +117,6 @@ func Titles(manifest v1.Manifest, config v1.Image) []Title {
 	}
 	return titles
 }
-
-// annotationLabels holds, as JSON, the base's value of each label that a build
-// set, or null where it had none. Strip puts those back.
-const annotationLabels = "io.hostlayer.base-labels"
 
 func addLabels(base, added map[string]string) (labels map[string]string, annotation string) {
 	labels = maps.Clone(added)

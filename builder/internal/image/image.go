@@ -54,7 +54,7 @@ func Assemble(base Base, added []Layer, needs layers.Needs, from Provenance) (*I
 	}
 	config := extendConfig(base.Image.Config, added, from.Created)
 	if len(from.Labels) > 0 {
-		config.Config.Labels, annotations[annotationLabels] = addLabels(config.Config.Labels, from.Labels)
+		config.Config.Labels, annotations[layers.AnnotationBaseLabels] = addLabels(config.Config.Labels, from.Labels)
 	}
 	if err := img.seal(config, descriptors, annotations); err != nil {
 		return nil, err

@@ -14,9 +14,6 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-// RoleRegenerated is the role of the layer with modules.dep and the initramfs. To a host it is part of the base.
-const RoleRegenerated = "regenerated"
-
 // Tree is a layer before it is packed.
 type Tree struct {
 	// Role is one of the Role constants of package layers.

@@ -24,9 +24,11 @@ const (
 
 // Result is one test's.
 type Result struct {
+	// Name is that of a validator or a script. A boot has `boot`, and before it with `--from` `boot-from`,
+	// `update` and maybe `network`. What follows a failed one of those is skipped.
 	Name    string  `json:"name"`
 	Outcome Outcome `json:"outcome"`
-	// Output comes from the image, and may hold anything.
+	// Output is the end of what the test printed. It comes from the image, and may hold anything.
 	Output string `json:"output"`
 	// Blame lists the paths that made a validator fail. Output ends with the same.
 	Blame   []Setting `json:"blame,omitempty"`

@@ -64,7 +64,7 @@ func in(patterns ...string) (all []string) {
 	return all
 }
 
-// validators is the table of docs/testing.md, in the order in which they run.
+// validators are in the order in which they run.
 var validators = []validator{
 	{name: "systemd-analyze", paths: in("systemd/system/*.*", "systemd/system/*.d/*.conf"), command: "systemd-analyze", judge: job.verifyUnits},
 	{

@@ -23,20 +23,27 @@ const settingsVersion = 1
 
 // Settings is the packages file. Its tables go before the built-in ones.
 type Settings struct {
-	Version    int                 `yaml:"version"`
+	// Version is 1.
+	Version int `yaml:"version"`
+	// Extensions gives each name its packages. A package may have a version, as in `usbguard=1.1.3+ds-3`
+	// or with dnf `usbguard-1.1.3`. Options, patterns, groups and files are refused.
 	Extensions map[string][]string `yaml:"extensions"`
-	Kernels    map[string][]string `yaml:"kernels"`
-	Mounts     []Mount             `yaml:"mounts"`
+	// Kernels does the same for kernel types.
+	Kernels map[string][]string `yaml:"kernels"`
+	Mounts  []Mount             `yaml:"mounts"`
 	// Regenerate is read from RegenerateNode, which has the line.
-	Regenerate     Regenerate `yaml:"-"`
-	RegenerateNode yaml.Node  `yaml:"regenerate"`
+	Regenerate Regenerate `yaml:"-"`
+	// RegenerateNode lists `modules.dep`, `initramfs` or both.
+	RegenerateNode yaml.Node `yaml:"regenerate"`
 }
 
-// Mount is a file or folder that the package manager sees, and the image does not get.
+// Mount is a read-only file or folder that the package manager sees, and the image does not get.
 type Mount struct {
+	// Source is relative to the packages file.
 	Source string `yaml:"source"`
 	Path   string `yaml:"path"`
-	// Secret keeps the contents out of the cache key, so that a new login makes no new layer.
+	// Secret keeps the contents out of the cache key, so that a new login makes no new layer. Such a file
+	// need exist only for an installation.
 	Secret bool `yaml:"secret"`
 	// contents stands in for Source, for a file that a config declares.
 	contents []byte

@@ -1,5 +1,7 @@
 // Package pkgdb lists an image's packages from the database of dpkg or rpm, and
 // compares two such lists. It runs neither program, and trusts no byte.
+//
+// It reads SQLite's pages itself, so that no build loads a database engine.
 package pkgdb
 
 import (

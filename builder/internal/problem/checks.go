@@ -6,7 +6,7 @@ import "slices"
 // it, so a name is never changed or taken away.
 type Check string
 
-// Info is a row of the table from which docs/checks.md is written.
+// Info is a row of the table from which docs/reference-checks.md is written.
 type Info struct {
 	Name     Check
 	Severity Severity

@@ -23,7 +23,9 @@ const (
 
 // Place is a spot in the input. Any part may be empty.
 type Place struct {
-	File   string `json:"file,omitempty"`
+	File string `json:"file,omitempty"`
+	// Line is that of the mistake itself in a `|` block or a file that Butane embeds. For a data URL it is
+	// that of the entry.
 	Line   int    `json:"line,omitempty"`
 	Config string `json:"config,omitempty"`
 	// Field is a path such as spec.config.storage.files[0].mode.

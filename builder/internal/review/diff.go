@@ -8,27 +8,34 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/hostlayer/hostlayer/builder/internal/image"
 	"github.com/hostlayer/hostlayer/builder/internal/pkgdb"
 	"github.com/hostlayer/hostlayer/internal/disruption"
 	"github.com/hostlayer/hostlayer/internal/textdiff"
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-// Diff is what a host on one image would see change with another.
+// Diff is what a host on one image would see change with another. Its prose may change between
+// releases.
 type Diff struct {
-	From    Identity          `json:"from"`
-	To      Identity          `json:"to"`
+	From Identity `json:"from"`
+	To   Identity `json:"to"`
+	// Changes are sorted by path. They are about what configs manage: a file that replaces one of the base
+	// is added, and a new base shows without its files.
 	Changes []PathChange      `json:"changes"`
 	Action  disruption.Action `json:"action"`
-	Steps   []disruption.Step `json:"steps"`
-	Drain   bool              `json:"drain"`
-	Reasons []string          `json:"reasons"`
-	Units   []NamedChange     `json:"units"`
-	Users   []NamedChange     `json:"users"`
-	Groups  []NamedChange     `json:"groups"`
-	SSHKeys []KeyChange       `json:"sshKeys"`
-	// Packages are those of dpkg or rpm.
+	// Steps are those of a live switch, in order.
+	Steps []disruption.Step `json:"steps"`
+	// Drain is true if a rule asks for one.
+	Drain bool `json:"drain"`
+	// Reasons say why nothing lighter will do.
+	Reasons []string      `json:"reasons"`
+	Units   []NamedChange `json:"units"`
+	Users   []NamedChange `json:"users"`
+	Groups  []NamedChange `json:"groups"`
+	// SSHKeys covers the keys of users, and files and folders whose name starts with authorized_keys.
+	SSHKeys []KeyChange `json:"sshKeys"`
+	// Packages are those of dpkg or rpm, where the bases differ. Berkeley DB (RHEL 8), or a database that
+	// cannot be read, draws a note.
 	Packages []pkgdb.Change `json:"packages"`
 	// KernelArguments is nil where they are the same.
 	KernelArguments *Arguments `json:"kernelArguments"`
@@ -36,8 +43,10 @@ type Diff struct {
 	Pin []NamedChange `json:"pin"`
 	// Platforms has a line for each that was compared. The rest is of the heaviest.
 	Platforms []PlatformChange `json:"platforms"`
-	// Parts names what else differs: base, packages, regenerated, applier, foreign, policy, platforms and pin.
-	Parts       []string `json:"parts"`
+	// Parts names what else differs: base, packages, regenerated, applier, foreign (another tool's layers
+	// on top), policy, platforms and pin.
+	Parts []string `json:"parts"`
+	// ApplierOnly is true if nothing but the applier differs.
 	ApplierOnly bool     `json:"applierOnly"`
 	Download    Download `json:"download"`
 	// Notes say what the comparison could not see.
@@ -147,7 +156,7 @@ func without(all, others []string) []string {
 }
 
 func changedParts(from, to *Image) []string {
-	return slices.DeleteFunc([]string{roleBase, layers.RolePackages, image.RoleRegenerated, layers.RoleApplier, roleForeign}, func(role string) bool {
+	return slices.DeleteFunc([]string{roleBase, layers.RolePackages, layers.RoleRegenerated, layers.RoleApplier, roleForeign}, func(role string) bool {
 		part := func(img *Image) []Layer {
 			return slices.DeleteFunc(slices.Clone(img.layers), func(l Layer) bool { return l.Role != role })
 		}

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hostlayer/hostlayer/builder/internal/image"
 	"github.com/hostlayer/hostlayer/internal/disruption"
 	"github.com/hostlayer/hostlayer/internal/notice"
 	"github.com/hostlayer/hostlayer/internal/space"
@@ -47,7 +46,7 @@ func (d *Diff) headline() string {
 		switch part {
 		case partPin:
 			part = "the osImageURL config"
-		case image.RoleRegenerated:
+		case layers.RoleRegenerated:
 			part = "regenerated files"
 		}
 		parts = append(parts, part)

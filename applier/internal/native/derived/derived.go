@@ -1,6 +1,11 @@
 // Package derived knows the files in /etc that follow from other files. Each
 // deployment has its own, in a layer between its image and its local changes, so
 // that none of them is ever taken for a local edit.
+//
+// ldconfig runs at every first activation, and the tools for the CA bundle and hwdb.bin only
+// where a config, a later layer or the host has changed their input. The files
+// 00-hostlayer-paths.conf and zz-hostlayer-modes.conf in /etc/tmpfiles.d keep the base's
+// lines off the configs' paths.
 package derived
 
 import (

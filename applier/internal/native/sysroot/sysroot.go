@@ -1,5 +1,3 @@
-// Package sysroot is the on-disk format of a native host. Init uses it, so it
-// stays clear of the containers libraries.
 package sysroot
 
 import (

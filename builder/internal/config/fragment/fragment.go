@@ -1,5 +1,9 @@
 // Package fragment reads the Ignition configs of one MachineConfig into
 // Ignition's own types: upgraded, validated, and with their sources decoded.
+//
+// Every spec is bound straight into the types of 3.5, which hold them all, and then goes
+// through Ignition's validators. Its parser is not used, since that stops at the first wrong
+// type and knows no YAML lines. Tests compare the two.
 package fragment
 
 import (

@@ -1,6 +1,9 @@
 // Package butane translates Butane configs of the variants openshift and fcos
 // into MachineConfigs and Ignition configs. It rewrites the document in place,
 // so that messages about the result name the line and key that the user wrote.
+//
+// Butane itself ships only as part of a newer Ignition, so it is not linked. `make
+// test-butane` compares this package with its recorded results.
 package butane
 
 import (

@@ -1,5 +1,11 @@
 // Package kustomize builds an overlay through kustomize's library, and gives
 // each value of the result the file and line at which the user wrote it.
+//
+// kustomize keeps no such record, so each built object is laid over its resource, and what
+// differs is looked up among the patches. Of two patches with the same value, the one for
+// that object counts, and else the one read last. A value that no file has, such as a
+// prefixed name, keeps the resource's line. An object from a download or a plugin gets the
+// overlay's kustomization, or the resource that is most like it.
 package kustomize
 
 import (

@@ -37,6 +37,32 @@ func wantVersion(host *rig.Host, version string) {
 	}
 }
 
+func TestTheWayIsKnownAfterADownloadAndLiveOnlyTakesNoOther(t *testing.T) {
+	t.Parallel()
+	pipeline := softPipeline(t)
+	host := rig.Installed(t, pipeline.Build(livePolicy, appVersion("1")))
+	for _, c := range []struct {
+		config, action string
+		drain, moves   bool
+	}{
+		{rig.FileConfig("60-more", "/etc/drained", ""), "live", true, false},
+		{rig.FileConfig("60-more", "/etc/other", ""), "soft-reboot", false, false},
+		{rig.KernelConfig("60-more", "quiet"), "reboot", false, false},
+		{rig.FileConfig("60-more", "/etc/app/more", ""), "live", false, true},
+	} {
+		image := pipeline.Build(livePolicy, appVersion("1"), c.config)
+		if early := rig.Taken(t, host.Pull("apply", image, "--now", "--dry-run", "--json")); early.Action != "" {
+			t.Errorf("before the download the way is %+v", early)
+		}
+		host.Pull("apply", image, "--download-only").Want(t, 0)
+		predicted := rig.Taken(t, host.Pull("apply", image, "--now", "--dry-run", "--json"))
+		taken := rig.Taken(t, host.Pull("apply", image, "--live-only", "--json"))
+		if predicted.Action != c.action || predicted.Drain != c.drain || predicted.Switched || taken.Action != c.action || (host.Status().Booted.ID() == image.Digest) != c.moves {
+			t.Errorf("predicted %+v and took %+v, want %+v", predicted, taken, c)
+		}
+	}
+}
+
 func TestLiveSwitchesGiveTheTreeOfAColdBoot(t *testing.T) {
 	t.Parallel()
 	pipeline := softPipeline(t)

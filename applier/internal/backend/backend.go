@@ -104,6 +104,8 @@ type ArgumentStager interface {
 type Switcher interface {
 	// Compare returns what the images and the mounts allow.
 	Compare(context.Context) (*Difference, error)
+	// CompareImage is Compare for an image that is not staged. It returns nil unless the host has all its layers.
+	CompareImage(context.Context, *Candidate) (*Difference, error)
 	// BeginSwitch mounts the staged deployment where no other process sees it.
 	BeginSwitch(context.Context, *Difference) (Switch, error)
 	// PrepareSoftReboot has the next soft reboot start deployment d.

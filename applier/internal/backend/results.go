@@ -111,6 +111,10 @@ type Status struct {
 	Downloaded  *Download    `json:"downloaded"`
 	Deployments []Listed     `json:"deployments"`
 	LastUpgrade *LastUpgrade `json:"lastUpgrade"`
+	// Timer is true where the settings that turn the upgrade timer on exist.
+	Timer bool `json:"timer"`
+	// CanDownload is true for a host that can pull an image now and stage it later.
+	CanDownload bool `json:"canDownload"`
 }
 
 // Download is an image that waits for an apply.

@@ -86,7 +86,9 @@ policy. The exit code is 0 once a reboot has begun, so ask status afterwards.
 	}
 	cmd.Flags().BoolVar(&opts.Now, "now", false, "move to the image at once, with the least disruption")
 	cmd.Flags().BoolVar(&opts.DownloadOnly, "download-only", false, "check and pull the image, and leave the next boot as it is")
+	cmd.Flags().BoolVar(&opts.LiveOnly, "live-only", false, "as --now, but leave an image staged that needs a restart or a drain")
 	cmd.MarkFlagsMutuallyExclusive("now", "download-only")
+	cmd.MarkFlagsMutuallyExclusive("live-only", "download-only")
 	image.addTo(cmd)
 	cmd.Flags().BoolVar(&opts.Force, "force", false, "go on despite drift or an earlier failed boot, and stage even the booted image")
 	cmd.Flags().BoolVar(&opts.NoBootloader, "no-bootloader", false, "refuse unless the host was installed with --no-bootloader, which it remembers")

@@ -21,7 +21,7 @@ var waitsForNetwork = []string{"*wait-online*.service"}
 
 // unjudged matches the units whose end says nothing about an image: what hardware
 // and logins make, and our own, which fail whenever the registry is down.
-var unjudged = slices.Concat(waitsForNetwork, []string{"*.device", "*.scope", "*.slice", "*.target", "hostlayer-firstboot.service", "hostlayer-upgrade.service"})
+var unjudged = slices.Concat(waitsForNetwork, []string{"*.device", "*.scope", "*.slice", "*.target", "hostlayer-firstboot.service", "hostlayer-upgrade.service", "hostlayer-agent-command.service"})
 
 // steady is how long a service that has restarted must have run to count as well.
 const steady = time.Minute

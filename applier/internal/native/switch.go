@@ -8,8 +8,13 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/host"
+	"github.com/hostlayer/hostlayer/applier/internal/native/layerfs"
 	"github.com/hostlayer/hostlayer/applier/internal/native/live"
+	"github.com/hostlayer/hostlayer/applier/internal/native/store"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
+	"github.com/hostlayer/hostlayer/internal/kargs/kargsd"
+	"github.com/hostlayer/hostlayer/internal/tree"
+	"github.com/hostlayer/hostlayer/layers"
 )
 
 // move returns the booted deployment and the next to boot.
@@ -42,6 +47,33 @@ func (h *Host) Compare(context.Context) (*backend.Difference, error) {
 		difference.NoSoftReboot = "the host's own kernel arguments change"
 	}
 	return difference, err
+}
+
+// CompareImage implements backend.Switcher.
+func (h *Host) CompareImage(_ context.Context, src *backend.Candidate) (*backend.Difference, error) {
+	m, err := h.move()
+	if err != nil {
+		return nil, err
+	}
+	m.To = &sysroot.Deployment{}
+	for _, diffID := range src.Config.RootFS.DiffIDs {
+		m.To.DiffIDs = append(m.To.DiffIDs, diffID.String())
+	}
+	for _, layer := range src.Layers {
+		if !h.store().Has(layer.DiffID) {
+			return nil, nil
+		}
+		m.To.Layers = append(m.To.Layers, store.Locate(layer.DiffID))
+	}
+	image := layerfs.Image(h.Root, m.To)
+	contents, err := layers.ReadContents(func(name string) ([]byte, error) { return tree.Read(image, name) })
+	if err == nil {
+		m.To.KernelArguments, err = kargsd.Read(image, src.Config.Architecture, contents.Summary.KernelArguments)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return m.Compare()
 }
 
 // BeginSwitch implements backend.Switcher.

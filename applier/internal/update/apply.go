@@ -32,6 +32,8 @@ type ApplyOptions struct {
 	NoBootloader bool
 	// Now moves the host to the image at once.
 	Now bool
+	// LiveOnly is Now for a move that needs neither a restart nor a drain. Any other image stays staged.
+	LiveOnly bool
 	// DownloadOnly checks and pulls the image, and leaves the next boot as it is.
 	DownloadOnly bool
 }
@@ -40,7 +42,7 @@ type ApplyOptions struct {
 type Applied struct {
 	*backend.Result
 	// Way is set by `--now`, unless the host runs the image already. A dry run pulls no layer, and so has
-	// none.
+	// one only for an image that is downloaded.
 	Way *Way `json:"way,omitempty"`
 }
 
@@ -52,22 +54,26 @@ func (e *Engine) Apply(ctx context.Context, opts ApplyOptions, report func(*Appl
 		return err
 	}
 	defer s.end()
-	var applied Applied
-	if applied.Result, err = s.apply(ctx, opts); err != nil {
+	allowed := anyWay
+	if opts.LiveOnly {
+		opts.Now, allowed = true, noDrain
+	}
+	applied, err := s.apply(ctx, opts)
+	if err != nil {
 		return err
 	}
 	if opts.Now && !opts.DryRun {
-		if applied.Way, err = s.move(ctx, &applied.Deployment, anyWay); err != nil {
+		if applied.Way, err = s.move(ctx, &applied.Deployment, allowed); err != nil {
 			return err
 		}
 	}
-	if err := report(&applied); err != nil {
+	if err := report(applied); err != nil || opts.DryRun || opts.LiveOnly {
 		return err
 	}
 	return s.restart(ctx, applied.Way)
 }
 
-func (s *session) apply(ctx context.Context, opts ApplyOptions) (*backend.Result, error) {
+func (s *session) apply(ctx context.Context, opts ApplyOptions) (*Applied, error) {
 	img, err := s.open(ctx, &opts)
 	if err != nil {
 		return nil, err
@@ -77,10 +83,13 @@ func (s *session) apply(ctx context.Context, opts ApplyOptions) (*backend.Result
 	if err != nil {
 		return nil, err
 	}
+	var applied Applied
 	if opts.DownloadOnly {
-		return s.download(ctx, next, img)
+		applied.Result, err = s.download(ctx, next, img)
+	} else if applied.Result, err = s.take(ctx, next, img, byPerson); err == nil && opts.Now && opts.DryRun {
+		applied.Way = s.predict(ctx, img)
 	}
-	return s.take(ctx, next, img, byPerson)
+	return &applied, err
 }
 
 // ErrNoDownloads refuses a host whose tools pull and stage in one step.

@@ -10,6 +10,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/systemd"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
+	"github.com/hostlayer/hostlayer/internal/settings"
 )
 
 // Status only reads, and takes no lock.
@@ -23,6 +24,11 @@ func (e *Engine) Status(ctx context.Context) (*backend.Status, error) {
 		badSettings = e.checkSettings(state.Booted.Image)
 	}
 	status := summarize(state, badSettings, e.Backend.Drift)
+	_, status.CanDownload = e.Backend.(backend.Downloader)
+	if state.Booted != nil {
+		_, err := e.readFile(settings.UpgradeFile)
+		status.Timer = err == nil
+	}
 	if last, err := readRecord[lastUpgrade](e, host.LastUpgradeFile); err == nil && last.Outcome != "" {
 		status.LastUpgrade = &last.LastUpgrade
 	}

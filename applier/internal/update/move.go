@@ -20,12 +20,14 @@ type Way struct {
 	Action  disruption.Action `json:"action"`
 	Steps   []disruption.Step `json:"steps"`
 	Reasons []string          `json:"reasons"`
+	// Drain is true if a rule asks that the node be drained first.
+	Drain bool `json:"drain"`
 	// Switched is true once the host runs the deployment. Otherwise Action is still to come.
 	Switched bool `json:"switched"`
 }
 
 func wayOf(plan disruption.Plan) *Way {
-	return &Way{Action: plan.Action, Steps: append([]disruption.Step{}, plan.Steps...), Reasons: append([]string{}, plan.Reasons...)}
+	return &Way{Action: plan.Action, Drain: plan.Drain, Steps: append([]disruption.Step{}, plan.Steps...), Reasons: append([]string{}, plan.Reasons...)}
 }
 
 func rebooting(reason string) *Way {
@@ -37,11 +39,30 @@ type leave int
 
 const (
 	anyWay leave = iota
-	// noDrain leaves to kured a switch for which a rule asks that the node be drained.
+	// noDrain leaves to kured, or to the operator, a switch for which a rule asks that the node be drained.
 	noDrain
 	// noChange allows only a switch between images that have the same files.
 	noChange
 )
+
+// predict returns the way to an image whose layers are all on the host, and nil for any other.
+func (s *session) predict(ctx context.Context, img *backend.Candidate) *Way {
+	switcher, ok := s.Backend.(backend.Switcher)
+	if !ok || s.state.Booted == nil || s.state.Booted.Holds(img.Describe()) {
+		return nil
+	}
+	difference, err := switcher.CompareImage(ctx, img)
+	if err != nil {
+		return rebooting(fmt.Sprintf("the two images cannot be compared: %v", err))
+	} else if difference == nil {
+		return nil
+	}
+	return wayOf(s.plan(difference))
+}
+
+func (s *session) plan(difference *backend.Difference) disruption.Plan {
+	return chooseWay(s.state, difference.Plan(), difference, func() bool { return checkDrift(s.drift()) != nil })
+}
 
 // move goes live to the staged deployment if it can, and else says what that
 // takes. It returns nil where the host runs target already.
@@ -69,7 +90,7 @@ func (s *session) move(ctx context.Context, target *backend.Deployment, allowed 
 	if err != nil {
 		return rebooting(fmt.Sprintf("the two images cannot be compared: %v", err)), nil
 	}
-	plan := chooseWay(s.state, difference.Plan(), difference, func() bool { return checkDrift(s.drift()) != nil })
+	plan := s.plan(difference)
 	way := wayOf(plan)
 	switch {
 	case allowed == noChange && plan.Action != disruption.None:

@@ -16,6 +16,7 @@ type Way struct {
 	Action   string
 	Steps    []struct{ Type, Unit string }
 	Reasons  []string
+	Drain    bool
 	Switched bool
 }
 

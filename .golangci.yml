@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [containers_image_openpgp, real, vm, faults, bench, dist, compat, packages]
+  build-tags: [containers_image_openpgp, real, vm, faults, bench, dist, compat, packages, cluster]
 linters:
   default: standard
   enable:

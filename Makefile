@@ -21,8 +21,20 @@ USERTEST := $(TESTENV) PATH="$$PATH:/usr/sbin:/sbin" $(GO) run ./internal/testki
 .PHONY: test-damage build help check fmt-check test-quick test-race test-compat compat-goldens
 .PHONY: demo demo-vm test-vm test-vm-core test-vm-now test vet lint debian-base service-bases fuzz test-real test-faults test-faults-sample test-corpus test-butane bench parts install dist test-dist clean
 
-build: ## Build the programs into bin/
-	$(GOBUILD) -o bin/ ./cmd/...
+# The operator has a target of its own, since the Kubernetes client takes minutes to compile.
+PROGRAMS := ./cmd/hostlayer ./cmd/hostlayer-applier ./cmd/hostlayer-init
+
+build: ## Build the builder and the host programs into bin/
+	$(GOBUILD) -o bin/ $(PROGRAMS)
+
+.PHONY: operator generate test-cluster demo-fleet
+CONTROLLER_GEN ?= $(GO) run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0
+
+operator: ## Build bin/hostlayer-operator
+	$(GOBUILD) -o bin/ ./cmd/hostlayer-operator
+
+generate: ## Write the CRDs and DeepCopy methods from operator/internal/api
+	$(CONTROLLER_GEN) object crd paths=./operator/internal/api output:crd:dir=operator/deploy/crd
 
 help: ## List the targets
 	@awk -F ':.* ## ' '/^[a-z-]+:.* ## / { printf "  %-19s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -70,7 +82,7 @@ fuzz: ## Run each fuzz target for FUZZTIME
 	done
 
 vet: ## Run go vet, on every suite too
-	$(GO) vet -tags $(TAGS),real,vm,faults,bench,dist,packages,compat ./...
+	$(GO) vet -tags $(TAGS),real,vm,faults,bench,dist,packages,compat,cluster ./...
 
 lint: ## Run golangci-lint
 	golangci-lint run ./...
@@ -131,6 +143,15 @@ test-faults-sample: build ## Run CI's part of test-faults
 test-damage: build ## Damage a host's files 1,000 times, and repair each
 	$(USERTEST) -count=1 -tags $(TAGS) -timeout 1h -parallel 4 -v ./test/damage -args -seed $(SEED) -cases 1000 -hosts 4
 
+# .ci/install puts etcd, kube-apiserver and kubectl there.
+test-cluster demo-fleet bench: export PATH := $(PATH):$(abspath $(CACHE))/tools/bin
+
+test-cluster: build operator ## Roll images out to offline hosts through a real API server
+	HOSTLAYER_RELEASES=$(abspath $(CACHE))/releases $(USERTEST) -count=1 -timeout 30m -tags $(TAGS),cluster ./test/cluster
+
+demo-fleet: build operator ## Show a rollout to three offline hosts
+	$(GO) run -tags $(TAGS) -exec 'unshare --map-root-user --mount' ./test/demo-fleet
+
 test-vm: build debian-base service-bases ## Boot hosts in QEMU
 	$(GOTEST) -tags $(TAGS),vm -timeout 2h -v ./test/vm
 
@@ -161,7 +182,7 @@ test-butane: build ## Check real Butane files against what Butane makes of them
 # ROWS picks some of the rows that docs/performance.md lists, as in ROWS='warm|stage'.
 ROWS ?= .*
 
-bench: build debian-base ## Run the benchmarks, or those in ROWS
+bench: build operator debian-base ## Run the benchmarks, or those in ROWS
 	cd test/bench && $(GOTEST) -tags $(TAGS),bench -timeout 1h -run 'TestBench/^($(ROWS))$$'
 
 PREFIX ?= /usr/local
@@ -173,7 +194,7 @@ parts dist: export SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/n
 
 parts:
 	rm -rf $(PARTS)
-	for arch in $(sort $(ARCHES) $(NATIVE)); do GOOS=linux GOARCH=$$arch $(GOBUILD) -o $(PARTS)/linux-$$arch/ ./cmd/... || exit; done
+	for arch in $(sort $(ARCHES) $(NATIVE)); do GOOS=linux GOARCH=$$arch $(GOBUILD) -o $(PARTS)/linux-$$arch/ $(PROGRAMS) || exit; done
 	for side in builder applier; do $(GO) run -tags $(TAGS) ./$$side/internal/cli/manual $(PARTS)/share || exit; done
 
 install: parts ## Install below PREFIX

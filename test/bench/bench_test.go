@@ -56,7 +56,7 @@ func TestBench(t *testing.T) {
 		{"warm", l.warm}, {"cold", l.cold}, {"stage", l.stage}, {"install", l.install}, {"rebase", l.rebase},
 		{"owners", l.owners},
 		{"scale-build", l.scaleBuild}, {"scale-install", l.scaleInstall}, {"verify", l.verify}, {"deep", l.deep},
-		{"test", l.imageTest},
+		{"test", l.imageTest}, {"fleet", l.fleet},
 	} {
 		t.Run(row.name, func(t *testing.T) {
 			fmt.Fprintln(os.Stderr, "measuring", row.name)

@@ -179,7 +179,7 @@ func (h *host) status() rig.Status {
 
 // bothWays runs a story from the release to today's programs, and from today's to the release.
 func bothWays(t *testing.T, story func(t *testing.T, first, second string)) {
-	release, today := released(t), testkit.Programs(t)
+	release, today := rig.Released(t), testkit.Programs(t)
 	t.Run("released first", func(t *testing.T) { story(t, release, today) })
 	t.Run("today's first", func(t *testing.T) { story(t, today, release) })
 }
@@ -200,7 +200,7 @@ func TestMixedUpdateRollbackAndUpdateAgain(t *testing.T) {
 }
 
 func TestMixedOwnersComeRightAfterTheRelease(t *testing.T) {
-	release, today, f := released(t), testkit.Programs(t), newFactory(t)
+	release, today, f := rig.Released(t), testkit.Programs(t), newFactory(t)
 	h := install(t, f.build(release, "one"))
 	h.update(f.build(release, "three"))
 	if owner := h.Root.Owner("/etc/db/edited"); owner == "db:db" {
@@ -223,7 +223,7 @@ func TestMixedOwnersComeRightAfterTheRelease(t *testing.T) {
 }
 
 func TestMixedDeltas(t *testing.T) {
-	release, today, f := released(t), testkit.Programs(t), newFactory(t)
+	release, today, f := rig.Released(t), testkit.Programs(t), newFactory(t)
 	one := f.build(release, "one")
 	h := install(t, one)
 	f.deltaFrom = []string{one.Image.Image}
@@ -283,7 +283,7 @@ func TestMixedBuildersReadEachOthersImages(t *testing.T) {
 
 // The release need not read newer entries, but it must build the same image beside them.
 func TestMixedBuildersShareACacheRepository(t *testing.T) {
-	release, today := released(t), testkit.Programs(t)
+	release, today := rig.Released(t), testkit.Programs(t)
 	f := factory{t: t, Pipeline: rig.NewPipeline(t).Light()}
 	fresh := func(programs string) string {
 		f.CacheDir = t.TempDir()

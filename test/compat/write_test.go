@@ -33,7 +33,7 @@ func TestWriteGoldens(t *testing.T) {
 	if !testkit.IsRealRoot() {
 		t.Fatal("a real host's xattrs are written only by root: use sudo")
 	}
-	programs := released(t)
+	programs := rig.Released(t)
 	testkit.Must(t, os.RemoveAll(goldens))
 	out := rig.TreeAt(t, goldens)
 	w := newWorkspace(t, programs)

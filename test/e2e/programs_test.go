@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"debug/elf"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -51,6 +52,37 @@ func TestImportRules(t *testing.T) {
 					t.Errorf("%s imports %s", pkg, dependency)
 				}
 			}
+		}
+	}
+}
+
+// The Kubernetes client takes minutes to compile, and would triple a program's size.
+func TestOnlyTheOperatorLinksTheKubernetesClient(t *testing.T) {
+	t.Parallel()
+	const module = "github.com/hostlayer/hostlayer/"
+	output := func(program string, args ...string) string {
+		cmd := exec.Command(program, args...)
+		cmd.Dir, cmd.Env = testkit.Checkout(t, "."), append(os.Environ(), "MAKEFLAGS=")
+		return testkit.RunCommand(t, cmd).Want(t, 0).Stdout
+	}
+	linked := false
+	for line := range strings.Lines(output("go", "list", "-tags", "containers_image_openpgp", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...")) {
+		pkg, deps, _ := strings.Cut(strings.TrimPrefix(line, module), " ")
+		client, ours := strings.Contains(deps, " k8s.io/client-go/"), strings.HasPrefix(pkg, "operator") || pkg == "cmd/hostlayer-operator"
+		if linked = linked || client; client && !ours {
+			t.Errorf("%s links the Kubernetes client", pkg)
+		}
+		if ours && (strings.Contains(deps, module+"applier") || strings.Contains(deps, module+"builder")) {
+			t.Errorf("%s links the applier or the builder", pkg)
+		}
+	}
+	if !linked {
+		t.Error("no package links the Kubernetes client, so this test looks for the wrong one")
+	}
+	built := output("make", "-n", "build", "demo", "install", "test-race") + output(".ci/concurrent-packages", "-tags", "containers_image_openpgp")
+	for _, sign := range []string{"cmd/hostlayer-operator", "./cmd/...", module + "operator"} {
+		if strings.Contains(built, sign) {
+			t.Errorf("make build, demo, install or test-race builds %s:\n%s", sign, built)
 		}
 	}
 }

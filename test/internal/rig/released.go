@@ -1,6 +1,4 @@
-//go:build compat
-
-package compat_test
+package rig
 
 import (
 	"os"
@@ -19,8 +17,8 @@ const (
 
 var buildingRelease sync.Mutex
 
-// released returns the folder of the released programs, which that commit's own Makefile builds once.
-func released(t *testing.T) string {
+// Released returns the folder of the released programs, which that commit's own Makefile builds once.
+func Released(t *testing.T) string {
 	t.Helper()
 	checkout := testkit.Checkout(t, ".")
 	if exec.Command("git", "-C", checkout, "cat-file", "-e", releasedCommit).Run() != nil {

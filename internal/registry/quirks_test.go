@@ -1,6 +1,7 @@
 package registry_test
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -8,6 +9,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/docker/distribution/registry/api/errcode"
 
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/notice"
@@ -57,6 +60,19 @@ func TestAWaitThatTheRegistryAsksForIsNoStall(t *testing.T) {
 				t.Errorf("with no patience: %v", err)
 			}
 		}
+	}
+}
+
+func TestAThrottledUploadPausesLonger(t *testing.T) {
+	ref, err := registry.Parse("registry.example.com/os:1")
+	testkit.Must(t, err)
+	var log strings.Builder
+	opts := options(t)
+	opts.Attempts, opts.Backoff, opts.Log = 2, 10*time.Millisecond, notice.New(&log)
+	_ = opts.Retry(t.Context(), ref, func(context.Context, *registry.Watch) error { return errcode.ErrorCodeTooManyRequests })
+	_, text, _ := strings.Cut(log.String(), "trying again in ")
+	if pause, err := time.ParseDuration(strings.TrimSpace(text)); err != nil || pause < 4*opts.Backoff {
+		t.Error(&log)
 	}
 }
 

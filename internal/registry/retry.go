@@ -139,6 +139,10 @@ func (o Options) Retry(ctx context.Context, ref Ref, attempt func(context.Contex
 		}
 		// The jitter keeps a fleet from coming back in step.
 		pause := wait + rand.N(wait/4+1)
+		// The library neither obeys nor passes on the Retry-After of an upload. Together these pauses outlast a minute.
+		if statusOf(err) == http.StatusTooManyRequests && !o.Impatient {
+			pause = min(4*pause, time.Minute)
+		}
 		o.Log.Infof("%s: %v; trying again in %s", ref, err, pause.Round(time.Millisecond))
 		select {
 		case <-time.After(pause):

@@ -96,6 +96,14 @@ func IsTemplate(unit string) bool {
 	return err == nil && n.isTemplate()
 }
 
+// Template returns the template of an instance, and any other name as it is.
+func Template(unit string) string {
+	if n, err := parseName(unit); err == nil {
+		return n.template().String()
+	}
+	return unit
+}
+
 // Types returns the suffixes of unit names, without the dot.
 func Types() []string { return slices.Clone(types) }
 

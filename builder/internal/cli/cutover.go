@@ -46,7 +46,11 @@ func printCutovers(cmd *cobra.Command, cutovers []*mco.Cutover) {
 		}
 		list("pause", c.Pause)
 		list("apply", apply)
-		list("safe to delete", c.Delete)
+		if len(c.Differences) > 0 && len(c.Delete) > 0 {
+			list("delete, if the differences are meant", c.Delete)
+		} else {
+			list("safe to delete", c.Delete)
+		}
 		if len(c.Keep) > 0 {
 			line("  must stay:")
 		}

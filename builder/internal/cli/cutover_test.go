@@ -124,6 +124,8 @@ func TestCutovers(t *testing.T) {
 		dirs     = mc("60-dirs", "storage: {directories: [{path: /etc/d}]}")
 		link     = mc("60-link", "storage: {links: [{path: /etc/l, target: /etc/a}]}")
 		tuned    = operators(mc("50-tuned", "", "kernelArguments: [hugepagesz=2M, hugepages=9]"))
+		layered  = mc("50-layered", "", "osImageURL: registry.example.com/own:1")
+		instance = mc("60-on", "systemd: {units: [{name: own@a.service, enabled: true}]}")
 		unitText = `systemd: {units: [{name: own.service, contents: "[Service]\nExecStart=/bin/true\n[Install]\nWantedBy=multi-user.target\n"}]}`
 	)
 	for name, c := range map[string]struct {
@@ -140,7 +142,7 @@ func TestCutovers(t *testing.T) {
 		"the repository is behind": {input: list{a}, cluster: list{mc("50-a", fileAt("/etc/b", "b")+", systemd: {units: [{name: b.service, enabled: true}]}", "kernelArguments: [quiet]")},
 			want: "delete 50-a; worker: added /etc/a; worker: removed /etc/b; worker: removed b.service; worker: removed quiet", code: 2},
 		"contents and mode": {input: list{strings.Replace(mc("50-a", fileAt("/etc/a", "new")), "0600", "0644", 1)}, cluster: list{a},
-			want: "delete 50-a; worker: changed /etc/a", code: 2, says: list{"(contents, mode 0600 => 0644)"}},
+			want: "delete 50-a; worker: changed /etc/a", code: 2, says: list{"(contents, mode 0600 => 0644)", "delete, if the differences are meant: 50-a"}},
 		"a later update": {input: list{a, args}, cluster: list{generated("worker", "kernelArguments: [hugepagesz=1G]")}, want: "worker: added hugepages=4"},
 
 		"what cannot be removed stays": {both: list{a, disks, dirs, link, mc("60-kargs", "kernelArguments: {shouldExist: [x]}"), mc("60-luks", "storage: {luks: [{name: root, device: /dev/sda}]}")},
@@ -165,6 +167,24 @@ func TestCutovers(t *testing.T) {
 		"fips":                   {input: list{a}, cluster: list{mc("50-a", fileAt("/etc/a", "a"), "fips: true")}, want: "worker: refused", code: 2, says: list{"fips would change"}},
 		"another image wins":     {both: list{a}, cluster: list{mc("99-z", "", "osImageURL: registry.example.com/other:1")}, want: "keep 99-z; worker: removed /etc/a; worker: refused", code: 2},
 
+		"a kept image wins":        {input: list{a, strings.Replace(layered, "50-", "os-", 1)}, flags: list{"--keep-in-cluster", "os-*"}, want: "keep os-layered; worker: refused", code: 2},
+		"the pool's image is lost": {both: list{a}, cluster: list{layered}, want: "delete 50-a; keep 50-layered; worker: removed osImageURL", code: 2},
+		"or is the base":           {both: list{layered}, want: "delete 50-layered"},
+
+		"a template that the MCO enables": {both: list{mc("50-own", strings.Replace(unitText, "own.", "own@.", 1))}, cluster: list{instance},
+			want: "delete 50-own; keep 60-on", says: list{"own@.service, so it goes into"}},
+		"an instance of the MCO's template": {both: list{instance}, cluster: list{mc("50-own", strings.Replace(unitText, "own.", "own@.", 1))},
+			want: "delete 60-on; keep 50-own", says: list{"own@a.service, so its state goes into"}},
+		"a unit that the MCO has as a file": {both: list{instance}, cluster: list{mc("50-own", fileAt("/etc/systemd/system/own@.service", "%23"))},
+			want: "delete 60-on; keep 50-own", says: list{"own@a.service, so its state goes into"}},
+		"append to a path of some platforms": {input: list{mc("50-x", "storage: {files: [{path: /etc/dnsmasq.conf, append: [{source: 'data:,x'}]}]}")},
+			want: "delete 50-x", says: list{"/etc/dnsmasq.conf is baked"}},
+
+		"a custom pool with no cluster": {input: list{args, inRole("infra", a)}, flags: list{"--pool", "infra"}, want: "delete 50-a; keep 05-args"},
+		"another pool keeps another version": {input: list{mc("50-a", fileAt("/etc/a", "new"))}, both: list{inRole("infra", mc("50-b", ""))}, cluster: list{a, poolOf("infra")},
+			flags: list{"--pool", "infra"}, want: "delete 50-b; keep 50-a", code: 2, says: list{"hides the image's"}},
+		"a config changes its role": {input: list{inRole("infra", a)}, cluster: list{a, poolOf("infra")}, flags: list{"--pool", "infra", "--keep-in-cluster", "50-a"},
+			want: "apply 50-a; worker: removed /etc/a", code: 2},
 		"a pool inherits":          {both: list{a, args}, cluster: list{poolOf("infra"), inRole("infra", mc("10-infra", fileAt("/etc/a", "infra")))}, want: "delete 05-args; delete 50-a", says: list{"pause: infra worker"}},
 		"a custom pool goes first": {both: list{args, inRole("infra", a)}, cluster: list{poolOf("infra")}, flags: list{"--pool", "infra"}, want: "delete 50-a; keep 05-args", says: list{"the pool worker has it too"}},
 		"a custom pool goes second": {both: list{inRole("infra", a)}, input: list{args}, cluster: list{poolOf("infra"), generated("worker", "kernelArguments: [hugepagesz=1G, hugepages=4]")},
@@ -190,7 +210,7 @@ func TestCutovers(t *testing.T) {
 		"or cannot": {input: list{strings.Replace(a, "3.4.0", "3.6.0", 1)}, cluster: list{generated("worker")}, flags: list{"--keep-in-cluster", "*"},
 			want: "apply 50-a; worker: added /etc/a; worker: refused", code: 2, says: list{"50-a has spec 3.6.0"}},
 		"a pool has its own image": {both: list{a}, cluster: list{poolOf("infra"), generated("infra")}, want: "delete 50-a", says: list{"the pool infra has an image of its own"}},
-		"an emptied file":          {input: list{strings.Replace(mc("50-x", "storage: {files: [{path: /etc/x, filesystem: root}]}"), "3.4.0", "2.2.0", 1)}, want: "delete 50-x", code: 2, says: list{"[file-emptied]"}},
+		"an emptied file":          {input: list{strings.Replace(mc("50-x", "storage: {files: [{path: /etc/x, filesystem: root}]}"), "3.4.0", "2.2.0", 1)}, want: "delete 50-x", says: list{"[file-emptied]"}},
 		"a file that goes to the MCO is still checked": {input: list{strings.Replace(mc("50-x", fileAt("/etc/NetworkManager/system-connections/a.nmconnection", "%5Bconnection%5D")), "0600", "0644", 1)},
 			want: "delete 50-x", code: 2, says: list{"a new node may need", "[file-mode]"}},
 	} {

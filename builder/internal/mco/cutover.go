@@ -34,7 +34,7 @@ type Cutover struct {
 type Kept struct {
 	Name   string `json:"name"`
 	Reason string `json:"reason"`
-	// Apply is true if the cluster lacks the input's version.
+	// Apply is true if the input's version must take the place of the cluster's.
 	Apply bool `json:"apply"`
 }
 
@@ -85,15 +85,16 @@ func (s *splitter) cutover() *Cutover {
 		s.compareCluster(c, ours)
 		return c
 	}
+	pools := s.in.Pools()
 	for _, own := range s.in.Configs {
-		if reason := cmp.Or(s.stays[own.Name], s.mayStay[own.Name]); reason != "" {
+		if reason := cmp.Or(s.stays[own.Name], s.mayStay[own.Name], s.leftBehind(pools, own, ours)); reason != "" {
 			c.Keep = append(c.Keep, Kept{Name: own.Name, Reason: reason})
 		} else {
 			c.Delete = append(c.Delete, own.Name)
 		}
 	}
 	c.Pause = append(c.Pause, c.Pool)
-	for _, pool := range s.in.Pools() {
+	for _, pool := range pools {
 		if pool.Takes(ours) {
 			s.checkStream(c, pool)
 			if pool.Name != c.Pool {
@@ -112,13 +113,16 @@ func (s *splitter) sortCluster(c *Cutover, ours config.Config) {
 		theirs, inCluster := s.pooled[own.Name]
 		switch reason := s.stays[own.Name]; {
 		case reason != "" && (inCluster || own.Operator == ""):
-			apply := theirs.Operator == "" && (!inCluster || !equivalent(theirs.Declared, own.Declared))
+			apply := theirs.Operator == "" && (!inCluster || !equivalent(theirs, own))
 			c.Keep = append(c.Keep, Kept{own.Name, reason, apply})
 		case inCluster:
-			if pool := s.leftBehind(theirs, ours); pool != "" {
-				c.Keep = append(c.Keep, Kept{Name: own.Name, Reason: fmt.Sprintf("the pool %s has it too and will not boot this image; its own cut-over can delete it", pool)})
-			} else {
+			if reason = s.leftBehind(s.Cluster.Pools, theirs, ours); reason == "" {
 				c.Delete = append(c.Delete, own.Name)
+				continue
+			}
+			c.Keep = append(c.Keep, Kept{Name: own.Name, Reason: reason})
+			if !equivalent(theirs, own) {
+				s.problems.Report(problem.CutoverDiffers, own.Place, "", "the cluster has another version of this, which stays for another pool and hides the image's; make the input agree with the cluster")
 			}
 		}
 	}
@@ -134,18 +138,20 @@ func (s *splitter) sortCluster(c *Cutover, ours config.Config) {
 	slices.SortFunc(c.Keep, func(a, b Kept) int { return strings.Compare(a.Name, b.Name) })
 }
 
-func equivalent(a, b config.Declared) bool {
-	return maps.Equal(written(a), written(b)) && slices.Equal(a.KernelArguments, b.KernelArguments) && a.FIPS == b.FIPS &&
+func equivalent(theirs, own config.Config) bool {
+	a, b := theirs.Declared, own.Declared
+	return theirs.Role == own.Role && a.OSImageURL == b.OSImageURL &&
+		maps.Equal(written(a), written(b)) && slices.Equal(a.KernelArguments, b.KernelArguments) && a.FIPS == b.FIPS &&
 		reflect.DeepEqual(fixedSections(a.Ignition), fixedSections(b.Ignition)) && reflect.DeepEqual(a.Ignition.Storage.Luks, b.Ignition.Storage.Luks)
 }
 
-// leftBehind names another pool that would lose the config with nothing in its place, or returns "".
-func (s *splitter) leftBehind(c, ours config.Config) string {
-	for _, pool := range s.Cluster.Pools {
-		if pool.Name != s.in.Pool && pool.Takes(c) && (!pool.Takes(ours) || slices.ContainsFunc(s.Cluster.Configs, func(other config.Config) bool {
+// leftBehind says which other pool would lose the config with nothing in its place, or returns "".
+func (s *splitter) leftBehind(pools []config.Pool, c, ours config.Config) string {
+	for _, pool := range pools {
+		if pool.Name != s.in.Pool && pool.Takes(c) && (!pool.Takes(ours) || s.Cluster != nil && slices.ContainsFunc(s.Cluster.Configs, func(other config.Config) bool {
 			return pool.Takes(other) && other.Declared.OSImageURL != "" && !other.Generated() && config.MergeOrder(other, ours) > 0 && !s.bakes(other.Name)
 		})) {
-			return pool.Name
+			return fmt.Sprintf("the pool %s has it too and will not boot this image; its own cut-over can delete it", pool.Name)
 		}
 	}
 	return ""
@@ -172,6 +178,10 @@ func (s *splitter) compareCluster(c *Cutover, ours config.Config) {
 		}
 	}
 	for _, own := range changed {
+		// The version that it replaces may have another role, and so leave a pool.
+		if former, found := next[own.Name]; found {
+			changed = append(changed, former)
+		}
 		next[own.Name] = own
 	}
 	for _, name := range c.Delete {
@@ -192,9 +202,6 @@ func (s *splitter) compareCluster(c *Cutover, ours config.Config) {
 		after := render(slices.DeleteFunc(slices.Collect(maps.Values(next)), others))
 		if pool.Takes(ours) {
 			s.checkStream(c, pool)
-		}
-		if pool.Name == c.Pool && pool.Takes(ours) && after.image.Name != ours.Name {
-			s.refuse(c, pool.Name, after.image.Place, fmt.Sprintf("the osImageURL of %s would override that of %s; add that config to the input, or delete it", after.image.Name, ours.Name))
 		}
 		if from := before.image; pool.Name == c.Pool && from.Generated() && from.Name != ours.Name &&
 			!slices.ContainsFunc(s.in.Configs, func(own config.Config) bool { return own.Role == from.Role && s.bakes(own.Name) }) {
@@ -224,6 +231,9 @@ func (s *splitter) checkStream(c *Cutover, pool config.Pool) {
 
 // checkRendered refuses the faults that are new, since the MCO has shown that it takes the others.
 func (s *splitter) checkRendered(c *Cutover, pool string, before, after rendered) {
+	if winner := after.image; pool == c.Pool && winner.Name != "" && winner.Name != c.Config {
+		s.refuse(c, pool, winner.Place, fmt.Sprintf("the osImageURL of %s would override that of %s; bake that config too, or delete it", winner.Name, c.Config))
+	}
 	if s.Cluster != nil && slices.Compare(s.Cluster.Release, []int{4, 22}) >= 0 && slices.Contains(after.Extensions, "wasm") {
 		s.refuse(c, pool, problem.Place{}, "the extension wasm is gone from 4.22 on; remove it")
 	}
@@ -238,6 +248,14 @@ func (s *splitter) checkRendered(c *Cutover, pool string, before, after rendered
 // comparePool reports how the nodes of one pool would differ.
 func (s *splitter) comparePool(c *Cutover, pool string, before, after rendered, image node) {
 	from, to := written(before.Declared), written(after.Declared)
+	// A pool loses an image of the user's own, unless the input names that as the base.
+	if url := before.image.Declared.OSImageURL; url != "" && !before.image.Generated() && after.image.Generated() {
+		key := subject{kindSetting, "osImageURL"}
+		from[key], s.places[key] = facts{form: kindSetting, value: url}, before.image.Place
+		if base := s.in.Spec.OSImageURL.Text; base != "" {
+			to[key] = facts{form: kindSetting, value: base}
+		}
+	}
 	// What the MCO writes hides the image's version.
 	for key, fact := range image {
 		_, hidden := to[key]

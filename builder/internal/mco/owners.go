@@ -9,6 +9,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/hostlayer/hostlayer/builder/internal/config"
+	"github.com/hostlayer/hostlayer/internal/units"
 )
 
 // findOwners notes what the configs that stay set, which the image must therefore leave to the MCO.
@@ -16,6 +17,10 @@ func (s *splitter) findOwners() {
 	for _, c := range s.staying() {
 		for key := range written(c.Declared) {
 			s.owners[key] = c
+			// An image cannot enable a unit whose text it lacks.
+			if unit, dropIn := unitOf(key.name); unit != "" && dropIn == "" {
+				s.ownedUnits[unit] = true
+			}
 		}
 		for _, file := range c.Declared.Ignition.Storage.Files {
 			s.ownedFiles[file.Path] = true
@@ -23,6 +28,7 @@ func (s *splitter) findOwners() {
 		for _, u := range c.Declared.Ignition.Systemd.Units {
 			s.ownedUnits[u.Name] = true
 		}
+		s.ownEnabled(c)
 	}
 	for _, n := range s.in.Spec.Nodes {
 		if n.Path == "/etc/containers/policy.json" {
@@ -32,14 +38,22 @@ func (s *splitter) findOwners() {
 	if s.Cluster == nil {
 		return
 	}
-	// A new node cannot enable a unit whose text comes only with the image, in a pool that inherits it either.
+	// The pools that inherit the image have new nodes too.
 	for _, pool := range s.Cluster.Pools {
 		for _, c := range s.Cluster.Configs {
 			if _, own := s.pooled[c.Name]; !own && !c.Generated() && pool.Selects(s.in.Pool) && pool.Takes(c) {
-				for _, u := range c.Declared.Ignition.Systemd.Units {
-					s.ownedUnits[u.Name] = s.ownedUnits[u.Name] || u.Enabled != nil
-				}
+				s.ownEnabled(c)
 			}
+		}
+	}
+}
+
+// ownEnabled leaves to the MCO the units whose state a config sets, and their
+// templates: a new node cannot enable a unit whose text comes only with the image.
+func (s *splitter) ownEnabled(c config.Config) {
+	for _, u := range c.Declared.Ignition.Systemd.Units {
+		if u.Enabled != nil {
+			s.ownedUnits[u.Name], s.ownedUnits[units.Template(u.Name)] = true, true
 		}
 	}
 }
@@ -63,14 +77,24 @@ func (s *splitter) overridden(key subject, name string) (string, bool) {
 
 // ownsUnit reports whether the MCO manages the unit. A cluster's own configs tell its platform.
 func (s *splitter) ownsUnit(name string) bool {
-	return s.ownedUnits[name] || slices.Contains(templateUnits, name) || s.Cluster == nil && slices.Contains(platformUnits, name)
+	return s.surelyOwnsUnit(name) || s.Cluster == nil && slices.Contains(platformUnits, name)
+}
+
+func (s *splitter) surelyOwnsUnit(name string) bool {
+	return s.ownedUnits[name] || s.ownedUnits[units.Template(name)] || slices.Contains(templateUnits, name)
 }
 
 // ownsPath reports whether the MCO writes a canonical path.
 func (s *splitter) ownsPath(name string) bool {
 	unit, dropIn := unitOf(name)
+	return s.surelyOwnsPath(name) || dropIn == "" && s.ownsUnit(unit) || s.Cluster == nil && matchesAny(platformPaths, name)
+}
+
+// surelyOwnsPath leaves out what only some platforms have.
+func (s *splitter) surelyOwnsPath(name string) bool {
+	unit, dropIn := unitOf(name)
 	_, owned := s.owners[subject{kindFile, name}]
-	return owned || dropIn == "" && s.ownsUnit(unit) || matchesAny(templatePaths, name) || s.Cluster == nil && matchesAny(platformPaths, name)
+	return owned || dropIn == "" && s.surelyOwnsUnit(unit) || matchesAny(templatePaths, name)
 }
 
 // keeps reports whether a glob of Keep matches the name, or a folder above it.
@@ -86,7 +110,7 @@ func (s *splitter) keeps(name string) (found bool) {
 
 // keepsUnit is true for the instances of a template that is kept, too.
 func (s *splitter) keepsUnit(name string) bool {
-	if prefix, rest, isInstance := strings.Cut(name, "@"); isInstance && strings.LastIndex(rest, ".") > 0 && s.keepsUnit(prefix+"@"+rest[strings.LastIndex(rest, "."):]) {
+	if template := units.Template(name); template != name && s.keepsUnit(template) {
 		return true
 	}
 	return name != "" && (s.keeps(name) || s.keeps(unitDir+name))

@@ -213,12 +213,15 @@ func (s *splitter) takeNode(n spec.Node) bool {
 		s.problems.Notef(n.Place, "%s stays in the cluster and overrides %s, so this version is not used", owner, n.Path)
 		s.result.Others = append(s.result.Others, n)
 		return true
-	case !isWhole && owned:
+	case !isWhole && s.surelyOwnsPath(name):
 		s.problems.Errorf(n.Place, "the MCO owns %s, and "+whole, n.Path)
 		return true
 	case !isWhole && asked:
 		s.problems.Errorf(n.Place, "%s is to be kept in the cluster, where the MCO "+whole, n.Path)
 		return true
+	case !isWhole && owned:
+		s.problems.Notef(n.Place, "%s is baked, and on some platforms the MCO has a version that hides it; the MCO "+whole, n.Path)
+		return false
 	case !isWhole:
 		s.problems.Notef(n.Place, "%s is baked, so a new node lacks it when it pulls the image; the MCO "+whole, n.Path)
 		return false

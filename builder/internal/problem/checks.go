@@ -90,7 +90,7 @@ var (
 	OtherKind   = define("other-kind", Notice, "A document that is no MachineConfig, and is skipped")
 	NodeKind    = define("node-kind", Notice, "A skipped object that changes nodes through an operator, such as a KubeletConfig")
 	StaleOutput = define("butane-output-stale", Warning, "A file that Butane wrote, and that differs from what its source gives today")
-	FileEmptied = define("file-emptied", Warning, "A file of spec 2 with no source, which is written empty")
+	FileEmptied = define("file-emptied", Notice, "A file of spec 2 with no source, which is written empty")
 )
 
 // The checks of the hand-over to OpenShift's Machine Config Operator.

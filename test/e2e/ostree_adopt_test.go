@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -95,6 +96,41 @@ func TestOstreeTakesOverWhatIgnitionWrote(t *testing.T) {
 	h.Root.WantFile("/etc/mine", "mine")
 	h.Root.WantAbsent("/opt/a")
 	h.WantStatus("Working/Checking", two.Digest, "")
+}
+
+func TestOstreeKeepsHardLinksInEtc(t *testing.T) {
+	t.Parallel()
+	pipeline := bootcPipeline(t)
+	h := newOstreeHost(t, pipeline.Base, "bootc")
+	h.Root.Write(caLink, "old")
+	h.Apply(pipeline.Build(hardLinkConfig)).Want(t, 0)
+	h.Reboot()
+	wantHardLink(t, h.Root)
+	h.Root.WantFile(savedDir+caLink, "old")
+
+	h.Apply(pipeline.Build(hardLinkConfig, appConfig("2"))).Want(t, 0)
+	if boots := h.Reboot(); boots != 1 {
+		t.Errorf("the update took %d boots, want 1", boots)
+	}
+	wantHardLink(t, h.Root)
+}
+
+func TestOstreeTakeoverOutlastsItsOwnReboot(t *testing.T) {
+	t.Parallel()
+	pipeline := bootcPipeline(t)
+	h := newOstreeHost(t, pipeline.Base, "bootc")
+	h.Root.Write("/etc/app.conf", "ignition")
+	h.Apply(pipeline.Build(appConfig("1"))).Want(t, 0)
+	h.Shutdown()
+	h.Start(0)
+	stop := func() {
+		h.Set(func() { _ = h.applier.Signal(unix.SIGTERM) })
+		time.Sleep(500 * time.Millisecond)
+	}
+	h.systemd.beforeAnswer.Store(&stop)
+	h.Run("adopt").Want(t, 0, "rebooting once more")
+	// The health check would take this for a verdict on the image.
+	h.Root.WantAbsent("/run/hostlayer/adopted")
 }
 
 func TestOstreeFallsBackWhereFilesCannotBePlaced(t *testing.T) {

@@ -22,6 +22,8 @@ type standInSystemd struct {
 	failed   atomic.Pointer[string]
 	reboot   atomic.Bool
 	onReboot atomic.Pointer[context.CancelFunc]
+	// beforeAnswer runs when a reboot has been asked for, and not yet granted.
+	beforeAnswer atomic.Pointer[func()]
 }
 
 func (s *standInSystemd) rebootAsked() bool { return s.reboot.Swap(false) }
@@ -63,6 +65,9 @@ func (s *standInSystemd) serve(conn net.Conn) {
 			reply.Body = []any{list}
 		case "StartUnit":
 			s.reboot.Store(call.Body[0] == "reboot.target")
+			if do := s.beforeAnswer.Load(); do != nil {
+				(*do)()
+			}
 			reply.Body = []any{dbus.ObjectPath("/job/1")}
 		}
 		if reply.Body != nil {

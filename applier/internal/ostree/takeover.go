@@ -35,7 +35,8 @@ func (h *Host) Adopt(ctx context.Context, reboot func(context.Context) error) (*
 	again, err := h.adopt(ctx, result)
 	if again {
 		h.Log.Infof("rebooting once more, so that the host starts with the image's /etc")
-		if err = reboot(ctx); err == nil {
+		// The shutdown's SIGTERM may overtake systemd's answer, which is then no refusal.
+		if err = reboot(context.WithoutCancel(ctx)); err == nil || ctx.Err() != nil {
 			result.Rebooting = true
 			return result, nil
 		}

@@ -114,6 +114,9 @@ func (s *System) Adopt(ctx context.Context, again bool) (changed []string, err e
 		links, linkErr := s.cleanLinks(now.Paths)
 		touched, err = append(touched, links...), errors.Join(err, linkErr)
 	}
+	if again && err == nil {
+		err = s.joinHardLinks()
+	}
 	if err == nil && !reflect.DeepEqual(last, now) {
 		err = host.WriteDocument(filepath.Join(s.top, MarkPath), &now)
 	}
@@ -175,6 +178,18 @@ func (s *System) cleanLinks(managed []string) (repointed []string, err error) {
 		}
 	}
 	return repointed, err
+}
+
+// joinHardLinks makes the image's hard links in /etc again, since ostree copies
+// each name by itself. It follows the takeover, which has made the copies alike.
+func (s *System) joinHardLinks() (err error) {
+	for _, m := range s.State.Contents.Managed() {
+		if m.Type == layers.TypeHardlink && tree.Within(m.Path, "/etc") && !s.mco.has(m.Target) && !s.State.Dest.SameFile(m.Path, m.Target) {
+			// The import may have dropped the file, as it does an empty /etc/hostname.
+			err = errors.Join(err, tree.IgnoreMissing(s.State.Dest.Link(m.Path, m.Target)))
+		}
+	}
+	return err
 }
 
 // relabelManaged takes all that we ever write, which also repairs a run that was cut off.

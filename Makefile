@@ -182,7 +182,7 @@ test-butane: build ## Check real Butane files against what Butane makes of them
 # ROWS picks some of the rows that docs/performance.md lists, as in ROWS='warm|stage'.
 ROWS ?= .*
 
-bench: build operator debian-base ## Run the benchmarks, or those in ROWS
+bench: build operator debian-base delta-bases ## Run the benchmarks, or those in ROWS
 	cd test/bench && $(GOTEST) -tags $(TAGS),bench -timeout 1h -run 'TestBench/^($(ROWS))$$'
 
 PREFIX ?= /usr/local

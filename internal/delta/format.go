@@ -56,11 +56,11 @@ const (
 // These bound the memory that reading a delta takes.
 const (
 	// MaxSaved is the most that a delta may save for a second use.
-	MaxSaved = 32 << 20
+	MaxSaved = 24 << 20
 	// MaxGzip is the largest gzip file that is turned into tokens.
 	MaxGzip   = 2 << 20
 	maxTokens = 4 << 20
-	window    = 8 << 20
+	window    = 2 << 20
 	maxFrame  = 2 << 20
 	// maxPiece is the most that one instruction gives.
 	maxPiece = 256 << 10

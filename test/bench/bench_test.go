@@ -46,7 +46,7 @@ func TestBench(t *testing.T) {
 	l := &lab{suite: t, cache: t.TempDir(), link: newLink(t, rig.DockerRegistry(t))}
 	l.debian = rig.DebianBase(t, l.link.addr)
 	l.large = sync.OnceValue(func() string {
-		rig.Copy(l.T, largeLayout(l.T), "docker://"+l.link.addr+"/large:1")
+		rig.Copy(l.T, largeLayout(l.T, testkit.DebianTar(l)), "docker://"+l.link.addr+"/large:1")
 		return l.link.addr + "/large:1"
 	})
 	for _, row := range []struct {
@@ -57,6 +57,7 @@ func TestBench(t *testing.T) {
 		{"owners", l.owners},
 		{"scale-build", l.scaleBuild}, {"scale-install", l.scaleInstall}, {"verify", l.verify}, {"deep", l.deep},
 		{"test", l.imageTest}, {"fleet", l.fleet},
+		{"delta", l.delta}, {"scale-delta", l.scaleDelta},
 	} {
 		t.Run(row.name, func(t *testing.T) {
 			fmt.Fprintln(os.Stderr, "measuring", row.name)

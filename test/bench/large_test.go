@@ -30,9 +30,8 @@ const (
 	largeCopies = 9
 )
 
-// largeLayout returns the large base, which is kept beside the Debian one.
-func largeLayout(t *testing.T) string {
-	source := testkit.DebianTar(t)
+// largeLayout returns the large base that is made of a tar, and kept beside it.
+func largeLayout(t *testing.T, source string) string {
 	info, err := os.Stat(source)
 	testkit.Must(t, err)
 	dir := source + ".large"

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/hostlayer/hostlayer/internal/testkit"
 )
@@ -29,6 +30,9 @@ type link struct {
 	idle *sync.Cond
 	open int
 	seen traffic
+	// rate, if set, is the bytes a second that all answers share. free is when the last will have passed.
+	rate int64
+	free time.Time
 }
 
 func newLink(t *testing.T, registry string) *link {
@@ -66,13 +70,39 @@ func (l *link) relay(client net.Conn, registry string) {
 	}
 	var answers sync.WaitGroup
 	answers.Go(func() {
-		n, _ := io.Copy(client, server)
+		var from io.Reader = server
+		l.update(func() {
+			if l.rate > 0 {
+				from = throttled{server, l, l.rate}
+			}
+		})
+		n, _ := io.Copy(client, from)
 		l.update(func() { l.seen.pulled += n })
 		_ = client.Close()
 	})
 	_, _ = io.Copy(server, io.TeeReader(client, l))
 	_ = server.Close()
 	answers.Wait()
+}
+
+// throttle sets the rate of the connections that follow. Zero lifts it.
+func (l *link) throttle(rate int64) { l.update(func() { l.rate = rate }) }
+
+type throttled struct {
+	from io.Reader
+	link *link
+	rate int64
+}
+
+func (t throttled) Read(p []byte) (int, error) {
+	n, err := t.from.Read(p)
+	var wait time.Duration
+	t.link.update(func() {
+		wait = max(time.Until(t.link.free), 0) + time.Duration(n)*time.Second/time.Duration(t.rate)
+		t.link.free = time.Now().Add(wait)
+	})
+	time.Sleep(wait)
+	return n, err
 }
 
 // Write notes what a client sends. A request starts a piece, since clients wait for each answer.

@@ -44,8 +44,11 @@ func (r *report) faster(title string, ours, theirs sample, peer string, least fl
 }
 
 func (r *report) within(title string, ours, theirs sample, peer string, most float64) {
-	ratio := ours.wall.Seconds() / theirs.wall.Seconds()
-	r.target(title, fmt.Sprintf("at most %g times the time of %s", most, peer), fmt.Sprintf("%.2f times", ratio), ratio <= most)
+	r.ratio(title, ours.wall.Seconds()/theirs.wall.Seconds(), "the time of "+peer, most)
+}
+
+func (r *report) ratio(title string, ratio float64, of string, most float64) {
+	r.target(title, fmt.Sprintf("at most %g times %s", most, of), fmt.Sprintf("%.2f times", ratio), ratio <= most)
 }
 
 func (r *report) under(title string, bytes int64, what string, limit int64) {

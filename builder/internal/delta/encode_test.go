@@ -146,7 +146,7 @@ func TestDeltaCostsWhatChanged(t *testing.T) {
 		// The zeros put the two beyond the compressor's window.
 		"a module, and in the initramfs": {
 			old:  []entry{{name: "initrd", data: cpio(a, b)}},
-			want: []entry{{name: "initrd", data: slices.Concat(cpio(a), cpio(c, b))}, {name: "far", data: make([]byte, 9<<20)}, {name: "m.ko.xz", data: c}}, fresh: len(c) + 1000,
+			want: []entry{{name: "initrd", data: slices.Concat(cpio(a), cpio(c, b))}, {name: "far", data: make([]byte, 3<<20)}, {name: "m.ko.xz", data: c}}, fresh: len(c) + 1000,
 		},
 	} {
 		for _, tarFormat := range []tar.Format{tar.FormatPAX, tar.FormatGNU} {

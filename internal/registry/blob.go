@@ -45,6 +45,11 @@ func (img *Image) ReadStored(ctx context.Context, blob v1.Descriptor, use func(i
 	return img.stream(ctx, blob, use)
 }
 
+// Track shows the progress of another download beside those of the image's layers.
+func (img *Image) Track(name string, size int64, stored io.Reader) (counted io.Reader, stop func()) {
+	return img.progress.Track(name, size, stored)
+}
+
 // Short returns the first digits of a digest, for messages.
 func Short(sum digest.Digest) string { return fmt.Sprintf("%.12s", sum.Encoded()) }
 

@@ -2,7 +2,10 @@ package e2e_test
 
 import (
 	"bytes"
+	"compress/gzip"
+	"encoding/hex"
 	"encoding/json"
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -25,8 +28,8 @@ type deltaPlan struct {
 // buildRelease builds on that release of the base, with deltas from what the tag named before.
 func buildRelease(t *testing.T, p *rig.Pipeline, name string, flags ...string) rig.Image {
 	t.Helper()
-	base := rig.SmallBase(t, append(rig.Patchable(name), tarball.Symlink("/usr/lib/outside", "/etc/passwd"), tarball.Symlink("/usr/lib/up", "../../../../../..")))
-	return rig.Built(t, p.Try(append([]string{rig.Folder(t, rig.FileConfig("50-a", "/etc/a", "a")), "--base", base, "--delta-from", p.To}, flags...)...))
+	base := rig.SmallBase(t, rig.Patchable(name))
+	return rig.Built(t, p.Try(rig.Override([]string{rig.Folder(t, rig.FileConfig("50-a", "/etc/a", "a")), "--base", base, "--delta-from", p.To}, flags)...))
 }
 
 func deltaTag(image rig.Image) string { return strings.Replace(image.Digest, ":", "-", 1) }
@@ -87,6 +90,8 @@ func TestNewBaseComesByDelta(t *testing.T) {
 	if spoiler.Downloads(made[0].Digest.String()) > 0 {
 		t.Error("a dry run or diff read the delta")
 	}
+	// diff has read the base, for its packages.
+	spoiler.Spoil("", 0, nil)
 	wantByDelta(t, host, p.To, "--download-only")
 	host.Pull("apply", second).Want(t, 0)
 	wantRelease(t, host, "1.1")
@@ -164,6 +169,25 @@ func TestProjectNamesDeltasAndDiffCountsThem(t *testing.T) {
 	}
 }
 
+func TestEachPlatformHasItsDeltas(t *testing.T) {
+	t.Parallel()
+	p := multiPipeline(t, testkit.Registry(t)+"/node:latest")
+	p.Flags = append(p.Flags, "--delta-from", p.To)
+	large := func(release string) string {
+		return rig.FileConfig("50-large", "/usr/share/large", hex.EncodeToString(rig.Noise(1, 60_000))+release)
+	}
+	host := rig.Installed(t, p.Build(large("1")))
+	p.Build(large("2"))
+	ring := testkit.Registry(t) + "/node:stable"
+	testkit.Run(t, rig.Builder(t), "promote", "--tls-verify=false", p.To, ring).Want(t, 0)
+	for _, platform := range p.Build(large("2")).Platforms {
+		if got := publishedDeltas(t, rig.Image{Image: strings.TrimSuffix(ring, ":stable"), Digest: platform.Digest}); len(got) != 1 {
+			t.Errorf("%s has the deltas %v", platform.Platform, got)
+		}
+	}
+	host.Run("apply", "--tls-verify=false", ring).Want(t, 0, "deltas save")
+}
+
 func TestBadDeltaCostsAPlainPull(t *testing.T) {
 	t.Parallel()
 	written := func(write func(*delta.Writer)) []byte {
@@ -196,11 +220,20 @@ func TestBadDeltaCostsAPlainPull(t *testing.T) {
 			testkit.Must(t, harm(names[0]))
 		}
 	}
-	otherTar, err := tarball.Pack([]tarball.File{tarball.Regular("/planted", 0o644, nil)})
+	// With its zeros, a layer is being unpacked by the time that its delta turns out to be bad.
+	zeros := tarball.Regular("/usr/lib/a-lot", 0o644, make([]byte, 6<<20))
+	base := func(name string) string {
+		return rig.SmallBase(t, append(rig.Patchable(name), zeros, tarball.Symlink("/usr/lib/outside", "/etc/passwd"), tarball.Symlink("/usr/lib/up", "../../../../../..")))
+	}
+	other, err := tarball.Pack(tarball.WithParents([]tarball.File{tarball.Regular("/planted", 0o644, nil), zeros}, nil))
+	testkit.Must(t, err)
+	inflated, err := gzip.NewReader(bytes.NewReader(other.Blob))
+	testkit.Must(t, err)
+	otherTar, err := io.ReadAll(inflated)
 	testkit.Must(t, err)
 
 	p := rig.PipelineOn(t, "", "oci:"+t.TempDir()).Light()
-	first := buildRelease(t, p, "1.0")
+	first, next := buildRelease(t, p, "1.0", "--base", base("1.0")), base("1.1")
 	for name, c := range map[string]struct {
 		spoil spoiler
 		cause string
@@ -208,9 +241,9 @@ func TestBadDeltaCostsAPlainPull(t *testing.T) {
 		"missing":        {func(t *testing.T, _, blob string, _ *rig.Host) { testkit.Must(t, os.Remove(blob)) }, "no such file"},
 		"cut short":      {func(t *testing.T, _, blob string, _ *rig.Host) { testkit.Must(t, os.Truncate(blob, 100)) }, "wrong bytes"},
 		"damaged list":   {func(t *testing.T, folder, _ string, _ *rig.Host) { rig.TreeAt(t, folder).Write("manifest.json", "{") }, "cannot be read"},
-		"no delta":       {replace(otherTar.Blob), "cannot be used"},
-		"another tar":    {replace(written(func(w *delta.Writer) { w.Literal(make([]byte, 1024)) })), "is not the layer"},
-		"endless":        {replace(written(func(w *delta.Writer) { w.Literal(make([]byte, 5<<20)) })), "more than the layer holds"},
+		"no delta":       {replace(other.Blob), "cannot be used"},
+		"another tar":    {replace(written(func(w *delta.Writer) { w.Literal(otherTar) })), "is not the layer"},
+		"endless":        {replace(written(func(w *delta.Writer) { w.Literal(make([]byte, 8<<20)) })), "more than the layer holds"},
 		"upwards":        {replace(reading("../../../../host.json")), `"/host.json"`},
 		"a link":         {replace(reading("usr/lib/outside")), "no regular file"},
 		"through a link": {replace(reading("usr/lib/up/host.json")), "escapes"},
@@ -220,7 +253,7 @@ func TestBadDeltaCostsAPlainPull(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			dir, host := t.TempDir(), rig.Installed(t, first)
-			second := buildRelease(t, rig.PipelineOn(t, "", "oci:"+dir).Light(), "1.1", "--delta-from", first.Image)
+			second := buildRelease(t, rig.PipelineOn(t, "", "oci:"+dir).Light(), "1.1", "--base", next, "--delta-from", first.Image)
 			folder := filepath.Join(dir, delta.Folder, deltaTag(second))
 			manifest := rig.Decode[v1.Manifest](t, rig.TreeAt(t, folder).Read("manifest.json"))
 			c.spoil(t, folder, filepath.Join(folder, manifest.Layers[0].Digest.Encoded()), host)
@@ -230,6 +263,7 @@ func TestBadDeltaCostsAPlainPull(t *testing.T) {
 				t.Errorf("the result has %+v", got)
 			}
 			wantRelease(t, host, "1.1")
+			host.Root.WantAbsent("/planted")
 		})
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/internal/delta"
+	"github.com/hostlayer/hostlayer/internal/registry"
 )
 
 // deltas are those by which a staging gets missing layers.
@@ -37,7 +38,13 @@ func (h *Host) findDeltas(ctx context.Context, s *state, src *backend.Candidate)
 		}
 		return d
 	}
-	d.list = list
+	if d.list = list; len(list.Deltas) == 0 {
+		// Deltas that were deleted cannot be told from those that were never made.
+		if missing[0].DiffID == src.Layers[0].DiffID {
+			h.Log.Infof("notice: %s has a new base and no deltas, so whole layers are pulled", src.Ref)
+		}
+		return d
+	}
 	// The garbage goes before the pull.
 	g, _ := s.garbage(sweep{spare: src.Layers})
 	has := func(id digest.Digest) bool { return h.store().Has(id) && !slices.Contains(g.layers, id) }
@@ -92,6 +99,8 @@ func (d *deltas) read(ctx context.Context, layer backend.Layer, chosen delta.Del
 		limit = layer.Needs.Tar
 	}
 	err := d.list.Read(ctx, chosen, func(stored io.Reader) error {
+		stored, stop := d.src.Track("read delta "+registry.Short(chosen.Digest), chosen.Size, stored)
+		defer stop()
 		tar, err := delta.NewReader(ctx, chosen, stored, limit, files.Open)
 		if err != nil {
 			return err

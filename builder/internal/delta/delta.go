@@ -162,7 +162,7 @@ func (m *Maker) write(ctx context.Context, from *sources, layer *archive) (d for
 	m.blobs = append(m.blobs, blob)
 	sum, buffered := digest.SHA256.Digester(), bufio.NewWriter(blob)
 	stored := &counter{to: io.MultiWriter(buffered, sum.Hash())}
-	if d.Sources, err = encode(ctx, stored, from, layer); err != nil {
+	if d.Sources, err = encode(ctx, stored, from, layer, pieceSize); err != nil {
 		return d, nil, err
 	}
 	d.Digest, d.Size = sum.Digest(), stored.count

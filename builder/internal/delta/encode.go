@@ -13,10 +13,11 @@ import (
 	format "github.com/hostlayer/hostlayer/internal/delta"
 )
 
-// These bound the memory that a large file takes: a piece of it is compared with the part of the old one around the same place.
+// These bound the memory that a large file takes: a piece of it is compared with
+// some pieces of the old one, around the same place.
 const (
-	maxPiece = 32 << 20
-	maxOld   = 160 << 20
+	pieceSize = 32 << 20
+	oldPieces = 5
 )
 
 // minRepeat is the size below which the compressor is left to find a file that comes twice.
@@ -27,6 +28,7 @@ type encoder struct {
 	w     *format.Writer
 	from  *sources
 	layer *archive
+	piece int64
 	// used lists the layers that the delta reads.
 	used []digest.Digest
 
@@ -40,12 +42,12 @@ type encoder struct {
 }
 
 // encode returns the layers that the delta reads.
-func encode(ctx context.Context, to io.Writer, from *sources, layer *archive) ([]digest.Digest, error) {
+func encode(ctx context.Context, to io.Writer, from *sources, layer *archive, piece int64) ([]digest.Digest, error) {
 	w, err := format.NewWriter(to)
 	if err != nil {
 		return nil, err
 	}
-	e := &encoder{w: w, from: from, layer: layer, fresh: map[content]*file{}, inside: map[*file][]*file{}, toSave: map[content]bool{}, saved: map[content]int64{}}
+	e := &encoder{w: w, from: from, layer: layer, piece: piece, fresh: map[content]*file{}, inside: map[*file][]*file{}, toSave: map[content]bool{}, saved: map[content]int64{}}
 	if err := e.findRepeats(); err != nil {
 		return nil, err
 	}
@@ -208,8 +210,8 @@ type patcher struct {
 }
 
 func (p *patcher) write(start, end int64) error {
-	for ; start < end; start += maxPiece {
-		data, err := p.f.read(start, min(end-start, maxPiece))
+	for ; start < end; start += p.piece {
+		data, err := p.f.read(start, min(end-start, p.piece))
 		if err != nil {
 			return err
 		}
@@ -232,12 +234,12 @@ func (p *patcher) write(start, end int64) error {
 
 // load has the matcher hold the old bytes around a piece that starts at place.
 func (p *patcher) load(place int64) error {
-	offset := max(0, min(place-maxPiece, p.old.size-maxOld))
-	if p.matcher != nil && offset >= p.offset-maxPiece && offset <= p.offset+maxOld-3*maxPiece {
+	offset := max(0, min(place-p.piece, p.old.size-oldPieces*p.piece))
+	if p.matcher != nil && offset >= p.offset-p.piece && offset <= p.offset+(oldPieces-3)*p.piece {
 		return nil
 	}
 	p.matcher = nil
-	old, err := p.old.read(offset, min(p.old.size, maxOld))
+	old, err := p.old.read(offset, min(p.old.size, oldPieces*p.piece))
 	p.matcher, p.offset = newMatcher(old), offset
 	return err
 }

@@ -19,6 +19,9 @@ import (
 	"github.com/hostlayer/hostlayer/internal/testkit"
 )
 
+// testPiece makes a file of a few hundred KB a large one.
+const testPiece = 150_000
+
 type entry struct {
 	name string
 	data []byte
@@ -75,7 +78,7 @@ func roundTrip(t testing.TB, want []byte, layers ...[]entry) int {
 		}
 	}
 	var stored bytes.Buffer
-	used, err := encode(t.Context(), &stored, newSources(archives), spooled(t, want))
+	used, err := encode(t.Context(), &stored, newSources(archives), spooled(t, want), testPiece)
 	testkit.Must(t, err)
 	size := stored.Len()
 	r, err := format.NewReader(t.Context(), format.Delta{Layer: digest.FromBytes(want), Sources: used}, &stored, int64(len(want)),
@@ -119,7 +122,7 @@ func cpio(files ...[]byte) (out []byte) {
 
 func TestDeltaCostsWhatChanged(t *testing.T) {
 	a, b, c, tiny := noise(1, 300_000), noise(2, 300_000), noise(3, 100_001), noise(4, 3000)
-	relocated := slices.Clone(a)
+	large, relocated := noise(5, 2_000_000), slices.Clone(a)
 	for i := 0; i < len(a)-4; i += 20 {
 		binary.LittleEndian.PutUint32(relocated[i:], binary.LittleEndian.Uint32(a[i:])+0x1234)
 	}
@@ -135,6 +138,10 @@ func TestDeltaCostsWhatChanged(t *testing.T) {
 		"moved, edited":  {old: []entry{{name: "a", data: a}, {name: "b", data: b}}, want: []entry{{name: "opt/other", data: edited(b)}}},
 		"addresses move": {old: []entry{{name: "a", data: a}}, want: []entry{{name: "a", data: relocated}}},
 		"parts swap":     {old: []entry{{name: "a", data: slices.Concat(a, b)}}, want: []entry{{name: "a", data: slices.Concat(b, a)}}},
+		"large": {
+			old:  []entry{{name: "a", data: large}},
+			want: []entry{{name: "a", data: slices.Concat(large[90_000:500_000], large[600_000:1_500_000], tiny, large[1_500_000:])}}, fresh: len(tiny),
+		},
 		"new kernel": {
 			old:  []entry{{name: "modules/6.1.9-3/cp437.ko", data: tiny}, {name: "modules/6.1.9-3/cp850.ko", data: c[:3000]}, {name: "vmlinuz-6.1.9-3", data: b[:3000]}},
 			want: []entry{{name: "modules/6.1.10-1/cp850.ko", data: edited(c[:3000])}, {name: "modules/6.1.10-1/cp437.ko", data: edited(tiny)}, {name: "vmlinuz-6.1.10-1", data: edited(b[:3000])}},

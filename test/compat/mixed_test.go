@@ -239,12 +239,15 @@ func TestMixedDeltas(t *testing.T) {
 	if result := h.apply(three).Want(t, 0, "deltas save"); strings.Contains(result.Stderr, "delta") {
 		t.Fatal(result.Stderr)
 	}
-	// It then boots and keeps layers that came by a delta.
+	h.boot(three)
+
+	// It keeps and mounts the layers that came by a delta.
 	h.booted.programs = release
-	h.run("gc").Want(t, 0)
+	h.run("gc", "--rollback").Want(t, 0)
 	h.Shutdown()
 	h.run("mount", h.Root.Dir).Want(t, 0)
-	h.boot(three)
+	h.run("verify").Want(t, 0)
+	h.Root.WantFile(rig.LibraryPath("three"), string(rig.Library("three")))
 }
 
 func TestMixedFallback(t *testing.T) {

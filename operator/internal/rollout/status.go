@@ -75,7 +75,11 @@ func describeFailures(nodes []*node) string {
 
 // waitsFor says why the pool is not updated yet.
 func (r *rollout) waitsFor() (reason, message string) {
-	active, unchecked, unavailable := r.where((*node).active), r.unchecked(), r.where((*node).unavailable)
+	// A move ends with the answer to one more order.
+	active := r.where(func(n *node) bool {
+		return n.active() || !n.Answered && !n.silent && n.Order.Reached == r.Target.Digest && n.Report.Phase == api.Updated
+	})
+	unchecked, unavailable := r.unchecked(), r.where((*node).unavailable)
 	blocked := r.where(func(n *node) bool { return n.change.Drain && n.Blocker != "" })
 	switch {
 	case r.Problem != "":
@@ -106,7 +110,7 @@ func (n *node) doing() string {
 		return "NotReady"
 	case n.next.Step == api.Drain:
 		return "draining"
-	case n.active() || n.Report.Phase == api.Moving:
+	case n.active() || n.Report.Phase == api.Moving || !n.Answered && n.Report.Phase == api.Updated:
 		return "moving"
 	case len(n.Pools) > 1:
 		return "in several pools"

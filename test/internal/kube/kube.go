@@ -249,7 +249,7 @@ func (c *Cluster) request(ctx context.Context, method, path, body string) (io.Re
 // Watch calls see with each version of the objects at path, in order, until ctx or the API server ends. stop waits for that.
 func Watch[T any](ctx context.Context, c *Cluster, path string, see func(object T, deleted bool)) (stop func(), err error) {
 	ctx, cancel := context.WithCancel(ctx)
-	stream, err := c.request(ctx, http.MethodGet, path+"?watch=true", "")
+	stream, err := c.request(ctx, http.MethodGet, path+"?watch=true&resourceVersion=0", "")
 	if err != nil {
 		cancel()
 		return nil, err

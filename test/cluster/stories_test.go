@@ -146,7 +146,7 @@ func (l *lab) badImage(t *testing.T) {
 		t.Error("bad-1 is still cordoned")
 	}
 
-	// The image changes while the first node restarts.
+	// The image changes while the first node restarts. That serves again until the next preflight is over.
 	f.hold = true
 	f.setImage(l.two.Image)
 	f.until("a restart", func() bool { return f.reports()[0].Status.Reason == "Restarting" })
@@ -154,7 +154,7 @@ func (l *lab) badImage(t *testing.T) {
 	f.untilSaid("Updated", "Moving", l.one.Digest)
 	f.hold = false
 	f.untilUpdated(l.one)
-	f.wantSince(1, 2, 1)
+	f.wantSince(2, 2, 1)
 	if booted := rig.Decode[struct{ Booted struct{ Number int } }](t, f.hosts["bad-1"].Run("status", "--json").Stdout).Booted; booted.Number != 1 {
 		t.Errorf("bad-1 came back to deployment %d, and so not by a rollback", booted.Number)
 	}

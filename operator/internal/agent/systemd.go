@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"time"
 
 	sd "github.com/coreos/go-systemd/v22/dbus"
+	"github.com/coreos/go-systemd/v22/journal"
 	"github.com/godbus/dbus/v5"
 
 	"github.com/hostlayer/hostlayer/internal/settings"
@@ -141,6 +143,11 @@ func runOnHost(ctx context.Context, argv []string) (out Output, err error) {
 	if err := errors.Join(os.RemoveAll(stdout), os.RemoveAll(stderr)); err != nil {
 		return out, err
 	}
+	// The journal gets all of a move, but not the start and the stop of each look at the host.
+	level := journal.PriNotice
+	if slices.Contains(argv, "apply") || slices.Contains(argv, "rollback") {
+		level = journal.PriDebug
+	}
 	type command struct {
 		Path        string
 		Argv, Flags []string
@@ -158,8 +165,7 @@ func runOnHost(ctx context.Context, argv []string) (out Output, err error) {
 			property("StandardOutputFile", stdout),
 			property("StandardErrorFile", stderr),
 			property("CollectMode", "inactive-or-failed"),
-			// This keeps the start and the stop of each `status` out of the journal.
-			property("LogLevelMax", int32(5)),
+			property("LogLevelMax", int32(level)),
 		}, nil)
 		return err
 	})

@@ -4,6 +4,7 @@ package kargs
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -42,6 +43,19 @@ func Lookup(args []string, key string) (value string, found bool) {
 		}
 	}
 	return value, found
+}
+
+// Respell returns running, with each argument that known has too in that one's spelling.
+// GRUB drops and moves quotes: a="b c" reaches the kernel as "a=b c".
+func Respell(running, known []string) []string {
+	bare := func(arg string) string { return strings.ReplaceAll(arg, `"`, "") }
+	result := slices.Clone(running)
+	for i, arg := range running {
+		if at := slices.IndexFunc(known, func(other string) bool { return bare(other) == bare(arg) }); at >= 0 {
+			result[i] = known[at]
+		}
+	}
+	return result
 }
 
 // Check refuses an argument that would not stay one argument in a boot entry,

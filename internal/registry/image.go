@@ -87,6 +87,14 @@ func IsAbsent(err error) bool {
 		errors.As(err, new(layout.ImageNotFoundError)) || statusOf(err) == http.StatusNotFound
 }
 
+// Repositories returns where registries.conf has the image looked for, in order. There is at least one.
+func (img *Image) Repositories() (names []string) {
+	for _, s := range img.sources {
+		names = append(names, s.ref.Name)
+	}
+	return names
+}
+
 // Close releases the connections, and the unpacked copy of an archive.
 func (img *Image) Close() (err error) {
 	for _, s := range img.sources {

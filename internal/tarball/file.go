@@ -25,11 +25,10 @@ type File struct {
 
 // ForOstree marks files, in place, for an ostree host. Its importer renames etc to usr/etc, and
 // many releases let a name in a PAX record undo that, so such a name is written in GNU's form.
-func ForOstree(files []File) []File {
+func ForOstree(files []File) {
 	for i := range files {
 		files[i].forOstree = true
 	}
-	return files
 }
 
 // Regular returns a file that root owns.

@@ -221,7 +221,7 @@ func (h *ostreeHost) Start(index int) {
 	mount("/dev/null", "/dev/null", "", unix.MS_BIND)
 	h.Root.Write("/run/ostree-booted", "")
 	h.Root.Write("/sys/fs/selinux/enforce", "1")
-	h.Root.Write("/proc/cmdline", kargs.Join(h.booted.kargs)+"\n")
+	h.Root.Write("/proc/cmdline", fromGRUB(h.booted.kargs)+"\n")
 	h.Root.Write("/proc/sys/kernel/random/boot_id", rand.Text()+"\n")
 	self, err := os.Executable()
 	testkit.Must(h.t, err)

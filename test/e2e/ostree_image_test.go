@@ -90,7 +90,7 @@ func importLayer(layer *tar.Reader, dir string) error {
 		if !utf8.ValidString(head.Name+head.Linkname) || slices.Contains(strings.Split(head.Name, "/"), "..") {
 			return fmt.Errorf("the name or target of %q cannot be imported", head.Name)
 		}
-		// So it is from bootc 1.1.3 to 1.14, and rpm-ostree 2025.2 to 2026.2.
+		// So it is from bootc 1.1.3 to 1.14, and rpm-ostree 2024.9 to 2026.2.
 		if strings.HasPrefix(head.PAXRecords["path"], "etc/") || head.Typeflag == tar.TypeLink && strings.HasPrefix(head.PAXRecords["linkpath"], "etc/") {
 			return fmt.Errorf("a PAX record keeps %q in etc, and the tree contains both /etc and /usr/etc", head.Name)
 		}

@@ -17,7 +17,7 @@ func TestOstreeToolsThatAreTooOld(t *testing.T) {
 	t.Parallel()
 	pipeline := bootcPipeline(t)
 	one, two := pipeline.Build(appConfig("1")), pipeline.Build(appConfig("2"))
-	for old, needed := range map[string]string{"bootc 0.1.9": "bootc 1.1.0", "rpm-ostree 2022.19": "rpm-ostree 2023.3"} {
+	for old, needed := range map[string]string{"bootc 0.1.14": "bootc 1.1.0", "rpm-ostree 2022.19": "rpm-ostree 2023.3"} {
 		h := newOstreeHost(t, one.Image, old)
 		h.Apply(two, "--force").Want(t, 2, "has "+old, "needs "+needed)
 		h.Run("upgrade", "--tls-verify=false", pipeline.To).Want(t, 2, "has "+old)
@@ -63,6 +63,24 @@ func TestOstreeBootcsOrderOfKernelArguments(t *testing.T) {
 		if got := strings.Join(h.staged.kargs, " "); got != ownArguments+" "+want {
 			t.Errorf("with %q the next boot has %q", tools, got)
 		}
+	}
+}
+
+// The running kernel's arguments are not those of the boot entry.
+func TestOstreeKeepsArgumentsThatTheLoaderHasChanged(t *testing.T) {
+	t.Parallel()
+	pipeline := bootcPipeline(t)
+	const both = `quiet dyndbg="file a.c +p" `
+	h := newOstreeHost(t, pipeline.Base, "bootc", "rpm-ostree")
+	h.Update(pipeline.Build(rig.KernelConfig("60-kernel", both+"console=tty0 console=ttyS0")))
+	if said := h.Run("health").Want(t, 0).Stderr; strings.Contains(said, "booted without") {
+		t.Errorf("health says: %s", said)
+	}
+	// As after an edit in the loader's menu.
+	h.Root.Write("/proc/cmdline", strings.Replace(h.Root.Read("/proc/cmdline"), "quiet ", "", 1))
+	h.Apply(pipeline.Build(rig.KernelConfig("60-kernel", both+"console=ttyS0 console=tty0"))).Want(t, 0)
+	if got := strings.Join(h.staged.kargs, " "); got != ownArguments+" "+both+"console=ttyS0 console=tty0" {
+		t.Errorf("the next boot has %q", got)
 	}
 }
 
@@ -112,10 +130,14 @@ func TestOstreeTakesLongAndAccentedNamesInEtc(t *testing.T) {
 	long := "/etc/" + strings.Repeat("d", 110) + "/" + strings.Repeat("f", 110)
 	pipeline := bootcPipeline(t)
 	h := newOstreeHost(t, pipeline.Base, "bootc 1.1.6")
-	h.Update(pipeline.Build(rig.Config("50-a", "3.4.0", fmt.Sprintf(`
+	image := pipeline.Build(rig.Config("50-a", "3.4.0", fmt.Sprintf(`
 		storage:
 		  files: [{path: %q, contents: {source: "data:,a"}}, {path: %q, contents: {source: "data:,b"}}]
-		  links: [{path: /etc/hard, target: %[2]q, hard: true}]`, accented, long))))
+		  links: [{path: /etc/hard, target: %[2]q, hard: true}]`, accented, long)))
+	if !strings.Contains(image.Log, "/etc/hard needs rpm-ostree 2024.7") || len(image.Warnings) > 0 {
+		t.Errorf("the build says: %s", image.Log)
+	}
+	h.Update(image)
 	for name, contents := range map[string]string{accented: "a", long: "b", "/etc/hard": "b"} {
 		h.Root.WantFile(name, contents)
 	}
@@ -151,6 +173,15 @@ func TestOstreeNeedsToBeToldOfSigstoreAttachments(t *testing.T) {
 	h.Set(func() {})
 	h.Apply(told).Want(t, 5, fix)
 	h.WantChanges()
+	h.Apply(told, "--dry-run", "--force").Want(t, 0, fix)
+
+	// The tools pull by digest, and skopeo goes by the name of the mirror that it asks.
+	server, _, _ := strings.Cut(pipeline.To, "/")
+	h.Root.Write("/etc/containers/registries.conf", fmt.Sprintf("[[registry]]\nlocation = %q\nmirror-by-digest-only = true\n[[registry.mirror]]\nlocation = %q\n", server+"/node", server+"/copy"))
+	byTag := rig.Image{Image: pipeline.To}
+	h.Apply(byTag, "--dry-run").Want(t, 5, fix)
+	h.Root.Write("/etc/containers/registries.d/local.yaml", `docker: {"`+server+`/copy": {`+fix+"}}")
+	h.Apply(byTag, "--dry-run").Want(t, 0)
 }
 
 func TestOstreeThatWritesThroughALink(t *testing.T) {

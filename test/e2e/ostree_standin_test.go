@@ -164,8 +164,8 @@ type object = map[string]any
 func (h *ostreeHost) bootc(out io.Writer, args []string) error {
 	inForce, version := cmp.Or(h.staged, h.booted), h.releases["bootc"]
 	next := &checkout{transport: inForce.transport, name: inForce.name, signature: inForce.signature}
-	askForReboot := func() {
-		if !version.before("1.9.0") {
+	askForReboot := func(since release) {
+		if !version.before(since) {
 			h.Root.Write("/run/reboot-required", "")
 		}
 	}
@@ -173,14 +173,14 @@ func (h *ostreeHost) bootc(out io.Writer, args []string) error {
 	case line == "--version":
 		fmt.Fprintln(out, "bootc", version)
 		return nil
-	case line == "status --json", line == "status --format=json --format-version=1" && !version.before("0.1.14"):
+	case line == "status --json", line == "status --format=json --format-version=1" && !version.before("0.1.15"):
 		return json.NewEncoder(out).Encode(h.bootcStatus(version))
 	case line == "internals cleanup" && !version.before("0.1.15"):
 		return nil
 	case line == "rollback" && h.other() != nil && h.other().layered:
 		return errors.New("rollback is not container image based")
 	case line == "rollback" && !version.before("0.1.10"):
-		askForReboot()
+		askForReboot("1.9.0")
 		return h.toggle()
 	case strings.HasPrefix(line, "switch --transport "):
 		next = &checkout{transport: args[2], name: args[len(args)-1]}
@@ -218,7 +218,7 @@ func (h *ostreeHost) bootc(out io.Writer, args []string) error {
 		}
 	}
 	next.kargs = kargs.Split(kargs.Join(present))
-	askForReboot()
+	askForReboot("1.5.0")
 	return errors.Join(oldErr, err)
 }
 
@@ -336,6 +336,19 @@ func (c *checkout) editArguments(flags []string) error {
 		}
 	}
 	return nil
+}
+
+// fromGRUB returns the command line that GRUB makes of an entry's arguments. It
+// drops their quotes, and puts its own around the whole of one that has a space.
+func fromGRUB(args []string) string {
+	var words []string
+	for _, arg := range args {
+		if arg = strings.ReplaceAll(arg, `"`, ""); strings.Contains(arg, " ") {
+			arg = `"` + arg + `"`
+		}
+		words = append(words, arg)
+	}
+	return kargs.Join(words)
 }
 
 // readKargsDir reads an image's kargs.d as bootc does. Of TOML it knows one

@@ -15,6 +15,7 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sys/unix"
 
+	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/smallbase"
 	"github.com/hostlayer/hostlayer/internal/tarball"
 	"github.com/hostlayer/hostlayer/internal/testkit"
@@ -206,7 +207,7 @@ func TestOstreeKernelArguments(t *testing.T) {
 		boot := func(image rig.Image, want string) {
 			t.Helper()
 			h.Update(image)
-			h.Root.WantFile("/proc/cmdline", strings.TrimSpace(ownArguments+" "+want)+"\n")
+			h.Root.WantFile("/proc/cmdline", fromGRUB(kargs.Split(ownArguments+" "+want))+"\n")
 		}
 		h.Apply(with("never=booted")).Want(t, 0)
 		boot(with("a=1 b=1", "hugepages=32", `c="d e"`), `a=1 b=1 hugepages=32 c="d e"`)

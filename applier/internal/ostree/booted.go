@@ -55,7 +55,7 @@ func (h *Host) missingArguments() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	inForce := adopt.CommandLine(h.Root.Top)
+	inForce := kargs.Respell(adopt.CommandLine(h.Root.Top), contents.Summary.KernelArguments)
 	return kargs.Join(slices.DeleteFunc(contents.Summary.KernelArguments, func(arg string) bool { return slices.Contains(inForce, arg) })), nil
 }
 

@@ -55,11 +55,12 @@ func checkImport(staged adopt.Image, contents *layers.Contents) error {
 
 // checkAttachments finds a policy under which the tools would take every image of that repository for unsigned.
 func checkAttachments(policy []byte, found registry.Attachments, img *backend.Candidate) error {
-	// For a mirror, skopeo goes by the mirror's name.
-	if img.Mirror != "" || !registry.NeedsSigstore(policy, img.Ref) || !found.Miss(img.Ref.Name) {
+	// Skopeo goes by the name of the place that it asks, which may be any of these.
+	names := img.Repositories()
+	if !registry.NeedsSigstore(policy, img.Ref) || slices.ContainsFunc(names, func(name string) bool { return !found.Miss(name) }) {
 		return nil
 	}
-	return fmt.Errorf("%s asks for a sigstore signature, which bootc and rpm-ostree look for only where they are told to: %s", registry.PolicyFile, registry.AttachmentsFix(img.Ref.Name))
+	return fmt.Errorf("%s asks for a sigstore signature, which bootc and rpm-ostree look for only where they are told to: %s", registry.PolicyFile, registry.AttachmentsFix(names[0]))
 }
 
 // checkOwnAttachments is for the pull that is about to start.
@@ -70,7 +71,11 @@ func (h *Host) checkOwnAttachments(img *backend.Candidate) error {
 		return err
 	}
 	if err := checkAttachments(policy, found, img); err != nil {
-		return errdefs.With(errdefs.Refused, err)
+		if !img.Request.Forced {
+			return errdefs.With(errdefs.Refused, err)
+		}
+		// Skopeo may have settings elsewhere, as in root's home, and makes the check itself.
+		h.Log.Warnf("%v", err)
 	}
 	return nil
 }

@@ -45,7 +45,7 @@ func (c *checker) checkAttachments() {
 		}
 	}
 	for _, scope := range scopes {
-		c.report(problem.PolicyAttachments, f, 0, "it asks for sigstore signatures, which bootc and rpm-ostree look for only where they are told to, so they would refuse every later image: %s", registry.AttachmentsFix(scope))
+		c.report(problem.PolicyAttachments, f, 0, "it asks for sigstore signatures, which bootc and rpm-ostree look for only where they are told to, so they would refuse every later image that the rule covers: %s", registry.AttachmentsFix(scope))
 	}
 }
 

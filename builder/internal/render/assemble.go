@@ -21,6 +21,7 @@ func (r *renderer) assemble(maxLayers int) *Image {
 	for _, e := range entries {
 		if e.Type == layers.TypeHardlink {
 			r.settleLink(e)
+			r.checkOstreeLink(e)
 		}
 	}
 	shipped := newView(r.view.below)

@@ -100,6 +100,13 @@ func (r *renderer) checkOstreeImport(e *entry) {
 	}
 }
 
+// checkOstreeLink is for a settled link. An older importer moves etc to usr/etc, and not the targets of hard links.
+func (r *renderer) checkOstreeLink(e *entry) {
+	if r.ostree && e.Type == layers.TypeHardlink && tree.Within(e.Target, "/etc") {
+		r.problems.Notef(e.at, "the hard link %s needs rpm-ostree 2024.7 or later, or bootc, on the hosts: for an older one, use a symlink", e.Path)
+	}
+}
+
 // hasOverlayRoot reports whether ostree mounts the image's root, and not just /usr.
 func hasOverlayRoot(base tree.Memory) bool {
 	settings, _ := tree.Read(base, "/usr/lib/ostree/prepare-root.conf")

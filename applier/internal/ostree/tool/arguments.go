@@ -23,21 +23,25 @@ func (b bootc) SetArguments(ctx context.Context, booted, staged []string) error 
 	if err != nil {
 		return err
 	}
-	result := b.mergeArguments(inForce, booted, staged)
+	result := b.mergeArguments(kargs.Respell(inForce, slices.Concat(booted, staged)), booted, staged)
 	// What a person has taken off the host stays off.
-	wanted := slices.DeleteFunc(slices.Clone(staged), func(arg string) bool { return !slices.Contains(result, arg) })
+	wanted := among(staged, result)
 	if len(differing(result, wanted)) == 0 {
 		return nil
 	}
 	if other := (rpmOstree{run: b.run}); b.run.Has(other.Name()) {
-		return other.SetArguments(ctx, booted, wanted)
+		// It can tell what the entry has, which an edit in the loader's menu does not change.
+		if result, err = other.arguments(ctx, staged); err != nil {
+			return err
+		}
+		return other.SetArguments(ctx, booted, among(staged, result))
 	}
 	for _, arg := range unique(result) {
 		if !slices.Contains(staged, arg) {
 			b.run.Log.Warnf("bootc before 1.11.0 cannot remove the kernel argument %q, since it holds a space", arg)
 		}
 	}
-	result = slices.DeleteFunc(result, func(arg string) bool { return !slices.Contains(staged, arg) })
+	result = among(result, staged)
 	wrong := differing(result, wanted)
 	if len(wrong) == 0 {
 		return nil
@@ -72,6 +76,11 @@ func (b bootc) mergeArguments(inForce, booted, staged []string) []string {
 		}
 	}
 	return result
+}
+
+// among returns those of args that others has too.
+func among(args, others []string) []string {
+	return slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return !slices.Contains(others, arg) })
 }
 
 func unique(args []string) (first []string) {

@@ -29,6 +29,7 @@ func TestWhatBootcMakesOfKernelArguments(t *testing.T) {
 		{staged: "hugepagesz=1G hugepages=4 hugepagesz=2M hugepages=4", warned: "keeps only the first"},
 		{version: "1.10.0", staged: "hugepagesz=1G hugepages=4 hugepagesz=2M hugepages=4"},
 		{inForce: `a="b c"`, booted: `a="b c"`},
+		{version: "1.10.0", inForce: `"a=b c"`, booted: `a="b c"`, warned: "cannot remove"},
 		{version: "1.10.0", inForce: `a="b c"`, booted: `a="b c"`, warned: "cannot remove"},
 	} {
 		var log strings.Builder

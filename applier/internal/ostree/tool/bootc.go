@@ -34,7 +34,7 @@ func (b bootc) keeps(d *Deployment) bool {
 
 func (b bootc) State(ctx context.Context) (*State, error) {
 	args := []string{"status", "--format=json", "--format-version=1"}
-	if b.version.before("0.1.14") {
+	if b.version.before("0.1.15") {
 		args = []string{"status", "--json"}
 	}
 	answer, err := b.run.ask(ctx, "bootc", args...)

@@ -79,7 +79,7 @@ func (r rpmOstree) SetArguments(ctx context.Context, booted, staged []string) er
 // arguments returns those of the next boot's kernel arguments that are among ours.
 func (r rpmOstree) arguments(ctx context.Context, ours []string) ([]string, error) {
 	line, err := r.run.ask(ctx, "rpm-ostree", "kargs")
-	return slices.DeleteFunc(kargs.Split(string(line)), func(arg string) bool { return !slices.Contains(ours, arg) }), err
+	return among(kargs.Split(string(line)), ours), err
 }
 
 func (r rpmOstree) Unstage(ctx context.Context) error {

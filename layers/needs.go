@@ -37,7 +37,7 @@ type Needs struct {
 	Layers    []LayerNeeds `json:"layers"`
 	Kernel    BootFile     `json:"kernel"`
 	Initramfs BootFile     `json:"initramfs"`
-	// Init is the size of the program at InitPath, or 0 without an applier layer.
+	// Init is the size of hostlayer-init, or 0 without an applier layer.
 	Init int64 `json:"init"`
 	// Seed is the content of the image's state directories, which an install copies.
 	Seed Usage `json:"seed"`

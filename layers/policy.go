@@ -19,7 +19,7 @@ type Rule struct {
 // Step is one action of a Rule.
 type Step struct {
 	Type StepType `json:"type"`
-	// Unit is set for StepReload and StepRestart.
+	// Unit is set for a reload and a restart.
 	Unit string `json:"unit,omitempty"`
 }
 

@@ -44,7 +44,7 @@ type Boot struct {
 	// Kernel and Initramfs are zero where there is no such file.
 	Kernel    BootFile `json:"kernel,omitzero"`
 	Initramfs BootFile `json:"initramfs,omitzero"`
-	// KargsD holds the kernel arguments of the other files in kargs.d than KargsPath, as one line.
+	// KargsD holds the kernel arguments of the files in kargs.d that are not hostlayer's, as one line.
 	KargsD string `json:"kargsD,omitempty"`
 	// SoftReboot is true if the image's systemd can do one.
 	SoftReboot bool `json:"softReboot,omitempty"`

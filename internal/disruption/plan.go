@@ -18,7 +18,7 @@ type Action string
 const (
 	// None means that the two images differ at most in their records.
 	None Action = "none"
-	// Live swaps the files under the running system, and then runs the Steps, if any.
+	// Live swaps the files under the running system, and then runs the steps, if any.
 	Live       Action = "live"
 	SoftReboot Action = "soft-reboot"
 	Reboot     Action = "reboot"
@@ -35,7 +35,7 @@ type Plan struct {
 	Reasons []string
 }
 
-// Step is a layers.StepDaemonReload, StepReload or StepRestart.
+// Step is a daemon-reload, or the reload or restart of a unit.
 type Step struct {
 	layers.Step
 	// Optional marks a step of the default table, which names OpenShift's

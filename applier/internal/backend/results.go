@@ -60,7 +60,7 @@ func (plan *Plan) Saving() string {
 
 // RollbackResult is what a rollback staged.
 type RollbackResult struct {
-	// Outcome is Staged, or Unchanged where the rollback was staged already.
+	// Outcome is "staged", or "unchanged" where the rollback was staged already.
 	Outcome Outcome `json:"outcome"`
 	Deployment
 	// LeftBehind lists the paths in /etc whose local changes the older deployment does not have.

@@ -166,9 +166,11 @@ func decode(resource types.Resource) []byte {
 	return []byte(*resource.Source)
 }
 
-// Difference is one thing that a pool's nodes would have otherwise after the cut-over.
+// Difference is one thing that a pool's nodes would have otherwise after the cut-over. What a former
+// image holds is not compared.
 type Difference struct {
-	Pool   string          `json:"pool"`
+	Pool string `json:"pool"`
+	// Kind is file, unit, account, kernelArgument or setting. A unit's text is a file.
 	Kind   string          `json:"kind"`
 	Name   string          `json:"name"`
 	Change disruption.Kind `json:"change"`

@@ -26,7 +26,7 @@ var (
 	ErrNoRoom   = errors.New("the copy does not fit")
 )
 
-// Promotion is what Promote did.
+// Promotion says where an image was copied.
 type Promotion struct {
 	// Image and Source are references by digest.
 	Image  string        `json:"image"`

@@ -69,7 +69,10 @@ func (a *app) gc() *cobra.Command {
 		Short: "Remove what no deployment needs",
 		Long: `Remove every boot entry, kernel, deployment and layer that the booted, staged and
 rollback deployments, the pinned ones and a download do not need. It works on a full
-disk. Each apply does the same.`,
+disk. Each apply does the same.
+
+Where there is no room to save the local changes that a rollback left behind, that
+/etc moves to /sysroot/hostlayer/aside.`,
 		Example: `  hostlayer-applier gc
   hostlayer-applier gc --rollback`,
 		Args: cobra.NoArgs,

@@ -100,7 +100,7 @@ this program's folder.`,
 	flags.StringVar(&opts.Provenance.BaseName, "base-name", "", "annotate the image with the base's public `NAME`")
 	flags.StringVar(&opts.Provenance.Source, "source", "", "annotate the image with the `URL` of the configs' repository")
 	flags.StringVar(&opts.Provenance.Revision, "revision", "", "annotate the image with the configs' `COMMIT`")
-	flags.StringArrayVar(&labels, "label", nil, "add the label `KEY=VALUE` to the image; may be repeated")
+	flags.StringArrayVar(&labels, "label", nil, "add the label `KEY=VALUE` to the image, but not containers.bootc or ostree.*, which are the base's; may be repeated")
 	flags.BoolVar(&asJSON, "json", false, "print the result as JSON")
 	cobra.CheckErr(cmd.MarkFlagRequired("to"))
 	return cmd

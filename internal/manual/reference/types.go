@@ -153,7 +153,7 @@ func (p *Page) fields(d *declaration) (all []field) {
 // plainKinds has the JSON types of what is not declared in this module.
 var plainKinds = map[string]string{
 	"string": "string", "bool": "boolean", "int": "number", "int32": "number", "int64": "number", "uint32": "number", "float64": "number",
-	"time.Time": "time", "digest.Digest": "string", "yaml.Node": "list of string",
+	"time.Time": "time", "metav1.Time": "time", "digest.Digest": "string", "yaml.Node": "list of string",
 	"intstr.IntOrString": "number or string", "metav1.LabelSelector": "label selector", "metav1.Condition": "condition",
 }
 

@@ -106,11 +106,15 @@ service-bases: ## Make the two bases with real services that test-vm moves a hos
 security-only = --setup-hook='printf "Package: %s\nPin: release l=Debian-Security\nPin-Priority: %s\n\n" $(1) "*" -1 >"$$1/etc/apt/preferences.d/held"' \
 	--customize-hook='rm "$$1/etc/apt/preferences.d/held"'
 
-.PHONY: delta-bases
+.PHONY: delta-bases full-bases
 delta-bases: ## Make three bases in CACHE: with no security update, with OpenSSL's, and with all
 	test/cached-base.sh $(CACHE)/delta-old.tar $(DEBIAN_PACKAGES) $(call security-only,)
 	test/cached-base.sh $(CACHE)/delta-ssl.tar $(DEBIAN_PACKAGES) $(call security-only,src:openssl 500)
 	test/cached-base.sh $(CACHE)/delta-new.tar $(DEBIAN_PACKAGES)
+
+full-bases: ## Make the first two of those with the packages of examples/base
+	test/cached-base.sh $(CACHE)/full-old.tar "$$(cat examples/base/packages.txt)" $(call security-only,)
+	test/cached-base.sh $(CACHE)/full-ssl.tar "$$(cat examples/base/packages.txt)" $(call security-only,src:openssl 500)
 
 $(PACKAGES_TAR).oci: $(PACKAGES_TAR)
 	rm -rf $@ $@.part
@@ -152,7 +156,7 @@ test-cluster: build operator ## Roll images out to offline hosts through a real 
 demo-fleet: build operator ## Show a rollout to three offline hosts
 	$(GO) run -tags $(TAGS) -exec 'unshare --map-root-user --mount' ./test/demo-fleet
 
-test-vm: build debian-base service-bases ## Boot hosts in QEMU
+test-vm: build debian-base service-bases full-bases ## Boot hosts in QEMU
 	$(GOTEST) -tags $(TAGS),vm -timeout 2h -v ./test/vm
 
 test-vm-core: build debian-base ## Run CI's part of test-vm: one host's life

@@ -86,8 +86,9 @@ mmdebstrap --variant=minbase --format=tar --components=main,non-free-firmware --
 
 umoci init --layout "$work/oci"
 umoci new --image "$work/oci:13"
-umoci raw add-layer --no-history --image "$work/oci:13" "$work/tar"
-umoci config --no-history --image "$work/oci:13" --created "$(date -u -d "@$SOURCE_DATE_EPOCH" +%FT%TZ)"
+created=$(date -u -d "@$SOURCE_DATE_EPOCH" +%FT%TZ)
+umoci raw add-layer --image "$work/oci:13" --history.created "$created" --history.created_by mmdebstrap "$work/tar"
+umoci config --no-history --image "$work/oci:13" --created "$created"
 umoci gc --layout "$work/oci"
 chmod -R a+rX "$work/oci"
 

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -26,6 +27,7 @@ func TestCluster(t *testing.T) {
 	t.Run("rollout", l.rollout)
 	t.Run("refusals", l.refusals)
 	t.Run("bad image", l.badImage)
+	t.Run("index", l.index)
 	t.Run("drain", l.drain)
 	t.Run("membership", l.membership)
 	t.Run("kills", l.kills)
@@ -158,6 +160,31 @@ func (l *lab) badImage(t *testing.T) {
 	if booted := rig.Decode[struct{ Booted struct{ Number int } }](t, f.hosts["bad-1"].Run("status", "--json").Stdout).Booted; booted.Number != 1 {
 		t.Errorf("bad-1 came back to deployment %d, and so not by a rollback", booted.Number)
 	}
+}
+
+// A tag in a registry names an index. A later index with the same image for this machine moves no node.
+func (l *lab) index(t *testing.T) {
+	registry := testkit.Registry(t)
+	pipeline := rig.PipelineOn(t, rig.MultiBase(t, "riscv64", runtime.GOARCH), registry+"/os:1")
+	pipeline.Flags = []string{"--applier", rig.EmptyPrograms(t, "riscv64", runtime.GOARCH)}
+	first := pipeline.Build(policy)
+	// The other machine's applier changes.
+	rig.TreeAt(t, pipeline.Flags[1]).Write("linux-riscv64/hostlayer-applier", rig.EmptyProgram(t, "riscv64")+"newer")
+	pipeline.To = registry + "/os:2"
+	second, own := pipeline.Build(policy), rig.Image{Digest: first.Platforms[1].Digest}
+	if first.Digest == second.Digest {
+		t.Fatal("the two indexes are the same")
+	}
+	f := l.newFleet(t, "index", 1, "1", "--tls-verify=false")
+	f.hosts["index-1"].Root.Write("/etc/containers/registries.conf", fmt.Sprintf("[[registry]]\nlocation = %q\ninsecure = true\n", registry))
+	f.setImage(registry + "/os:1")
+	f.untilUpdated(own)
+	f.untilSaid("Updated", "AllUpdated", first.Digest)
+	f.wantSince(1, 1, 1)
+	f.setImage(registry + "/os:2")
+	f.untilUpdated(own)
+	f.untilSaid("Updated", "AllUpdated", second.Digest)
+	f.wantSince(0, 0, 0)
 }
 
 func (l *lab) drain(t *testing.T) {

@@ -156,7 +156,7 @@ test-cluster: build operator ## Roll images out to offline hosts through a real 
 demo-fleet: build operator ## Show a rollout to three offline hosts
 	$(GO) run -tags $(TAGS) -exec 'unshare --map-root-user --mount' ./test/demo-fleet
 
-test-vm: build debian-base service-bases full-bases ## Boot hosts in QEMU
+test-vm: build operator debian-base service-bases full-bases node-base ostree-base ## Boot hosts in QEMU
 	$(GOTEST) -tags $(TAGS),vm -timeout 2h -v ./test/vm
 
 test-vm-core: build debian-base ## Run CI's part of test-vm: one host's life
@@ -165,6 +165,14 @@ test-vm-core: build debian-base ## Run CI's part of test-vm: one host's life
 # The failed soft reboots are left to test-vm, so that CI's boots fit in 15 minutes.
 test-vm-now: build debian-base ## Run CI's part of test-vm: updates without a reboot
 	$(GOTEST) -tags $(TAGS),vm -timeout 30m -v -run '^TestNow' -skip 'TestNow/^a_soft_reboot_' ./test/vm
+
+.PHONY: node-base test-vm-node
+node-base: ## Make the base of examples/node in CACHE, with the tests' small kernel
+	test/cached-base.sh $(HOSTLAYER_DEBIAN_TAR:.tar=)-node.tar "$(DEBIAN_PACKAGES) $$(grep -v '^#' examples/node/packages.txt)" \
+		--customize-hook="$$(cat examples/node/hook.sh)"
+
+test-vm-node: build operator debian-base node-base ## Run one part of test-vm: a Kubernetes node that the operator updates
+	$(GOTEST) -tags $(TAGS),vm -timeout 1h -v -run '^TestNode' ./test/vm
 
 demo-vm: ## Boot Debian in QEMU, update it and log in
 	@examples/vm/needs.sh
@@ -191,6 +199,8 @@ bench: build operator debian-base delta-bases ## Run the benchmarks, or those in
 
 PREFIX ?= /usr/local
 ARCHES ?= amd64 arm64
+# The operator takes minutes to compile for each architecture, so CI asks for its own alone.
+OPERATOR_ARCHES ?= $(ARCHES)
 NATIVE  = $(shell $(GO) env GOHOSTARCH)
 PARTS  := .cache/parts
 NFPM   ?= $(GO) run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.45.2
@@ -204,13 +214,15 @@ parts:
 install: parts ## Install below PREFIX
 	packaging/place.sh $(PARTS) $(NATIVE) '$(DESTDIR)$(PREFIX)'
 
-dist: parts ## Make the archives and packages in dist/
+dist: parts ## Make the archives, packages and the operator's image in dist/
 	rm -rf dist && mkdir dist
 	for arch in $(ARCHES); do NFPM='$(NFPM)' packaging/pack.sh $(PARTS) $$arch $(VERSION:v%=%) dist || exit; done
+	for arch in $(OPERATOR_ARCHES); do GOOS=linux GOARCH=$$arch $(GOBUILD) -o $(PARTS)/operator-$$arch ./cmd/hostlayer-operator || exit; done
+	$(GO) run ./packaging/image dist/hostlayer-operator-$(VERSION:v%=%).oci.tar $(VERSION:v%=%) $(foreach arch,$(OPERATOR_ARCHES),$(arch)=$(PARTS)/operator-$(arch))
 	cd dist && sha256sum hostlayer-* >SHA256SUMS
 
 test-dist: build dist debian-base ## Test those packages (root)
-	$(GOTEST) -tags $(TAGS),dist -timeout 30m ./test/dist
+	HOSTLAYER_OPERATOR_ARCHES='$(OPERATOR_ARCHES)' $(GOTEST) -tags $(TAGS),dist -timeout 30m ./test/dist
 
 clean: ## Remove what was built
 	rm -rf bin dist .cache

@@ -79,6 +79,8 @@ func TestChecksumsCoverEveryFile(t *testing.T) {
 	check := exec.Command("sha256sum", "--check", "--strict", "SHA256SUMS")
 	check.Dir = testkit.Checkout(t, "dist")
 	result := testkit.RunCommand(t, check)
+	image, _ := operatorArchive(t)
+	result.Want(t, 0, filepath.Base(image)+": OK")
 	for format := range installers {
 		for arch := range machines {
 			result.Want(t, 0, filepath.Base(artifact(t, arch, format))+": OK")

@@ -29,7 +29,13 @@ func (m *machine) reboot() {
 	m.t.Helper()
 	m.skipConsole()
 	m.start("systemctl reboot")
-	if shutdown := m.expect("reboot: Restarting system"); strings.Contains(shutdown, "Failed") || strings.Contains(shutdown, "FAILED") {
+	m.wantCleanShutdown("reboot: Restarting system")
+}
+
+// wantCleanShutdown reads the console up to the kernel's last words.
+func (m *machine) wantCleanShutdown(last string) {
+	m.t.Helper()
+	if shutdown := m.expect(last); strings.Contains(shutdown, "Failed") || strings.Contains(shutdown, "FAILED") {
 		m.t.Errorf("the shutdown had failures:\n%s", shutdown)
 	}
 }

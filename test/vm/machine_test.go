@@ -58,12 +58,14 @@ type machine struct {
 	agent *agent
 	// busy sums the processor time of the boots that have ended, which load hardly changes.
 	busy time.Duration
+	// patience bounds each of this machine's waits.
+	patience time.Duration
 }
 
 // newMachine returns a machine that is switched off. Its console stays in the test cache.
 func newMachine(t *testing.T, disk string, more ...string) *machine {
 	t.Helper()
-	m := &machine{t: t, disk: disk, more: more, dir: t.TempDir()}
+	m := &machine{t: t, disk: disk, more: more, dir: t.TempDir(), patience: patience}
 	m.log = filepath.Join(rig.SharedCache(t), "consoles", strings.ReplaceAll(t.Name(), "/", "-")+".log")
 	testkit.Must(t, os.MkdirAll(filepath.Dir(m.log), 0o755))
 	testkit.Must(t, os.WriteFile(m.log, nil, 0o644))
@@ -157,7 +159,7 @@ func (m *machine) until(what string, holds func() bool) {
 	tick := time.NewTicker(200 * time.Millisecond)
 	defer tick.Stop()
 	for off := false; !holds(); <-tick.C {
-		if off || time.Since(begun) > patience {
+		if off || time.Since(begun) > m.patience {
 			m.t.Fatalf("waited %v in vain until %s; the machine is off: %v", time.Since(begun), what, off)
 		}
 		if off = m.isOff(); off && m.on && m.boot != nil {

@@ -89,16 +89,28 @@ type unitState struct {
 	code            int
 }
 
+// stateOf asks for little, since it is polled. A request for a unit's properties
+// would have systemd load the unit, and work out hundreds of values.
 func stateOf(ctx context.Context, name string) (state unitState, err error) {
 	err = ask(ctx, func(ctx context.Context, conn *sd.Conn) error {
-		properties, err := conn.GetAllPropertiesContext(ctx, name)
-		job, _ := properties["Job"].([]any)
-		code, _ := properties["ExecMainStatus"].(int32)
-		state.active, _ = properties["ActiveState"].(string)
-		state.loaded, state.queued = properties["LoadState"] == "loaded", len(job) > 0 && job[0] != uint32(0)
-		state.running = state.queued || properties["SubState"] != "exited" && state.active != "inactive" && state.active != "failed"
-		state.exited, state.code = properties["ExecMainCode"] == exited, int(code)
-		return err
+		units, err := conn.ListUnitsByPatternsContext(ctx, nil, []string{name})
+		if err != nil || len(units) == 0 {
+			return err
+		}
+		u := units[0]
+		state.active, state.loaded, state.queued = u.ActiveState, u.LoadState == "loaded", u.JobId != 0
+		state.running = state.queued || u.SubState != "exited" && u.ActiveState != "inactive" && u.ActiveState != "failed"
+		if state.running {
+			return nil
+		}
+		how, errHow := conn.GetServicePropertyContext(ctx, name, "ExecMainCode")
+		status, errStatus := conn.GetServicePropertyContext(ctx, name, "ExecMainStatus")
+		if err := errors.Join(errHow, errStatus); err != nil {
+			return err
+		}
+		code, _ := status.Value.Value().(int32)
+		state.exited, state.code = how.Value.Value() == exited, int(code)
+		return nil
 	})
 	return state, err
 }

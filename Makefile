@@ -19,7 +19,7 @@ USERTEST := $(TESTENV) PATH="$$PATH:/usr/sbin:/sbin" $(GO) run ./internal/testki
 
 .PHONY: test-packages
 .PHONY: test-damage build help check fmt-check test-quick test-race test-compat compat-goldens
-.PHONY: demo demo-vm test-vm test-vm-core test-vm-now test vet lint debian-base service-bases fuzz test-real test-faults test-faults-sample test-corpus test-butane bench parts install dist test-dist clean
+.PHONY: demo demo-vm test-vm test-vm-core test-vm-now test vet lint debian-base service-bases ostree-base fuzz test-real test-faults test-faults-sample test-corpus test-butane bench parts install dist test-dist clean
 
 # The operator has a target of its own, since the Kubernetes client takes minutes to compile.
 PROGRAMS := ./cmd/hostlayer ./cmd/hostlayer-applier ./cmd/hostlayer-init
@@ -115,6 +115,13 @@ delta-bases: ## Make three bases in CACHE: with no security update, with OpenSSL
 full-bases: ## Make the first two of those with the packages of examples/base
 	test/cached-base.sh $(CACHE)/full-old.tar "$$(cat examples/base/packages.txt)" $(call security-only,)
 	test/cached-base.sh $(CACHE)/full-ssl.tar "$$(cat examples/base/packages.txt)" $(call security-only,src:openssl 500)
+
+OSTREE_BASE     := $(HOSTLAYER_DEBIAN_TAR:.tar=)-ostree
+OSTREE_PACKAGES := systemd,systemd-sysv,udev,dbus,kmod,linux-image-cloud-amd64,iproute2,dracut,ostree-boot,grub-efi-amd64-bin
+
+ostree-base: ## Make the base of the ostree host that test-vm boots (root)
+	test/debian-base.sh $(OSTREE_BASE)-stock.tar $(OSTREE_PACKAGES)
+	test/vm/ostree-base.sh $(OSTREE_BASE)-stock.tar $(OSTREE_BASE)
 
 $(PACKAGES_TAR).oci: $(PACKAGES_TAR)
 	rm -rf $@ $@.part

@@ -35,7 +35,9 @@ func (m *machine) reboot() {
 // wantCleanShutdown reads the console up to the kernel's last words.
 func (m *machine) wantCleanShutdown(last string) {
 	m.t.Helper()
-	if shutdown := m.expect(last); strings.Contains(shutdown, "Failed") || strings.Contains(shutdown, "FAILED") {
+	// The journal outlives systemd, and may then try to reach it.
+	shutdown := strings.ReplaceAll(m.expect(last), "Failed to send WATCHDOG=1", "")
+	if strings.Contains(shutdown, "Failed") || strings.Contains(shutdown, "FAILED") {
 		m.t.Errorf("the shutdown had failures:\n%s", shutdown)
 	}
 }

@@ -75,6 +75,14 @@ func TestReferenceOfAHost(t *testing.T) {
 	page.Check("reference-host.md")
 }
 
+func TestReferenceOfADisk(t *testing.T) {
+	page := reference.New(t, "A native host's disk")
+	page.Printf("## Format")
+	page.PackageDoc("applier/internal/native/sysroot")
+	page.PackageDoc("applier/internal/native")
+	page.Check("reference-disk.md")
+}
+
 // captures returns the first group of each match.
 func captures(pattern, text string) (found []string) {
 	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {

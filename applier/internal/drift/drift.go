@@ -23,7 +23,7 @@ const (
 	// ACL and Capabilities are those of a regular file.
 	ACL          Kind = "acl"
 	Capabilities Kind = "capabilities"
-	// Enabled, Disabled, Masked and Unmasked say what became of Finding.Unit.
+	// Enabled, Disabled, Masked and Unmasked say what became of the finding's unit.
 	Enabled  Kind = "enabled"
 	Disabled Kind = "disabled"
 	Masked   Kind = "masked"

@@ -85,7 +85,7 @@ const (
 	NoImage Outcome = "no-image"
 	// Staged means that the image starts at the next boot.
 	Staged Outcome = "staged"
-	// Pending means that a deployment has yet to pass its health check, or that
+	// Pending means that a deployment has yet to pass its health check, or
 	// someone else has staged one.
 	Pending Outcome = "pending"
 	// Done means that the host runs its image.

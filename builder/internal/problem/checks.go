@@ -60,7 +60,7 @@ var (
 	FileMode          = define("file-mode", Warning, "A mode or owner that the reader refuses, such as a sudoers file at 0666 or a health program at 0644")
 	FileUnread        = define("file-unread", Warning, "A file in a misspelt directory, or one that the base's settings do not include")
 	FileEncoding      = define("file-encoding", Warning, "UTF-16, a byte order mark or CRLF line ends, where the reader cannot take them")
-	FileSyntax        = define("file-syntax", Warning, "A line that the reader refuses, in any of the formats that are listed above")
+	FileSyntax        = define("file-syntax", Warning, "A line that the reader refuses, in any of the formats that lint reads")
 	FileReference     = define("file-reference-missing", Warning, "An account, program, module or link target that a file names and the image lacks")
 	SSHDOverridden    = define("sshd-overridden", Warning, "A setting for sshd that has no effect, since a file of the base sets it first")
 	ReaderMissing     = define("reader-missing", Notice, "Settings for a program that the image lacks")

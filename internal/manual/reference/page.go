@@ -84,7 +84,7 @@ func Code(words ...string) string {
 	return "`" + strings.Join(words, "`, `") + "`"
 }
 
-// markdown converts a help text or a doc comment. Indented lines are kept as they are, but for lists.
+// markdown converts a help text or a doc comment. Indented lines become code, but for lists.
 func markdown(text string) string {
 	escape := strings.NewReplacer("*", `\*`, "<", `\<`)
 	paragraphs := strings.Split(strings.Trim(text, "\n"), "\n\n")
@@ -93,7 +93,8 @@ func markdown(text string) string {
 		case strings.HasPrefix(paragraph, "# "):
 			paragraphs[i] = "#" + paragraph
 		case strings.HasPrefix(paragraph, "\t"), strings.HasPrefix(paragraph, "  ") && !strings.HasPrefix(paragraph, "  - "):
-			paragraphs[i] = "```\n" + paragraph + "\n```"
+			// YAML that is copied from the page may not start with the comment's tab.
+			paragraphs[i] = "```" + strings.ReplaceAll("\n"+paragraph, "\n\t", "\n") + "\n```"
 		default:
 			spans := strings.Split(paragraph, "`")
 			for j := 0; j < len(spans); j += 2 {

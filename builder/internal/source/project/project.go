@@ -6,27 +6,29 @@
 // be written. Diff compares each with its first `to`. With several pools, `--json` prints a
 // list of the usual objects, for diff and build with `pool` added.
 //
-//		version: 1
-//		base: registry.example.com/os/base:13
-//		ignore: ["secret:/etc/app/*"]
-//		pools:
-//		  worker:
-//		    to: registry.example.com/os/worker:latest
-//		    paths: [common, worker]
-//		  master:
-//		    to: registry.example.com/os/master:latest
-//		    kustomize: [overlays/prod]
+//	version: 1
+//	base: registry.example.com/os/base:13
+//	ignore: ["secret:/etc/app/*"]
+//	pools:
+//	  worker:
+//	    to: registry.example.com/os/worker:latest
+//	    paths: [common, worker]
+//	  master:
+//	    to: registry.example.com/os/master:latest
+//	    kustomize: [overlays/prod]
 //
-//	  - The keys are the flags of those commands, in camel case. A command passes over those
-//	    that it lacks; for lint and diff, `provisioningOut` and `machineconfigOut` imply
-//	    `--provisioning` and `--machineconfig`.
-//	  - A pool's name selects configs as `--pool` does. It needs `paths`, which are read as
-//	    with `--butane`, or `kustomize`. There may be 256 pools, and no two may write the same
-//	    place.
-//	  - A pool's value replaces the top one, and its list is added to the top one. A flag
-//	    replaces both.
-//	  - Paths and local images are relative to the file. Variables are not expanded.
-//	  - An unknown key or a wrong value is an error with its line.
+// The rules of the file:
+//
+//   - The keys are the flags of those commands, in camel case. A command passes over those
+//     that it lacks; for lint and diff, `provisioningOut` and `machineconfigOut` imply
+//     `--provisioning` and `--machineconfig`.
+//   - A pool's name selects configs as `--pool` does. It needs `paths`, which are read as
+//     with `--butane`, or `kustomize`. There may be 256 pools, and no two may write the same
+//     place.
+//   - A pool's value replaces the top one, and its list is added to the top one. A flag
+//     replaces both.
+//   - Paths and local images are relative to the file. Variables are not expanded.
+//   - An unknown key or a wrong value is an error with its line.
 package project
 
 import (

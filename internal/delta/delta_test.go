@@ -148,6 +148,7 @@ func TestHostileDeltasAreBounded(t *testing.T) {
 			}
 		})
 	}
+	own := gzipped(t, 9, 3)
 	for name, c := range map[string]struct {
 		stored []byte
 		want   error
@@ -160,6 +161,8 @@ func TestHostileDeltasAreBounded(t *testing.T) {
 		"many tokens":   {repeated(1, func(w *Writer) { w.op(opGzip, maxTokens+1) }), errMalformed},
 		"another layer": {repeated(1, func(w *Writer) { w.Open(1, "a") }), errMalformed},
 		"before a file": {repeated(1, func(w *Writer) { w.Open(0, "a"); w.Copy(-1, 4) }), errMismatch},
+		"own tokens":    {repeated(1, func(w *Writer) { w.Save(int64(len(own))); w.Literal(own); w.OpenSaved(); w.Gzip(0) }), errMalformed},
+		"tokens twice":  {repeated(1, func(w *Writer) { w.Open(0, "a.gz"); w.Gzip(0); w.Gzip(0) }), errMalformed},
 		"large window":  {[]byte{0x28, 0xb5, 0x2f, 0xfd, 0, 20 << 3, 1, 0, 0}, zstd.ErrWindowSizeExceeded},
 	} {
 		var before, after runtime.MemStats

@@ -43,7 +43,7 @@ const (
 	opLayer
 	// opOpen LENGTH makes a file of the current layer the source. No name means that of the last header.
 	opOpen
-	// opTokens replaces the source, a gzip file, by its tokens.
+	// opTokens replaces the source, a gzip file of a layer, by its tokens.
 	opTokens
 	// opGzip LENGTH takes the next bytes for tokens, and gives their gzip file.
 	opGzip

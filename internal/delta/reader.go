@@ -45,6 +45,8 @@ type Reader struct {
 	name     string
 	source   *io.SectionReader
 	position int64
+	// isFile is set while the source is a file of a layer, whose bytes the delta has not chosen.
+	isFile bool
 	// whole is what is left to give of the source, after opSame.
 	whole int64
 	// toGzip is what tokens still lacks, and toSave what saved does.
@@ -219,7 +221,7 @@ func (r *Reader) step() ([]byte, error) {
 	case opSave:
 		return nil, r.save(r.number(colOps, MaxSaved-len(r.saved)))
 	case opOpenSaved:
-		r.source, r.position = inMemory(r.saved), 0
+		r.source, r.position, r.isFile = inMemory(r.saved), 0, false
 	default:
 		r.malformed = true
 	}
@@ -252,11 +254,15 @@ func (r *Reader) openFile(name string) error {
 	if err != nil {
 		return err
 	}
-	r.source, r.position, r.work = source, 0, r.work-BlockSize
+	r.source, r.position, r.isFile, r.work = source, 0, true, r.work-BlockSize
 	return nil
 }
 
 func (r *Reader) openTokens() error {
+	// A gzip file can be made to take minutes, by its Huffman tables alone.
+	if !r.isFile {
+		return errMalformed
+	}
 	if r.source.Size() > MaxGzip {
 		return errMismatch
 	}
@@ -268,7 +274,7 @@ func (r *Reader) openTokens() error {
 	if !ok {
 		return errMismatch
 	}
-	r.source, r.work = inMemory(tokens), r.work-int64(len(file)+len(tokens))
+	r.source, r.isFile, r.work = inMemory(tokens), false, r.work-int64(len(file)+len(tokens))
 	return nil
 }
 

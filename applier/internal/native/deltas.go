@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"slices"
@@ -98,21 +99,40 @@ func (d *deltas) read(ctx context.Context, layer backend.Layer, chosen delta.Del
 	if d.src.Needs != nil {
 		limit = layer.Needs.Tar
 	}
-	err := d.list.Read(ctx, chosen, func(stored io.Reader) error {
-		stored, stop := d.src.Track("read delta "+registry.Short(chosen.Digest), chosen.Size, stored)
+	reading, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	err := d.list.Read(reading, chosen, func(stored io.Reader) error {
+		arriving := &watchedReader{source: stored}
+		stored, stop := d.src.Track("read delta "+registry.Short(chosen.Digest), chosen.Size, arriving)
 		defer stop()
 		tar, err := delta.NewReader(ctx, chosen, stored, limit, files.Open)
 		if err != nil {
 			return err
 		}
 		defer tar.Close()
-		return use(tar)
+		// Otherwise the rest of a useless delta would be downloaded, to check its digest.
+		if err = use(tar); err != nil && !arriving.failed {
+			giveUp(err)
+		}
+		return err
 	})
-	if err != nil && ctx.Err() == nil {
+	if err = cmp.Or(context.Cause(reading), err); err != nil && ctx.Err() == nil {
 		// As text, so that it draws no advice: there is nothing to do.
 		d.host.Log.Warnf("the delta for the layer %s cannot be used, so all of it is pulled: %s", d.src.ShortName(layer.DiffID), err.Error())
 		saved := d.src.Stored[layer.DiffID] - chosen.Size
 		d.plan.Download, d.plan.Saved = d.plan.Download+saved, d.plan.Saved-saved
 	}
 	return err
+}
+
+// watchedReader tells a fault of the download, which is tried again, from one of the delta.
+type watchedReader struct {
+	source io.Reader
+	failed bool
+}
+
+func (r *watchedReader) Read(p []byte) (int, error) {
+	n, err := r.source.Read(p)
+	r.failed = r.failed || err != nil && err != io.EOF //nolint:errorlint // a wrapped EOF is a dropped connection
+	return n, err
 }

@@ -4,10 +4,14 @@ import (
 	"archive/tar"
 	"errors"
 	"io"
+	"math"
 	"path"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
+	"github.com/hostlayer/hostlayer/internal/delta"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/space"
 )
@@ -15,11 +19,16 @@ import (
 // copyChecked copies a tar stream, to its very end, and stops at what no honest
 // layer holds. Symlinks need no check, since the unpacker runs in a chroot.
 func copyChecked(to io.Writer, from io.Reader, limit backend.Limit, seen parents) error {
-	source := io.TeeReader(from, &boundedWriter{to, limit.Bytes, limit})
+	var cost overhead
+	if _, ok := from.(*delta.Reader); ok {
+		cost = overhead{bounded: true, spare: spareOverhead}
+	}
+	source := io.TeeReader(from, io.MultiWriter(&cost, &boundedWriter{to, limit.Bytes, limit}))
 	entries := tar.NewReader(source)
 	buffer := make([]byte, 64<<10)
 	room := limit
 	for {
+		cost.room = cost.spare + entryOverhead
 		head, err := entries.Next()
 		switch {
 		case err == io.EOF:
@@ -36,14 +45,42 @@ func copyChecked(to io.Writer, from io.Reader, limit backend.Limit, seen parents
 			return errdefs.Errorf(errdefs.BadInput, "it has over %d entries, far more than the image declares: build the image again", limit.Entries)
 		case head.Size > room.Bytes:
 			return exceeded(limit)
+		case cost.bounded && len(head.Name) > unix.PathMax:
+			return errOverhead
 		}
-		seen.note(head)
+		if seen.note(head); cost.bounded && int64(len(seen)) > limit.Entries {
+			return errOverhead
+		}
+		cost.spare, cost.room = min(cost.spare, cost.room), math.MaxInt64
 		room.Entries--
 		room.Bytes -= max(head.Size, 0)
 		if err := drain(entries, buffer); err != nil {
 			return err
 		}
 	}
+}
+
+// overhead bounds what a tar holds besides files' contents, since the unpacker keeps
+// that in memory. It is only for a delta's tar: a layer that is so odd can still be pulled.
+type overhead struct {
+	bounded bool
+	// spare is what entries may yet take beyond their share, and room what the present one may.
+	spare, room int64
+}
+
+const (
+	// entryOverhead covers padding, a header, and an extended one with a long name or a signature.
+	entryOverhead = 5 * delta.BlockSize
+	spareOverhead = 2 << 20
+)
+
+var errOverhead = errors.New("it gives far more headers and folders than a layer of that size has")
+
+func (o *overhead) Write(p []byte) (int, error) {
+	if o.room -= int64(len(p)); o.bounded && o.room < 0 {
+		return 0, errOverhead
+	}
+	return len(p), nil
 }
 
 func drain(from io.Reader, buffer []byte) error {

@@ -1,7 +1,7 @@
 package store
 
 import (
-	"bytes"
+	"bufio"
 	"cmp"
 	"errors"
 	"io"
@@ -27,13 +27,11 @@ func (s *Store) unpack(diffID digest.Digest, tar io.Reader) error {
 	if err := s.create(diffID); err != nil {
 		return err
 	}
-	var headers bytes.Buffer
-	// The buffer spares the unpacker's thread a wait for each header.
-	plain := newStream(func(w io.Writer) error { return splitHeaders(w, &headers, tar) })
-	err := extract(s.root.Path(Locate(diffID).Dir), plain)
-	if err = cmp.Or(err, plain.close()); err == nil {
-		err = durable.WriteFile(s.headersPath(diffID), headers.Bytes(), 0o600)
-	}
+	err := durable.Write(s.headersPath(diffID), 0o600, func(headers io.Writer) error {
+		// The buffer spares the unpacker's thread a wait for each header.
+		plain := newStream(func(w io.Writer) error { return splitHeaders(w, headers, tar) })
+		return cmp.Or(extract(s.root.Path(Locate(diffID).Dir), plain), plain.close())
+	})
 	if err != nil {
 		// The files may fill the disk. What stays is garbage, since it has no marker.
 		s.listing.Lock()
@@ -56,7 +54,8 @@ func (s *Store) create(diffID digest.Digest) error {
 
 // splitHeaders copies tar to plain, and writes its tar-split record to headers.
 func splitHeaders(plain, headers io.Writer, tar io.Reader) error {
-	packed, _ := gzip.NewWriterLevel(headers, gzip.BestSpeed)
+	buffered := bufio.NewWriterSize(headers, chunkSize)
+	packed, _ := gzip.NewWriterLevel(buffered, gzip.BestSpeed)
 	rest, err := asm.NewInputTarStream(tar, tarsplit.NewJSONPacker(packed), nil)
 	if err != nil {
 		return err
@@ -68,7 +67,7 @@ func splitHeaders(plain, headers io.Writer, tar io.Reader) error {
 	if _, err := io.Copy(plain, rest); err != nil {
 		return err
 	}
-	return packed.Close()
+	return cmp.Or(packed.Close(), buffered.Flush())
 }
 
 // extract unpacks on a thread whose root is dir, so that no symlink leads out of it.

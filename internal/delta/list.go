@@ -97,7 +97,7 @@ func Find(ctx context.Context, ref registry.Ref, manifest digest.Digest, opts re
 	if !ok {
 		return &List{}, nil
 	}
-	opts.Platform = ""
+	opts.Platform, opts.Unsigned = "", true
 	holder, err := registry.Open(ctx, at, opts)
 	if registry.IsAbsent(err) {
 		return &List{}, nil
@@ -105,6 +105,16 @@ func Find(ctx context.Context, ref registry.Ref, manifest digest.Digest, opts re
 		return nil, err
 	}
 	return &List{Deltas: Listed(holder.Manifest), At: at, holder: holder}, nil
+}
+
+// KeepFor drops the deltas that no host would choose for that image, and reports whether there were any.
+func (l *List) KeepFor(manifest v1.Manifest, config v1.Image) (dropped bool) {
+	listed := len(l.Deltas)
+	l.Deltas = slices.DeleteFunc(l.Deltas, func(d Delta) bool {
+		i := slices.Index(config.RootFS.DiffIDs, d.Layer)
+		return i < 0 || d.Size >= manifest.Layers[i].Size
+	})
+	return len(l.Deltas) < listed
 }
 
 // Read gives use the stored bytes of a delta, as registry.Image.ReadBlob does.

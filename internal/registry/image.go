@@ -119,7 +119,7 @@ func (img *Image) resolve(ctx context.Context, sys *types.SystemContext) (*Image
 			_ = s.disconnect()
 			return err
 		}
-		if s.mirror == "" || img.Ref.Digest != "" || img.policy == nil {
+		if s.mirror == "" || img.Ref.Digest != "" || img.policy == nil || img.opts.Unsigned {
 			return nil
 		}
 		once := *found

@@ -29,6 +29,9 @@ type Options struct {
 	NoMirrors bool
 	// AsPushed makes Open ask only where a push would go: the name as it is given.
 	AsPushed bool
+	// Unsigned is for what lies beside an image and is never signed. The policy would have
+	// Open pass over a mirror's copy of it.
+	Unsigned bool
 	// Offline refuses registries.
 	Offline bool
 	// TempDir is where an archive is unpacked, by default the system's.

@@ -1,15 +1,18 @@
 package e2e_test
 
 import (
+	"archive/tar"
 	"bytes"
 	"compress/gzip"
 	"encoding/hex"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/opencontainers/go-digest"
@@ -38,6 +41,22 @@ func publishedDeltas(t *testing.T, image rig.Image) []delta.Delta {
 	t.Helper()
 	image.Digest = deltaTag(image) + ".delta"
 	return delta.Listed(rig.Manifest(t, image))
+}
+
+// editDelta changes the first entry of the list in a folder.
+func editDelta(t *testing.T, folder string, edit func(*v1.Descriptor)) {
+	t.Helper()
+	files := rig.TreeAt(t, folder)
+	manifest := rig.Decode[v1.Manifest](t, files.Read("manifest.json"))
+	edit(&manifest.Layers[0])
+	text, err := json.Marshal(manifest)
+	testkit.Must(t, err)
+	files.Write("manifest.json", string(text))
+}
+
+func storedLibrary(host *rig.Host, release string) string {
+	names, _ := filepath.Glob(host.Disk().Path("hostlayer/storage/overlay/*/diff" + rig.LibraryPath(release)))
+	return names[0]
 }
 
 func wantRelease(t *testing.T, host *rig.Host, name string) {
@@ -205,19 +224,13 @@ func TestBadDeltaCostsAPlainPull(t *testing.T) {
 	type spoiler func(t *testing.T, folder, blob string, host *rig.Host)
 	replace := func(data []byte) spoiler {
 		return func(t *testing.T, folder, _ string, _ *rig.Host) {
-			files := rig.TreeAt(t, folder)
-			manifest := rig.Decode[v1.Manifest](t, files.Read("manifest.json"))
-			manifest.Layers[0].Digest, manifest.Layers[0].Size = digest.FromBytes(data), int64(len(data))
-			text, err := json.Marshal(manifest)
-			testkit.Must(t, err)
-			files.Write("manifest.json", string(text))
-			files.Write(manifest.Layers[0].Digest.Encoded(), string(data))
+			editDelta(t, folder, func(d *v1.Descriptor) { d.Digest, d.Size = digest.FromBytes(data), int64(len(data)) })
+			rig.TreeAt(t, folder).Write(digest.FromBytes(data).Encoded(), string(data))
 		}
 	}
 	onHost := func(harm func(name string) error) spoiler {
 		return func(t *testing.T, _, _ string, host *rig.Host) {
-			names, _ := filepath.Glob(host.Disk().Path("hostlayer/storage/overlay/*/diff" + rig.LibraryPath("1.0")))
-			testkit.Must(t, harm(names[0]))
+			testkit.Must(t, harm(storedLibrary(host, "1.0")))
 		}
 	}
 	// With its zeros, a layer is being unpacked by the time that its delta turns out to be bad.
@@ -231,6 +244,11 @@ func TestBadDeltaCostsAPlainPull(t *testing.T) {
 	testkit.Must(t, err)
 	otherTar, err := io.ReadAll(inflated)
 	testkit.Must(t, err)
+	holding := func(name string, size int64) []byte {
+		var head bytes.Buffer
+		testkit.Must(t, tar.NewWriter(&head).WriteHeader(&tar.Header{Name: name, Size: size}))
+		return written(func(w *delta.Writer) { w.Literal(head.Bytes()); w.Literal(make([]byte, size)) })
+	}
 
 	p := rig.PipelineOn(t, "", "oci:"+t.TempDir()).Light()
 	first, next := buildRelease(t, p, "1.0", "--base", base("1.0")), base("1.1")
@@ -243,7 +261,10 @@ func TestBadDeltaCostsAPlainPull(t *testing.T) {
 		"damaged list":   {func(t *testing.T, folder, _ string, _ *rig.Host) { rig.TreeAt(t, folder).Write("manifest.json", "{") }, "cannot be read"},
 		"no delta":       {replace(other.Blob), "cannot be used"},
 		"another tar":    {replace(written(func(w *delta.Writer) { w.Literal(otherTar) })), "is not the layer"},
-		"endless":        {replace(written(func(w *delta.Writer) { w.Literal(make([]byte, 8<<20)) })), "more than the layer holds"},
+		"endless":        {replace(holding("file", 8<<20)), "more than the layer holds"},
+		"large headers":  {replace(written(func(w *delta.Writer) { w.Literal(make([]byte, 3<<20)) })), "headers and folders"},
+		"many folders":   {replace(holding(strings.Repeat("d/", 1000)+"file", 0)), "headers and folders"},
+		"a long name":    {replace(holding(strings.Repeat("d", 5000), 0)), "headers and folders"},
 		"upwards":        {replace(reading("../../../../host.json")), `"/host.json"`},
 		"a link":         {replace(reading("usr/lib/outside")), "no regular file"},
 		"through a link": {replace(reading("usr/lib/up/host.json")), "escapes"},
@@ -265,6 +286,94 @@ func TestBadDeltaCostsAPlainPull(t *testing.T) {
 			wantRelease(t, host, "1.1")
 			host.Root.WantAbsent("/planted")
 		})
+	}
+}
+
+func TestFailedDeltaIsNotReadToItsEnd(t *testing.T) {
+	t.Parallel()
+	var spoiler rig.Spoiler
+	p := rig.PipelineOn(t, "", testkit.Registry(t, spoiler.Wrap)+"/node:latest").Light()
+	host := rig.Installed(t, buildRelease(t, p, "1.0"))
+	second := buildRelease(t, p, "1.1", "--base", rig.SmallBase(t, append(rig.Patchable("1.1"), tarball.Regular("/usr/lib/very-new", 0o644, rig.Noise(7, 4<<20)))))
+	testkit.Must(t, os.Remove(storedLibrary(host, "1.0")))
+	blob := publishedDeltas(t, second)[0].Digest.String()
+	spoiler.Spoil(blob, 1, rig.Halfway(func(r *http.Request) { <-r.Context().Done() }))
+	host.Pull("apply", second).Want(t, 0, "warning: the delta", "no such file")
+	if count := spoiler.Downloads(blob); count != 1 {
+		t.Errorf("the delta was asked for %d times", count)
+	}
+
+	// A fault on the way is another matter.
+	host = rig.Installed(t, buildRelease(t, p, "1.0"))
+	spoiler.Spoil(blob, 1, func(w http.ResponseWriter, _ *http.Request, blob []byte) { _, _ = w.Write(blob[:100]) })
+	if log := host.Pull("apply", second).Want(t, 0).Stderr; strings.Contains(log, "warning") {
+		t.Errorf("a delta that came whole at the second try was not used:\n%s", log)
+	}
+}
+
+func TestBaseDeltaFitsAnyConfig(t *testing.T) {
+	t.Parallel()
+	p := rig.PipelineOn(t, "", testkit.Registry(t)+"/node:latest").Light()
+	base := func(release string) string {
+		return rig.SmallBase(t, append(rig.Patchable(release), tarball.Regular("/usr/lib/setting", 0o644, []byte(release))))
+	}
+	host := rig.Installed(t, buildRelease(t, p, "1.0", "--base", base("1.0")))
+	// The host misses a config, whose file the next base has too.
+	rig.Built(t, p.Try(rig.Folder(t, rig.FileConfig("50-a", "/usr/lib/setting", "1.1")), "--base", base("1.0")))
+	buildRelease(t, p, "1.1", "--base", base("1.1"))
+	wantByDelta(t, host, p.To)
+}
+
+func TestManyLongNamesComeByDelta(t *testing.T) {
+	t.Parallel()
+	var many []tarball.File
+	for i := range 2000 {
+		many = append(many, tarball.Regular(fmt.Sprintf("/usr/lib/%0200d", i), 0o644, []byte("x")))
+	}
+	p := rig.PipelineOn(t, "", "oci:"+t.TempDir()).Light()
+	host := rig.Installed(t, buildRelease(t, p, "1.0"))
+	second := buildRelease(t, p, "1.1", "--base", rig.SmallBase(t, append(rig.Patchable("1.1"), many...)))
+	if result := host.Pull("apply", second, "--json").Want(t, 0); rig.Decode[deltaPlan](t, result.Stdout).Plan.Saved == 0 {
+		t.Errorf("the delta was not used:\n%s", result.Stderr)
+	}
+}
+
+func TestMirrorAloneServesTheDeltasOfASignedImage(t *testing.T) {
+	t.Parallel()
+	var requests atomic.Int32
+	origin, mirror := testkit.Registry(t, func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if strings.HasSuffix(r.URL.Path, ".delta") {
+				requests.Add(1)
+			}
+			next.ServeHTTP(w, r)
+		})
+	}), testkit.Registry(t)
+	key, public := keyPair(t)
+	p := rig.PipelineOn(t, "", mirror+"/node:latest").Light()
+	host := rig.Installed(t, buildRelease(t, p, "1.0"))
+	buildRelease(t, p, "1.1", "--sign-key", key, "--sign-identity", origin+"/node:latest")
+	host.Root.Write("/etc/containers/registries.conf", fmt.Sprintf("[[registry]]\nlocation = %q\n[[registry.mirror]]\nlocation = %q\n", origin, mirror))
+	wantByDelta(t, host, origin+"/node:latest", "--dry-run", "--policy", rig.File(t, rig.SignedPolicy(public, "")))
+	if requests.Load() > 0 {
+		t.Errorf("the registry behind the mirror was asked for deltas %d times", requests.Load())
+	}
+}
+
+func TestPromotionLeavesOutDeltasThatNoHostWouldUse(t *testing.T) {
+	t.Parallel()
+	first := buildRelease(t, rig.PipelineOn(t, "", "oci:"+t.TempDir()).Light(), "1.0")
+	for name, edit := range map[string]func(*v1.Descriptor){
+		"a huge size":   func(d *v1.Descriptor) { d.Size = 1 << 50 },
+		"another layer": func(d *v1.Descriptor) { d.Annotations["io.hostlayer.delta.layer"] = digest.FromString("").String() },
+	} {
+		dir, stick := t.TempDir(), t.TempDir()
+		second := buildRelease(t, rig.PipelineOn(t, "", "oci:"+dir).Light(), "1.1", "--delta-from", first.Image)
+		editDelta(t, filepath.Join(dir, delta.Folder, deltaTag(second)), edit)
+		testkit.Run(t, rig.Builder(t), "promote", "oci:"+dir, "dir:"+stick).Want(t, 0, "warning: a delta is left out")
+		if _, err := os.Stat(filepath.Join(stick, delta.Folder)); !os.IsNotExist(err) {
+			t.Errorf("a delta with %s was copied: %v", name, err)
+		}
 	}
 }
 

@@ -118,13 +118,13 @@ func (d *deltas) forImage(ctx context.Context, img *image.Image, formers []*regi
 	formers = slices.DeleteFunc(slices.Clone(formers), func(former *registry.Image) bool { return former.Config.Architecture != config.Architecture })
 	// A host may have missed the former image, and then still needs the deltas that led to its layers.
 	for _, former := range formers {
-		list, err := format.Find(ctx, former.Ref, former.Digest, d.Registry)
+		list, err := format.Find(ctx, former.Ref, former.Digest, former.Options())
 		if err != nil {
 			d.Registry.Log.Warnf("the deltas of %s are not carried over: %v", former.Ref, err)
 			continue
 		}
 		d.closers = append(d.closers, list.Close)
-		list.Deltas = slices.DeleteFunc(list.Deltas, func(listed format.Delta) bool { return !slices.Contains(config.RootFS.DiffIDs, listed.Layer) })
+		list.KeepFor(manifest, config)
 		all = delta.Join(all, delta.Stored(list))
 	}
 	for _, former := range formers {

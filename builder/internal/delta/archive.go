@@ -42,6 +42,7 @@ func (f *file) read(offset, size int64) ([]byte, error) {
 // archive is a layer's tar, in a temporary file that has no name.
 type archive struct {
 	diffID digest.Digest
+	tier   int
 	spool  *os.File
 	size   int64
 	// files are in the tar's order.

@@ -44,6 +44,25 @@ type target struct {
 	image.Content
 	diffID digest.Digest
 	tar    int64
+	tier   int
+}
+
+// A layer's delta reads no layer of a higher tier. Those change more often, so a
+// host that has missed a config edit could not use it.
+const (
+	tierBase = iota
+	tierPackages
+	tierConfig
+)
+
+func tierOf(title image.Title) int {
+	switch title.Role {
+	case layers.RoleConfig, layers.RoleSummary, layers.RoleApplier:
+		return tierConfig
+	case layers.RolePackages, layers.RoleRegenerated:
+		return tierPackages
+	}
+	return tierBase
 }
 
 // Make returns the deltas that a host on from needs for img, but for those that are among known.
@@ -72,15 +91,19 @@ func (m *Maker) Make(ctx context.Context, from *registry.Image, img *image.Image
 	group, reading := errgroup.WithContext(ctx)
 	group.SetLimit(4)
 	group.Go(func() error { return read(reading, targets[0]) })
+	titles := image.Titles(from.Manifest, from.Config)
 	for i, index := range wanted {
-		archives[i].diffID = from.Config.RootFS.DiffIDs[index]
+		archives[i].diffID, archives[i].tier = from.Config.RootFS.DiffIDs[index], tierOf(titles[index])
 		group.Go(func() error { return from.ReadLayer(reading, index, archives[i].fill) })
 	}
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	files := newSources(archives[:len(wanted)])
+	var files *sources
 	for i, t := range targets {
+		if i == 0 || t.tier != targets[i-1].tier {
+			files = newSources(slices.DeleteFunc(slices.Clone(archives[:len(wanted)]), func(a *archive) bool { return a.tier > t.tier }))
+		}
 		if i > 0 {
 			if err := read(ctx, t); err != nil {
 				return nil, err
@@ -110,18 +133,18 @@ func choose(from *registry.Image, img *image.Image, known []format.Delta) (targe
 	old, diffIDs, release := from.Config.RootFS.DiffIDs, config.RootFS.DiffIDs, img.Release()
 	has := func(id digest.Digest) bool { return slices.Contains(old, id) }
 	// A new config or applier is like nothing but the old one, so the base is not read for it.
-	needsBase := false
+	needsBase, highest := false, tierBase
 	for i, title := range image.Titles(manifest, config) {
 		blob, id := manifest.Layers[i], diffIDs[i]
 		if _, done := format.Best(known, id, blob.Size, has); done || has(id) || blob.Size < format.MinLayer || slices.Index(diffIDs, id) < i {
 			continue
 		}
 		stored := release.Contents[slices.IndexFunc(release.Contents, func(c image.Content) bool { return c.Digest == blob.Digest })]
-		targets = append(targets, target{stored, id, release.Unpacked[i].Tar})
-		needsBase = needsBase || !slices.Contains([]string{layers.RoleConfig, layers.RoleSummary, layers.RoleApplier}, title.Role)
+		targets = append(targets, target{stored, id, release.Unpacked[i].Tar, tierOf(title)})
+		needsBase, highest = needsBase || tierOf(title) != tierConfig, max(highest, tierOf(title))
 	}
-	for i, id := range old {
-		if slices.Index(old, id) == i && (needsBase || !slices.Contains(diffIDs, id)) {
+	for i, title := range image.Titles(from.Manifest, from.Config) {
+		if id := old[i]; slices.Index(old, id) == i && tierOf(title) <= highest && (needsBase || !slices.Contains(diffIDs, id)) {
 			wanted = append(wanted, i)
 		}
 	}

@@ -22,20 +22,32 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-// findDeltas gives r the deltas that lie beside it at from. They can be read until release is called.
-func findDeltas(ctx context.Context, r *image.Release, from registry.Ref, opts registry.Options) (release func()) {
+// findDeltas gives r the deltas that lie beside its source. They can be read until release is called.
+func findDeltas(ctx context.Context, r *image.Release, source *registry.Image) (release func()) {
 	var lists []*format.List
+	opts := source.Options()
 	r.Deltas = map[digest.Digest][]image.Content{}
 	manifests := r.Instances
 	if len(manifests) == 0 {
 		manifests = []image.Manifest{r.Manifest}
 	}
 	for _, manifest := range manifests {
-		if list, err := format.Find(ctx, from, manifest.Digest, opts); err != nil {
-			opts.Log.Warnf("the deltas of %s are not copied, so hosts pull whole layers: %v", from, err)
-		} else {
-			lists, r.Deltas[manifest.Digest] = append(lists, list), delta.Stored(list)
+		list, err := format.Find(ctx, source.Ref, manifest.Digest, opts)
+		one := source
+		if err == nil {
+			if lists = append(lists, list); len(list.Deltas) > 0 && manifest.Digest != source.Digest {
+				one, err = source.Sibling(ctx, registry.Instance{Digest: manifest.Digest})
+			}
 		}
+		if err != nil {
+			opts.Log.Warnf("the deltas of %s are not copied, so hosts pull whole layers: %v", source.Ref, err)
+			continue
+		}
+		// No signature covers the list, and its sizes go into the space check.
+		if list.KeepFor(one.Manifest, one.Config) {
+			opts.Log.Warnf("a delta is left out, since it fits no layer of %s", source.Ref)
+		}
+		r.Deltas[manifest.Digest] = delta.Join(delta.Stored(list))
 	}
 	return func() {
 		for _, list := range lists {

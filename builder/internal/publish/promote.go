@@ -61,7 +61,7 @@ func Promote(ctx context.Context, from registry.Ref, to *Targets, opts registry.
 		return nil, err
 	}
 	release := releaseOf(source, manifests)
-	defer findDeltas(ctx, release, from, opts)()
+	defer findDeltas(ctx, release, source)()
 	var signatures []sign.Signature
 	for i, manifest := range manifests {
 		found, err := readSignatures(ctx, from, manifest.Digest, i == 0, opts)

@@ -151,7 +151,12 @@ func perform(ctx context.Context, host Host, due work, order api.HostNodeSpec, s
 		result, err = apply("--live-only")
 		done.prepared = err == nil && result.Way != nil && !result.Way.Switched
 	case back && !s.firstRelease():
-		_, err = run[applied](ctx, host, "rollback", "--now", "--to", strconv.Itoa(s.Rollback.Number))
+		args := []string{"rollback", "--now"}
+		// All that bootc or rpm-ostree have deployed by themselves share the number 0.
+		if s.Rollback.Number != 0 {
+			args = append(args, "--to", strconv.Itoa(s.Rollback.Number))
+		}
+		_, err = run[applied](ctx, host, args...)
 		done.restarting = true
 	default:
 		if back {

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"slices"
 	"strings"
@@ -77,7 +78,37 @@ type refuser struct {
 
 func (r *refuser) Applier(_ context.Context, args ...string) (Output, error) {
 	r.lines = append(r.lines, args)
-	return Output{Code: r.code, Stderr: []byte("pulling\nhostlayer-applier: error: no\n")}, nil
+	return Output{Code: r.code, Stdout: []byte("{}"), Stderr: []byte("pulling\nhostlayer-applier: error: no\n")}, nil
+}
+
+func TestEachKindOfHostGetsTheCommandsThatItHas(t *testing.T) {
+	const native, ostree, released = `"deployments": [], "canDownload": true`, `"deployments": [], "canDownload": false`, `"state": "Done"`
+	for _, c := range []struct {
+		host string
+		due  work
+		want string
+	}{
+		{native, preflight, "apply --download-only -- os; apply --dry-run --now -- os"},
+		{ostree, preflight, "apply --dry-run --now -- os"},
+		{released, preflight, "apply --dry-run --now -- os"},
+		{ostree, move, "apply --now -- os"},
+		{native + `, "rollback": {"digest": "new", "number": 3}`, move, "rollback --now --to 3"},
+		{ostree + `, "rollback": {"digest": "new", "number": 0}`, move, "rollback --now"},
+		{released + `, "rollback": {"digest": "new", "number": 3}`, move, "rollback; apply --now -- os"},
+	} {
+		host, s := &refuser{}, &status{Booted: older}
+		if err := json.Unmarshal([]byte("{"+c.host+"}"), s); err != nil {
+			t.Fatal(err)
+		}
+		done, err := perform(t.Context(), host, c.due, api.HostNodeSpec{Step: api.Restart, Target: api.Target{Image: "os", Digest: "new"}}, s)
+		var lines []string
+		for _, line := range host.lines {
+			lines = append(lines, strings.Join(line[1:], " "))
+		}
+		if got := strings.Join(lines, "; "); err != nil || got != c.want || done.prepared != (c.due == preflight) || done.live {
+			t.Errorf("%s: %q ends in %+v and %v, want %q", c.host, got, done, err, c.want)
+		}
+	}
 }
 
 func TestOnlyThePolicyStandsAgainstARollback(t *testing.T) {

@@ -29,6 +29,7 @@ func TestCluster(t *testing.T) {
 	t.Run("bad image", l.badImage)
 	t.Run("index", l.index)
 	t.Run("drain", l.drain)
+	t.Run("stubborn pods", l.stubbornPods)
 	t.Run("membership", l.membership)
 	t.Run("kills", l.kills)
 	t.Run("permissions", l.permissions)
@@ -219,6 +220,36 @@ func (l *lab) drain(t *testing.T) {
 	if f.cordoned("drain-1") || !f.cordoned("drain-2") {
 		t.Error("only the node that a person has cordoned should be so")
 	}
+}
+
+func (l *lab) stubbornPods(t *testing.T) {
+	f := l.newFleet(t, "stubborn", 1, "1")
+	// One that tolerates the cordon is back after each eviction.
+	made := 0
+	f.until("the pool to be updated", func() bool {
+		if len(get[struct{ Items []struct{} }](f, "/api/v1/pods?labelSelector=app=back").Items) == 0 {
+			made++
+			f.do(http.MethodPost, "/api/v1/namespaces/default/pods", fmt.Sprintf(`{"metadata": {"name": "back-%d", "labels": {"app": "back"},
+				"ownerReferences": [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "back", "uid": "2", "controller": true}]},
+				"spec": {"nodeName": "stubborn-1", "terminationGracePeriodSeconds": 0, "containers": [{"name": "c", "image": "none"}]}}`, made))
+			f.setImage(l.drained.Image)
+		}
+		return f.status().Condition("Updated").Status == "True"
+	})
+	if f.wantOn(l.drained, "stubborn-1"); made != 2 {
+		t.Errorf("the pod was made %d times, want one eviction", made)
+	}
+
+	// Another never ends, and the pool is deleted meanwhile.
+	f.addPod("held", "stubborn-1", `"finalizers": ["example.com/held"]`)
+	f.setImage(l.two.Image)
+	f.untilSaid("Updating", "DrainBlocked", "default/held is still there")
+	f.do(http.MethodDelete, kube.HostPools+"/stubborn", "")
+	f.until("the node to be let go", func() bool { return len(f.reports()) == 0 })
+	if f.wantOn(l.drained, "stubborn-1"); f.cordoned("stubborn-1") {
+		t.Error("the node of a deleted pool is still cordoned")
+	}
+	f.wantSince(2, 0, 1)
 }
 
 func (l *lab) membership(t *testing.T) {

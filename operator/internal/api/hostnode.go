@@ -89,11 +89,8 @@ type HostNodeStatus struct {
 	Tries int32 `json:"tries,omitempty"`
 }
 
-// The states of a host that the operator tells apart.
-const (
-	StateDone     = "Done"
-	StateDegraded = "Degraded"
-)
+// StateDegraded is the one state of a host that the operator acts on.
+const StateDegraded = "Degraded"
 
 // Phase is where a host stands.
 //

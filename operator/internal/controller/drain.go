@@ -6,12 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/kubectl/pkg/drain"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -32,7 +35,7 @@ func (c *controller) cordon(ctx context.Context, node *corev1.Node, on bool) err
 		delete(next.Annotations, cordonMark)
 	}
 	err := c.client.Patch(ctx, next, client.MergeFromWithOptions(node, client.MergeFromWithOptimisticLock{}))
-	if err == nil {
+	if err == nil && node.Spec.Unschedulable != on {
 		c.events.Eventf(next, nil, corev1.EventTypeNormal, reason, "Cordon", "%s by the rollout of an OS image", reason)
 	}
 	return err
@@ -53,6 +56,27 @@ type attempt struct {
 	next       time.Time
 	empty      bool
 	blocker    string
+	met        met
+}
+
+// met holds the pods that a drain has found, and their controllers.
+type met map[types.UID]bool
+
+// withoutReplacements leaves out the pods that have come in place of others. One
+// that tolerates the cordon can come back after each eviction, and no drain would end.
+func (m met) withoutReplacements(pods []corev1.Pod) []corev1.Pod {
+	before := maps.Clone(m)
+	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool {
+		owner := metav1.GetControllerOf(&pod)
+		if owner == nil {
+			return false
+		}
+		if before[owner.UID] && !before[pod.UID] {
+			return true
+		}
+		m[owner.UID], m[pod.UID] = true, true
+		return false
+	})
 }
 
 func (d *drainer) progress(host *api.HostNode) (drained bool, blocker string) {
@@ -75,11 +99,15 @@ func (d *drainer) keep(changes []rollout.Change) {
 }
 
 func (d *drainer) drain(ctx context.Context, host *api.HostNode, ready bool) {
-	if last := d.last[host.Name]; last.generation == host.Generation && time.Now().Before(last.next) {
+	last := d.last[host.Name]
+	if last.generation != host.Generation {
+		last = attempt{met: met{}}
+	}
+	if time.Now().Before(last.next) {
 		return
 	}
-	now := attempt{generation: host.Generation, next: time.Now().Add(recheck)}
-	left, err := d.evict(ctx, host.Name, ready)
+	now := attempt{generation: host.Generation, next: time.Now().Add(recheck), met: last.met}
+	left, err := d.evict(ctx, host.Name, ready, now.met)
 	if now.empty = err == nil && len(left) == 0; err != nil {
 		now.blocker, now.next = err.Error(), time.Now().Add(evictAgain)
 	}
@@ -92,7 +120,7 @@ func (d *drainer) drain(ctx context.Context, host *api.HostNode, ready bool) {
 }
 
 // evict returns the pods that were still to go.
-func (d *drainer) evict(ctx context.Context, node string, ready bool) ([]corev1.Pod, error) {
+func (d *drainer) evict(ctx context.Context, node string, ready bool, found met) ([]corev1.Pod, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	// Force is about pods that have no controller. Disruption budgets hold for all.
@@ -111,7 +139,8 @@ func (d *drainer) evict(ctx context.Context, node string, ready bool) ([]corev1.
 		return nil, errors.Join(errs...)
 	}
 	var first error
-	for _, pod := range list.Pods() {
+	pods := found.withoutReplacements(list.Pods())
+	for _, pod := range pods {
 		if pod.DeletionTimestamp != nil {
 			continue
 		}
@@ -120,5 +149,5 @@ func (d *drainer) evict(ctx context.Context, node string, ready bool) ([]corev1.
 			first = cmp.Or(first, fmt.Errorf("pod %s/%s: %w %s", pod.Namespace, pod.Name, err, budget.Message))
 		}
 	}
-	return list.Pods(), first
+	return pods, first
 }

@@ -45,7 +45,7 @@ func (m *machine) act() {
 		m.booted, m.fellBack = m.moving, ""
 	}
 	was := m.Report.Phase
-	m.moving, m.Answered, m.Report = "", true, api.HostNodeStatus{State: api.StateDone, Live: target == live}
+	m.moving, m.Answered, m.Report = "", true, api.HostNodeStatus{State: "Done", Live: target == live}
 	if m.booted == target && step == api.Prepare {
 		m.fellBack = ""
 	}

@@ -17,7 +17,9 @@ import (
 const (
 	// Patience is how long an agent may take to answer an order before its node counts as unknown.
 	Patience = 30 * time.Second
-	// Lost is how long after the start of its move a node may still be NotReady.
+	// Slow is the same for an agent that was last heard of in a preflight, during which it says nothing.
+	Slow = time.Hour
+	// Lost is how long a node may take from the start of its move until it is Ready and has a verdict.
 	Lost = 20 * time.Minute
 	// Downloads bounds the nodes of a pool that prepare at once.
 	Downloads = 10
@@ -76,10 +78,11 @@ type node struct {
 	// target is that of its only pool.
 	target api.Target
 	// resolving is true if that is still the former one.
-	resolving    bool
-	silent, lost bool
-	next         api.HostNodeSpec
-	change       Change
+	resolving bool
+	// silent is true past Patience or Slow, and overdue past Lost.
+	silent, overdue bool
+	next            api.HostNodeSpec
+	change          Change
 }
 
 // phase is the reported one, if that is about the present order and target.
@@ -91,7 +94,7 @@ func (n *node) phase() api.Phase {
 }
 
 // unknown is true where no report can be expected, or believed to be current.
-func (n *node) unknown() bool { return !n.Ready || n.silent }
+func (n *node) unknown() bool { return !n.Ready || n.silent || n.overdue }
 
 func (n *node) unavailable() bool {
 	return n.unknown() || n.Cordoned || n.Order.Disrupted || n.next.Disrupted || n.Report.Phase == api.Moving
@@ -111,10 +114,13 @@ func (n *node) updated() bool {
 	return n.phase() == api.Updated && n.Order.Step == api.Watch && !n.resolving && !n.Order.Disrupted && !n.OwnCordon
 }
 
+// lost is true for a node that its pool's image may have kept from coming back.
+func (n *node) lost() bool { return n.overdue && n.Order.Target == n.target }
+
 // failed outlasts a new order until that is answered, so that none lifts a halt.
 // The old report of an unknown node counts only if the rollout may be why it is unknown.
 func (n *node) failed() bool {
-	return n.lost || len(n.Pools) == 1 && n.Report.Phase == api.Failed && !n.silent && (n.Ready || n.Order.Disrupted)
+	return n.lost() || len(n.Pools) == 1 && n.Report.Phase == api.Failed && !n.silent && (n.Ready || n.Order.Disrupted)
 }
 
 // Decide returns the next step. It takes the nodes in the order given.
@@ -129,18 +135,20 @@ func Decide(pools []Pool, nodes []Node, now time.Time) Plan {
 	for i, given := range nodes {
 		n := &all[i]
 		*n = node{Node: given, next: given.Order, change: Change{Node: given.Name}}
-		// An agent reads no new order during a download.
-		if !n.Answered && n.Order.Step != "" && n.Report.Phase != api.Preparing {
-			n.silent = now.Sub(n.Order.Since.Time) >= Patience
-			plan.Waiting = plan.Waiting || !n.silent
+		past := func(limit time.Duration) bool {
+			over := now.Sub(n.Order.Since.Time) >= limit
+			plan.Waiting = plan.Waiting || !over
+			return over
 		}
+		if n.Report.Phase == api.Preparing {
+			n.silent = past(Slow)
+		} else if !n.Answered && n.Order.Step != "" {
+			n.silent = past(Patience)
+		}
+		n.overdue = n.Order.Step.Moves() && (!n.Ready || !n.Answered || n.Report.Phase == api.Moving) && past(Lost)
 		if len(n.Pools) == 1 {
 			n.target = cmp.Or(targets[n.Pools[0]], n.Order.Target)
 			n.resolving = targets[n.Pools[0]] == api.Target{}
-		}
-		if !n.Ready && n.Order.Step.Moves() && n.Order.Target == n.target {
-			n.lost = now.Sub(n.Order.Since.Time) >= Lost
-			plan.Waiting = plan.Waiting || !n.lost
 		}
 		for _, name := range n.Pools {
 			members[name] = append(members[name], n)
@@ -166,6 +174,8 @@ func Decide(pools []Pool, nodes []Node, now time.Time) Plan {
 
 // follow takes the steps that need no regard for other nodes.
 func (n *node) follow() {
+	// Once a person has ended our cordon, the next one is theirs.
+	n.change.Uncordon = n.OwnCordon && !n.Cordoned
 	if n.inFlight() {
 		return
 	}
@@ -253,7 +263,7 @@ func (r *rollout) advance() {
 			n.next.Step = api.Watch
 		case !draining || !n.Answered:
 		case !n.Cordoned:
-			n.change.Cordon = true
+			n.change.Cordon, n.change.Uncordon = true, false
 		case n.Drained:
 			n.next.Step = api.Restart
 		default:
@@ -269,8 +279,9 @@ func (r *rollout) advance() {
 }
 
 func (r *rollout) prepare() {
+	// A preflight that has failed keeps its place, since the agent tries it again. So does that of an earlier image.
 	busy := len(r.where(func(n *node) bool {
-		return n.next.Step == api.Prepare && !n.unknown() && (!n.Answered || n.Report.Phase == api.Preparing)
+		return !n.unknown() && (n.Report.Phase == api.Preparing || n.next.Step == api.Prepare && (!n.Answered || n.Report.Phase == api.Failed))
 	}))
 	for _, n := range r.own() {
 		if busy < Downloads && n.Order.Step == api.Watch && n.phase() == api.Outdated && (n.Ready || n.Order.Disrupted) {

@@ -23,10 +23,10 @@ func nodeOf(name, text string) Node {
 	words := strings.Fields(text)
 	has := func(word string) bool { return slices.Contains(words, word) }
 	n := Node{
-		Name: name, Pools: []string{"p"}, Ready: !has("notready"), Cordoned: has("cordoned") || has("ours"), OwnCordon: has("ours"),
+		Name: name, Pools: []string{"p"}, Ready: !has("notready"), Cordoned: has("cordoned") || has("ours"), OwnCordon: has("ours") || has("marked"),
 		Answered: !has("asked") && !has("silent"), Drained: has("drained"),
 		Order:  api.HostNodeSpec{Pool: "p", Target: neu, Step: api.Step(words[0]), Since: metav1.NewTime(now)},
-		Report: api.HostNodeStatus{Phase: api.Phase(words[1]), State: api.StateDone, Live: has("live"), Retrying: has("retrying")},
+		Report: api.HostNodeStatus{Phase: api.Phase(words[1]), State: "Done", Live: has("live"), Retrying: has("retrying")},
 	}
 	n.Order.Disrupted = n.OwnCordon || n.Order.Step == api.Drain || n.Order.Step.Moves()
 	for _, word := range words[2:] {
@@ -35,6 +35,8 @@ func nodeOf(name, text string) Node {
 			n.Order.Since.Time = now.Add(-Patience)
 		case "long":
 			n.Order.Since.Time = now.Add(-Lost)
+		case "slow":
+			n.Order.Since.Time = now.Add(-Slow)
 		case "former":
 			n.Order.Target = old
 		case "moved":
@@ -83,6 +85,10 @@ func TestDecide(t *testing.T) {
 		"a node joins":                      {"1", done + "|- - new", "b:Watch", "Preflight"},
 		"a new image":                       {"1", "Watch Updated former|Watch Updated former", "a:Watch b:Watch", "Updated=False 0 of 2"},
 		"downloads are bounded":             {"1", strings.Repeat("Prepare Preparing|", Downloads-1) + "Watch Outdated|Watch Outdated", "j:Prepare", "and 6 more"},
+		"with those that are tried again":   {"1", strings.Repeat("Prepare Failed|", Downloads) + "Watch Outdated", "", "Halted"},
+		"and those of an earlier image":     {"1", strings.Repeat("Watch Preparing asked|", Downloads) + "Watch Outdated", "", "Preflight"},
+		"an agent dies in its preflight":    {"2", prepared + "|Prepare Preparing slow", "a:Drain", "Degraded=False"},
+		"and misses the next image":         {"1", prepared + "|Watch Preparing asked slow", "", "b (unknown"},
 		"the whole pool is checked first":   {"2", prepared + "|Prepare Preparing", "", "download of b"},
 		"an answer is waited for":           {"2", prepared + "|Watch Updated asked", "", "download of b"},
 		"so is an earlier image's download": {"2", prepared + "|Watch Preparing silent", "", "download of b"},
@@ -111,10 +117,15 @@ func TestDecide(t *testing.T) {
 		"a person's cordon goes first":      {"1", prepared + "|" + prepared + " cordoned", "b:Drain", ""},
 		"and stays":                         {"1", "Restart Updated cordoned", "a:Watch", ""},
 		"and counts":                        {"1", done + " cordoned|" + prepared, "", "a (cordoned)"},
+		"our cordon is ended by a person":   {"1", "Restart Moving marked", "a:uncordon", ""},
+		"and made again for a drain":        {"1", "Drain Prepared marked", "a:cordon", ""},
 		"a fallback halts":                  {"3", done + "|Restart Failed fellback ours|" + prepared, "", "Degraded=True node b: RolledBack"},
 		"and ends other drains":             {"3", "Restart Failed fellback ours|Drain Prepared ours drained", "b:Prepare", ""},
 		"a node that never comes back":      {"3", done + "|Restart Moving ours notready long|" + prepared, "", "NodeLost"},
 		"does not stop the way back":        {"2", "Restart Moving ours notready long former|" + prepared, "b:Drain", "Degraded=False"},
+		"a move with no end halts":          {"3", done + "|Restart Moving ours long|" + prepared, "", "b: NodeLost"},
+		"as does one with no agent":         {"3", done + "|Restart Prepared ours asked long|" + prepared, "", "began (unknown: its agent"},
+		"neither stops the way back":        {"2", "Restart Moving ours long former|" + prepared, "b:Drain", "Degraded=False"},
 		"a failed node goes on first":       {"1", prepared + "|" + prepared + " fellback ours notready", "b:Drain", ""},
 		"a move outlasts its image":         {"1", "Restart Moving ours former", "", ""},
 		"so does an unanswered one":         {"1", "Restart Prepared ours former asked", "", ""},

@@ -50,8 +50,12 @@ func (r *rollout) status() api.HostPoolStatus {
 }
 
 func (n *node) failure() (reason, message string) {
-	if n.lost && n.Report.Phase != api.Failed {
-		return "NodeLost", fmt.Sprintf("it is NotReady %v minutes after its move began: repair it, or delete the Node", Lost.Minutes())
+	if n.lost() && n.Report.Phase != api.Failed {
+		state := n.doing()
+		if n.Ready && n.Answered && n.Report.Message != "" {
+			state = n.Report.Message
+		}
+		return "NodeLost", fmt.Sprintf("it is not back %v minutes after its move began (%s): repair it, or delete the Node", Lost.Minutes(), state)
 	}
 	return cmp.Or(n.Report.Reason, string(api.Failed)), n.Report.Message
 }

@@ -192,3 +192,14 @@ func (ix *Index) adopt(s *slot, data []byte, where string) bool {
 	s.index = index
 	return true
 }
+
+// Extend stacks one more layer, whose plain tar read gives. Nothing else may use
+// the Index meanwhile.
+func (ix *Index) Extend(sum, diffID digest.Digest, read func(context.Context, func(io.Reader) error) error) error {
+	s := &slot{blob: blob{sum, diffID, read}}
+	if err := ix.load(ix.ctx, s); err != nil {
+		return err
+	}
+	ix.slots, ix.distinct = append(ix.slots, s), append(ix.distinct, s)
+	return ix.stack(len(ix.slots)-1, s.index)
+}

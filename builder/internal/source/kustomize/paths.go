@@ -1,0 +1,115 @@
+package kustomize
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/kustomize/api/konfig"
+
+	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
+)
+
+func (b *builder) checkKustomization(f *file) {
+	f.parse()
+	if f.problems.Count(problem.Error) > 0 {
+		b.refused = true
+		b.problems.Add(f.problems.All()...)
+	}
+	for _, at := range f.documents {
+		b.checkPaths(at)
+		for _, list := range []string{"resources", "bases"} {
+			for _, entry := range at.At(list).Items() {
+				b.resources[filepath.Join(f.dir, entry.Value())] = true
+			}
+		}
+		for _, key := range []string{"helmCharts", "helmChartInflationGenerator"} {
+			if !b.Allow.Plugins && !at.Get(key).Empty() {
+				b.refuse(at.At(key).Place, "a chart needs helm, and no program is run for an overlay; %v", ErrPlugins)
+			}
+		}
+	}
+}
+
+// pathKeys are the keys below which a kustomization, or the config of a built-in
+// transformer or generator, names files. The value tells if one may be given inline.
+var pathKeys = map[string]bool{
+	"resources": false, "bases": false, "components": false, "crds": false, "configurations": false,
+	"path": false, "files": false, "env": false, "envs": false, "targetfilepath": false,
+	"paths": true, "patchesstrategicmerge": true, "generators": true, "transformers": true, "validators": true,
+}
+
+// eachPath calls do for each file or folder that a kustomization names.
+func eachPath(at document.Cursor, do func(at document.Cursor, path string)) {
+	for _, item := range at.Items() {
+		eachPath(item, do)
+	}
+	if !at.Is(document.Map) {
+		return
+	}
+	for _, child := range at.Children {
+		key := strings.ToLower(child.Key)
+		inline, isPath := pathKeys[key]
+		if slices.Contains([]string{"commonannotations", "commonlabels", "pairs", "options", "generatoroptions", "fields", "fieldspecs", "valuesinline"}, key) {
+			continue // These have keys of the user's choice, or paths within objects.
+		}
+		values := []document.Cursor{at.Field(child)}
+		for _, item := range values[0].Items() {
+			values = append(values, item)
+		}
+		for _, value := range values {
+			switch {
+			case value.Is(document.Map):
+				eachPath(value, do)
+			case !isPath || value.Text == "":
+			case inline && strings.Contains(value.Text, ": "):
+				for _, inner := range parseInline(value) {
+					if inner.Get("apiVersion").Value() == konfig.BuiltinPluginApiVersion {
+						eachPath(inner, do)
+					}
+				}
+			case key == "files" && strings.Contains(value.Text, "="):
+				_, path, _ := strings.Cut(value.Text, "=")
+				do(value, path)
+			default:
+				do(value, value.Text)
+			}
+		}
+	}
+}
+
+// parseInline reads YAML that is given as text, with the lines of the file around it.
+func parseInline(at document.Cursor) []document.Cursor {
+	documents := document.Parse(at.Place.File, []byte(at.Text), &problem.List{})
+	for i, inner := range documents {
+		if at.TextLine > 0 {
+			inner.Shift(int(at.TextLine) - 1)
+		} else {
+			inner.MoveTo(at.Place.Line)
+		}
+		stamp(inner.Node, &document.Origin{File: at.Place.File})
+		documents[i] = document.Root(at.Place.File, inner.Node, at.Problems)
+	}
+	return documents
+}
+
+// remote matches what kustomize downloads or clones.
+var remote = document.Pattern(`(?i)^(git::|[a-z]+://|[a-z][a-z0-9-]*@.*[:/]|github\.com[:/])`)
+
+// checkPaths refuses remote paths, and inline YAML that is past a limit.
+func (b *builder) checkPaths(at document.Cursor) {
+	eachPath(at, func(at document.Cursor, path string) {
+		if !b.Allow.Remote && remote().MatchString(path) {
+			b.refuse(at.Place, "this is remote, and nothing is fetched for an overlay; %v", ErrRemote)
+		}
+	})
+	at.Find(func(n *document.Node) bool {
+		if mayHaveAliases([]byte(n.Text)) {
+			var found problem.List
+			document.Parse("", []byte(n.Text), &found)
+			b.refuseLimits(&found, problem.Place{File: at.Place.File, Line: n.Line})
+		}
+		return false
+	})
+}

@@ -80,16 +80,13 @@ func (c *checker) lostThrough(dir, target string) string {
 func (c *checker) checkDerived(f *file) {
 	const advice = "put regenerate: [initramfs] in the packages file"
 	dir, name := path.Dir(f.Path), path.Base(f.Path)
-	within := func(dirs ...string) bool {
-		return slices.ContainsFunc(dirs, func(dir string) bool { return tree.Within(f.Path, dir) })
-	}
 	switch {
-	case within("/usr/lib/modules", "/lib/modules") && (path.Ext(name) == ".ko" || strings.Contains(name, ".ko.")), path.Base(dir) == "depmod.d":
+	case within(f.Path, "/usr/lib/modules", "/lib/modules") && (path.Ext(name) == ".ko" || strings.Contains(name, ".ko.")), path.Base(dir) == "depmod.d":
 		if !c.NewModulesDep && !slices.ContainsFunc(c.Rendered.Declared, func(other render.Declared) bool { return path.Base(other.Path) == "modules.dep.bin" }) {
 			c.report(problem.NotRegenerated, f, 0, "modules.dep is not made again, so modprobe does not know of this: put regenerate: [modules.dep] in the packages file")
 		}
 	case c.NewInitramfs:
-	case within("/etc/dracut.conf", "/etc/dracut.conf.d", "/usr/lib/dracut", "/etc/initramfs-tools", "/usr/share/initramfs-tools"):
+	case within(f.Path, "/etc/dracut.conf", "/etc/dracut.conf.d", "/usr/lib/dracut", "/etc/initramfs-tools", "/usr/share/initramfs-tools"):
 		c.report(problem.NotRegenerated, f, 0, "the initramfs is not made again, so this has no effect: %s", advice)
 	case path.Base(dir) == "modprobe.d" && path.Ext(name) == ".conf" && len(f.Data) > 0:
 		if found, _ := kernel.In(c.host); found.Initramfs != "" {

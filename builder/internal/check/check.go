@@ -11,9 +11,7 @@ import (
 	"fmt"
 	"iter"
 	"path"
-	"regexp"
 	"strings"
-	"sync"
 	"unsafe"
 
 	"github.com/hostlayer/hostlayer/builder/internal/base"
@@ -313,8 +311,3 @@ func shown(word string) string {
 func isLetter(r rune) bool { return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' }
 
 func isNumber(text string) bool { return text != "" && strings.Trim(text, "0123456789") == "" }
-
-// lazily spares every run the patterns that its files do not need.
-func lazily(pattern string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
-}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -17,9 +18,9 @@ var (
 	shells   = []string{"sh", "bash", "dash"}
 	// takesOperators are programs to which a > or a | is an argument like any other.
 	takesOperators = []string{"ssh", "su", "runuser", "watch", "nft", "expr", "test", "[", "tcpdump", "tc", "dpkg", "tmux", "screen"}
-	dateFormat     = lazily(`\bdate( -\w+)* \\?["']?\+\\?["']?%[a-zA-Z]`)
+	dateFormat     = document.Pattern(`\bdate( -\w+)* \\?["']?\+\\?["']?%[a-zA-Z]`)
 	// shellSyntax has, as one of its groups, an operator that is a whole word, one before a path, or the start of a substitution.
-	shellSyntax = lazily(`^(\|\|?|&&?|<|[12&]?>>?|[12]?>&[12])$|^([12&]?>>?)/|(?:^|[^$])(\$\()`)
+	shellSyntax = document.Pattern(`^(\|\|?|&&?|<|[12&]?>>?|[12]?>&[12])$|^([12&]?>>?)/|(?:^|[^$])(\$\()`)
 )
 
 // word is one argument of a command line.

@@ -17,18 +17,22 @@ import (
 // volatile has the directories that a host fills by itself.
 var volatile = []string{"/run", "/tmp", "/dev", "/proc", "/sys", "/boot", "/efi", "/sysroot", "/media", "/etc/credstore", "/etc/credstore.encrypted"}
 
+// within reports whether name is one of dirs, or lies in one.
+func within(name string, dirs ...string) bool {
+	return slices.ContainsFunc(dirs, func(dir string) bool { return tree.Within(name, dir) })
+}
+
 // lacks reports whether no host will have an absolute path.
 func (c *checker) lacks(name string) bool {
 	resolved, _, found := tree.Find(c.host, name)
-	within := func(dir string) bool { return tree.Within(resolved, dir) }
 	switch {
 	case found, c.Base == nil, resolved == "", strings.ContainsAny(name, "%$*?["):
 		return false
-	case layers.IsState(resolved), slices.ContainsFunc(volatile, within), slices.ContainsFunc(c.Rendered.Mounts, within):
+	case layers.IsState(resolved), within(resolved, volatile...), within(resolved, c.Rendered.Mounts...):
 		return false
-	case resolved == layers.ApplierPath, within(layers.Dir):
+	case resolved == layers.ApplierPath, within(resolved, layers.Dir):
 		return false // The rendered tree leaves the applier's programs out.
-	case within("/etc"):
+	case within(resolved, "/etc"):
 		// Unlike the rest it can be written, so a script that names the path may make it.
 		return !c.UnderMCO && !c.isMentioned(name) && (path.Dir(name) == "/etc" || !c.isMentioned(path.Dir(name)))
 	}

@@ -23,10 +23,13 @@ func (c *checker) checkExecutable(f *file) {
 	case f.asProgram:
 	case f.stat.Mode&0o111 != 0:
 		c.checkProgram(f, "")
-	case slices.Contains(programDirs, path.Dir(f.Path)) && strings.HasPrefix(f.text, "#!") && !c.isMentioned(f.Path) && !c.isNamed(f):
+	case f.isOnPath() && strings.HasPrefix(f.text, "#!") && !c.isMentioned(f.Path) && !c.isNamed(f):
 		c.report(problem.FileMode, f, 0, "the script has mode %04o, and cannot be run: give it mode 0755", f.stat.Mode)
 	}
 }
+
+// isOnPath reports whether f is in a directory of programs.
+func (f *file) isOnPath() bool { return slices.Contains(programDirs, path.Dir(f.Path)) }
 
 // isNamed reports whether another declared file has f's name, as one that sources it does.
 func (c *checker) isNamed(f *file) bool {
@@ -46,7 +49,7 @@ func (c *checker) checkProgram(f *file, caller string) {
 	f.asProgram = true
 	if bytes.HasPrefix(f.Data, []byte(elf.ELFMAG)) {
 		// Any other may be firmware, or be served to other machines.
-		if caller != "" || slices.Contains(programDirs, path.Dir(f.Path)) {
+		if caller != "" || f.isOnPath() {
 			c.checkBinary(f)
 		}
 		return
@@ -71,7 +74,7 @@ func (c *checker) checkProgram(f *file, caller string) {
 func (c *checker) checkInterpreter(f *file, words []string, isRun bool) {
 	if len(words) == 0 || !path.IsAbs(words[0]) {
 		// Any other may be a template.
-		if isRun || slices.Contains(programDirs, path.Dir(f.Path)) {
+		if isRun || f.isOnPath() {
 			c.report(problem.ScriptShebang, f, 1, "#! must be followed by an absolute path: write #!/bin/sh, or the like")
 		}
 		return
@@ -82,7 +85,7 @@ func (c *checker) checkInterpreter(f *file, words []string, isRun bool) {
 	}
 	switch {
 	// With no known caller, these may be meant for a container.
-	case !isRun && !slices.Contains(programDirs, path.Dir(f.Path)) && (layers.IsState(f.Resolved) || c.isInVolume(f.Path)):
+	case !isRun && !f.isOnPath() && (layers.IsState(f.Resolved) || c.isInVolume(f.Path)):
 	case c.lacks(words[0]):
 		c.report(problem.ScriptInterpreter, f, 1, "the image has no %s: %s", words[0], c.fixPath(words[0], "add it to the base, or use another interpreter"))
 	case name != path.Base(words[0]) && c.lacksProgram(name):

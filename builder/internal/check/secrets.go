@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 )
 
 const secretAdvice = "which anyone who can pull the image can read: keep the repository private, or give the secret to hosts at their first boot"
@@ -22,16 +23,16 @@ type secretPattern struct {
 }
 
 var secretPatterns = []secretPattern{
-	{"a private key", []string{"PRIVATE KEY"}, lazily(`-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----`), false},
-	{"a pull secret", list(`"auths"`), lazily(`"(auth|password|identitytoken)"\s*:\s*"[^"]`), false},
-	{"a password hash", list(":$"), lazily(`:\$(1|2[aby]|5|6|7|y|gy|apr1)\$[./\w=]+\$[./\w$]{16}`), false},
+	{"a private key", []string{"PRIVATE KEY"}, document.Pattern(`-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----`), false},
+	{"a pull secret", list(`"auths"`), document.Pattern(`"(auth|password|identitytoken)"\s*:\s*"[^"]`), false},
+	{"a password hash", list(":$"), document.Pattern(`:\$(1|2[aby]|5|6|7|y|gy|apr1)\$[./\w=]+\$[./\w$]{16}`), false},
 	{
 		"a password or token in a variable", list("SECRET PASSW PASSPHRASE TOKEN _KEY APIKEY"),
-		lazily(`^[ \t]*(?:export +|(?:Default)?Environment *=(?:.*[ "'])?)?\w*(?:SECRET|PASSWORD|PASSWD|PASSPHRASE|TOKEN|(?:API|SECRET|SECRET_ACCESS|PRIVATE|AUTH|LICENSE)_?KEY)=["']?([^\s"']+)`), true,
+		document.Pattern(`^[ \t]*(?:export +|(?:Default)?Environment *=(?:.*[ "'])?)?\w*(?:SECRET|PASSWORD|PASSWD|PASSPHRASE|TOKEN|(?:API|SECRET|SECRET_ACCESS|PRIVATE|AUTH|LICENSE)_?KEY)=["']?([^\s"']+)`), true,
 	},
-	{"an access token", list("ghp_ ghs_ github_pat_ glpat- xoxb- xoxp- tskey-"), lazily(`\b((?:gh[ps]_|github_pat_|glpat-|xox[bp]-|tskey-)[\w-]{20,})`), true},
-	{"a password in a URL", list("://"), lazily(`^[^#;\n]*\b[a-z]+://[^\s/:@]+:([^\s/@]+)@\w`), true},
-	{"a key or password for a network", list("PrivateKey PresharedKey psk="), lazily(`^[ \t]*(?:PrivateKey|PresharedKey|psk) *= *"?([^\s"]{8,})`), true},
+	{"an access token", list("ghp_ ghs_ github_pat_ glpat- xoxb- xoxp- tskey-"), document.Pattern(`\b((?:gh[ps]_|github_pat_|glpat-|xox[bp]-|tskey-)[\w-]{20,})`), true},
+	{"a password in a URL", list("://"), document.Pattern(`^[^#;\n]*\b[a-z]+://[^\s/:@]+:([^\s/@]+)@\w`), true},
+	{"a key or password for a network", list("PrivateKey PresharedKey psk="), document.Pattern(`^[ \t]*(?:PrivateKey|PresharedKey|psk) *= *"?([^\s"]{8,})`), true},
 }
 
 // checkSecrets looks at the config's own bytes only; the base's are in a registry already.
@@ -73,7 +74,7 @@ func (s *secretPattern) find(data []byte) int {
 }
 
 // reference matches the name of a key's file or of a Kubernetes Secret, and the start of a call or a look-up in a program.
-var reference = lazily(`^([\w./-]+\.(key|pem|json|txt|ya?ml)|id_(rsa|ecdsa|ed25519)|([a-z]+-)*(pull|tls)-secret|[a-z_.]+[(\[]([\w.]*[)\]].*)?)$`)
+var reference = document.Pattern(`^([\w./-]+\.(key|pem|json|txt|ya?ml)|id_(rsa|ecdsa|ed25519)|([a-z]+-)*(pull|tls)-secret|[a-z_.]+[(\[]([\w.]*[)\]].*)?)$`)
 
 // isLiteral is false for a value that stands for a secret and is none.
 func isLiteral(value string) bool {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/settings"
 	"github.com/hostlayer/hostlayer/internal/tree"
@@ -50,7 +51,7 @@ func (c *checker) checkAttachments() {
 }
 
 // quotedValue is how the parsers of TOML and YAML repeat the text.
-var quotedValue = lazily("(found )\"[^\"]*\"|`[^`]*`")
+var quotedValue = document.Pattern("(found )\"[^\"]*\"|`[^`]*`")
 
 func syntaxLine(f *file) (n int) {
 	switch path.Ext(f.Path) {

@@ -3,16 +3,18 @@ package check
 import (
 	"slices"
 	"strings"
+
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 )
 
 var (
 	sudoTags = list(`NOPASSWD PASSWD NOEXEC EXEC SETENV NOSETENV LOG_INPUT NOLOG_INPUT LOG_OUTPUT NOLOG_OUTPUT MAIL NOMAIL FOLLOW NOFOLLOW INTERCEPT NOINTERCEPT`)
 	// sudoCommand has a command's run-as list and options, its tags, and its first word.
-	sudoCommand = lazily(`^\s*(?:\([^()]*\)\s*)?(?:[A-Z_]+\s*=\s*(?:"[^"]*"|\S+)\s+)*((?:[A-Za-z_]+\s*:\s*)*)[!\s]*(\S*)\s*(\S?)`)
+	sudoCommand = document.Pattern(`^\s*(?:\([^()]*\)\s*)?(?:[A-Z_]+\s*=\s*(?:"[^"]*"|\S+)\s+)*((?:[A-Za-z_]+\s*:\s*)*)[!\s]*(\S*)\s*(\S?)`)
 	// sudoOpaque matches what may hold a comma or a colon of its own.
-	sudoOpaque = lazily(`\\.|\([^()]*\)|sha\d+:\S+|\^[^$]*\$`)
+	sudoOpaque = document.Pattern(`\\.|\([^()]*\)|sha\d+:\S+|\^[^$]*\$`)
 	// sudoComment has the line before a comment. A # before a digit starts an ID.
-	sudoComment = lazily(`^((?:"[^"]*"|\\.|#\d|[^#\\"])*)#(?:\D.*|$)`)
+	sudoComment = document.Pattern(`^((?:"[^"]*"|\\.|#\d|[^#\\"])*)#(?:\D.*|$)`)
 	// No other option is one letter away from these common ones.
 	sudoOptions = list("requiretty secure_path env_keep env_reset timestamp_timeout use_pty logfile passwd_tries authenticate")
 )

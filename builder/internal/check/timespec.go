@@ -1,19 +1,18 @@
 package check
 
 import (
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
+
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 )
 
 // The two notations of systemd.time(7).
 
-var timeSpan = sync.OnceValue(func() *regexp.Regexp {
-	const unit = `usec|us|µs|μs|msec|ms|seconds?|sec|s|minutes?|min|m|hours?|hr|h|days?|d|weeks?|w|months?|M|years?|y`
-	return regexp.MustCompile(`^(infinity|(\+?(\d+(\.\d+)?|\.\d+)\s*(` + unit + `)?\s*)+)$`)
-})
+const timeUnits = `usec|us|µs|μs|msec|ms|seconds?|sec|s|minutes?|min|m|hours?|hr|h|days?|d|weeks?|w|months?|M|years?|y`
+
+var timeSpan = document.Pattern(`^(infinity|(\+?(\d+(\.\d+)?|\.\d+)\s*(` + timeUnits + `)?\s*)+)$`)
 
 func isTimeSpan(text string) bool { return isNumber(text) || timeSpan().MatchString(text) }
 

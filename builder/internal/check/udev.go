@@ -3,10 +3,12 @@ package check
 import (
 	"slices"
 	"strings"
+
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 )
 
 var (
-	udevToken     = lazily(`^[\s,]*([A-Za-z_]+)(\{[^}]*\})?\s*(==|!=|\+=|-=|:=|=)\s*[ei]{0,2}"((?:\\"|[^"])*)"`)
+	udevToken     = document.Pattern(`^[\s,]*([A-Za-z_]+)(\{[^}]*\})?\s*(==|!=|\+=|-=|:=|=)\s*[ei]{0,2}"((?:\\"|[^"])*)"`)
 	udevMatchOnly = list("ACTION DEVPATH KERNEL KERNELS SUBSYSTEM SUBSYSTEMS DRIVER DRIVERS ATTRS TAGS TEST RESULT CONST")
 	udevSetOnly   = list("OWNER GROUP MODE SECLABEL RUN LABEL GOTO OPTIONS")
 	udevKeys      = slices.Concat(udevMatchOnly, udevSetOnly, list("NAME SYMLINK ATTR SYSCTL ENV TAG PROGRAM IMPORT"))

@@ -352,7 +352,7 @@ func (c *checker) excused(u *unit, s setting) bool {
 	return u.idle || c.inVendorUnits(s.Key+"="+s.Value) || slices.ContainsFunc(u.settings, func(s setting) bool {
 		name := strings.TrimPrefix(s.Value, "|")
 		return isPathCondition(s.Key) && strings.HasPrefix(s.Key, "Condition") && path.IsAbs(name) && !c.has(name) &&
-			!layers.IsState(name) && !slices.ContainsFunc(volatile, func(dir string) bool { return tree.Within(name, dir) })
+			!layers.IsState(name) && !within(name, volatile...)
 	})
 }
 

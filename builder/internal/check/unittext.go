@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 	"github.com/hostlayer/hostlayer/internal/units"
 )
 
@@ -42,7 +43,7 @@ var (
 		"Service.StandardError":  outputs,
 	}
 	sizeKeys = list("MemoryMax MemoryHigh MemoryLow MemoryMin MemorySwapMax MemoryLimit")
-	size     = lazily(`^(infinity|[\d.]+[%‰‱]|([\d.]+ *[BKMGTPE]? *)+)$`)
+	size     = document.Pattern(`^(infinity|[\d.]+[%‰‱]|([\d.]+ *[BKMGTPE]? *)+)$`)
 	// unitLists are the keys whose values are names of units.
 	unitLists = []string{"After", "Before", "Wants", "Requires", "Requisite", "BindsTo", "PartOf", "Upholds", "Conflicts", "OnFailure", "OnSuccess"}
 )

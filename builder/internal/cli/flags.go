@@ -88,10 +88,15 @@ func completeSource(cmd *cobra.Command, src *build.Source, paths []string) {
 	if run := projectOf(cmd); run != nil {
 		src.Input.Butane, src.Config.Declared, src.Shared = true, true, &run.shared
 	}
-	// An account with no home builds without a cache.
-	if dir, err := os.UserCacheDir(); err == nil && src.Cache.Path == "" {
-		src.Cache.Path = filepath.Join(dir, "hostlayer")
+	src.Cache.Path = cacheDir(src.Cache.Path)
+}
+
+// cacheDir returns the default where none is given. An account with no home has none.
+func cacheDir(given string) string {
+	if dir, err := os.UserCacheDir(); err == nil && given == "" {
+		return filepath.Join(dir, "hostlayer")
 	}
+	return given
 }
 
 // isSet reports whether the command has that boolean flag, and it is true.

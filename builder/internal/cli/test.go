@@ -153,10 +153,7 @@ func (f *testFlags) test(cmd *cobra.Command, name string) error {
 	if f.boot {
 		err = f.bootImage(ctx, img, opts)
 	} else {
-		if dir, err := os.UserCacheDir(); err == nil && f.cacheDir == "" {
-			f.cacheDir = filepath.Join(dir, "hostlayer")
-		}
-		err = imagetest.Validate(ctx, img, f.cacheDir, f.skip, opts)
+		err = imagetest.Validate(ctx, img, cacheDir(f.cacheDir), f.skip, opts)
 	}
 	if ctx.Err() != nil {
 		return errors.New("interrupted, so there is no verdict")

@@ -54,7 +54,7 @@ var wholeFolder = source.Options{Paths: []string{"."}, Butane: true}
 func fcos(body string) string { return "variant: fcos\nversion: 1.7.0\n" + body }
 
 func openshift(name, body string) string {
-	return fmt.Sprintf("variant: openshift\nversion: 4.19.0\nmetadata: {name: %s, labels: {%s: worker}}\n%s", name, config.RoleLabel, body)
+	return fmt.Sprintf("variant: openshift\nversion: 4.19.0\nmetadata: {name: %s, labels: {%s: worker}}\n%s", name, spec.RoleLabel, body)
 }
 
 // wantOnly asks for that many errors and warnings, and these among the problems.
@@ -126,7 +126,7 @@ func TestEveryStableVersionOfButane(t *testing.T) {
 		first, last int
 		// local is the first version with contents_local.
 		local int
-	}{"fcos": {"version: 1.%d.0\n", 0, 7, 5}, "openshift": {"version: 4.%d.0\nmetadata: {name: a, labels: {" + config.RoleLabel + ": worker}}\n", 8, 22, 14}} {
+	}{"fcos": {"version: 1.%d.0\n", 0, 7, 5}, "openshift": {"version: 4.%d.0\nmetadata: {name: a, labels: {" + spec.RoleLabel + ": worker}}\n", 8, 22, 14}} {
 		for minor := c.first - 1; minor <= c.last+1; minor++ {
 			text := "variant: " + variant + "\n" + fmt.Sprintf(c.head, minor) + files("{path: /a, contents: {inline: x}}") + "\n" + units("{name: a.service, contents_local: a.service}")
 			in, problems := folder{"a.bu": text, "a.service": "[Unit]"}.read(t, paths("a.bu"))

@@ -19,10 +19,8 @@ import (
 	"github.com/hostlayer/hostlayer/internal/parallel"
 )
 
-// Names in the metadata of a MachineConfig.
+// Annotations of a MachineConfig.
 const (
-	APIVersion = "machineconfiguration.openshift.io/v1"
-	RoleLabel  = "machineconfiguration.openshift.io/role"
 	// GeneratedAnnotation marks a config that hostlayer wrote, which is skipped as input.
 	GeneratedAnnotation = "io.hostlayer.generated"
 	// controllerAnnotation marks a config that the MCO wrote.
@@ -209,7 +207,7 @@ func refuseLost(at document.Cursor, kind string) bool {
 	case kind == "ControllerConfig": // The MCO's own settings have an osImageURL too.
 		return false
 	case strings.EqualFold(kind, "MachineConfig"),
-		looksLikeOne && (kind == "" || at.Get("apiVersion").Value() == APIVersion):
+		looksLikeOne && (kind == "" || at.Get("apiVersion").Value() == spec.APIVersion):
 		at.At("kind").Errorf("this is %s, but looks like a MachineConfig; write kind: MachineConfig", what)
 	default:
 		return false

@@ -18,7 +18,7 @@ import (
 
 // object has the first line of sections on line 7.
 func object(name, sections string) string {
-	return "apiVersion: " + config.APIVersion + "\n" + strings.TrimPrefix(v3(name, sections), "---\n")
+	return "apiVersion: " + spec.APIVersion + "\n" + strings.TrimPrefix(v3(name, sections), "---\n")
 }
 
 func oneFile(mode string) string {

@@ -21,7 +21,7 @@ import (
 // machineConfig has the first line of body on line 5.
 func machineConfig(name, role, body string) string {
 	return fmt.Sprintf("---\nkind: MachineConfig\nmetadata: {name: %s, labels: {%s: %s}}\nspec:\n  %s\n",
-		name, config.RoleLabel, role, strings.ReplaceAll(body, "\n", "\n  "))
+		name, spec.RoleLabel, role, strings.ReplaceAll(body, "\n", "\n  "))
 }
 
 // ignition has the first line of sections on line 7.

@@ -71,16 +71,16 @@ func readMachineConfig(at document.Cursor) *machineConfig {
 	at.Place.Config = checkName(at.At("metadata", "name"))
 	var o object
 	document.Bind(&o, at, nil)
-	if o.APIVersion != "" && o.APIVersion != APIVersion {
-		at.At("apiVersion").Warnf("%q is read as %s; write that", o.APIVersion, APIVersion)
+	if o.APIVersion != "" && o.APIVersion != spec.APIVersion {
+		at.At("apiVersion").Warnf("%q is read as %s; write that", o.APIVersion, spec.APIVersion)
 	}
-	role := o.Metadata.Labels[RoleLabel]
+	role := o.Metadata.Labels[spec.RoleLabel]
 	if found := document.Variable(role); found != "" {
-		at.At("metadata", "labels", RoleLabel).Errorf("%s is an unexpanded placeholder; %s", found, document.ExpandFirst)
+		at.At("metadata", "labels", spec.RoleLabel).RefusePlaceholder(found)
 	}
 	for key, value := range o.Metadata.Labels {
-		if found := document.Placeholder(value); key != RoleLabel && document.IsTag(found) {
-			at.At("metadata", "labels", key).Errorf("%s is an unexpanded placeholder; %s", found, document.ExpandFirst)
+		if found := document.Placeholder(value); key != spec.RoleLabel && document.IsTag(found) {
+			at.At("metadata", "labels", key).RefusePlaceholder(found)
 		}
 	}
 	return &machineConfig{
@@ -93,7 +93,7 @@ func checkName(at document.Cursor) string {
 	name := strings.TrimSpace(at.Value())
 	switch found := document.Variable(name); {
 	case found != "":
-		at.Errorf("%s is an unexpanded placeholder; %s", found, document.ExpandFirst)
+		at.RefusePlaceholder(found)
 	case len(name) > maxNameBytes:
 		at.Errorf("the name is longer than %d bytes; shorten it", maxNameBytes)
 	case strings.HasPrefix(name, "."), strings.ContainsAny(name, "/,"), strings.ContainsFunc(name, unicode.IsControl):
@@ -148,7 +148,7 @@ func (c *machineConfig) checkSettings(at document.Cursor) {
 		c.spec.OSImageURL, c.spec.ExtensionsImage = "", ""
 	}
 	if found := document.Variable(c.spec.OSImageURL); document.IsTag(found) {
-		at.At("osImageURL").Errorf("%s is an unexpanded placeholder; %s", found, document.ExpandFirst)
+		at.At("osImageURL").RefusePlaceholder(found)
 	} else if found != "" {
 		at.At("osImageURL").Warnf("%s is an unexpanded placeholder, so this names no image; %s", found, document.ExpandFirst)
 	}
@@ -202,11 +202,11 @@ func splitArguments[T ~string](entries []T, list document.Cursor, op operation) 
 	for i, entry := range entries {
 		at := list.Index(i)
 		if found := document.Placeholder(string(entry)); found != "" {
-			at.Errorf("%s is an unexpanded placeholder; %s", found, document.ExpandFirst)
+			at.RefusePlaceholder(found)
 			continue
 		}
 		if found := document.Variable(string(entry)); found != "" {
-			at.Warnf("%s looks like an unexpanded placeholder, and is kept as written; if it is one, %s", found, document.ExpandFirst)
+			at.WarnOfPlaceholder(found)
 		}
 		if i := strings.IndexAny(string(entry), typographic); i >= 0 {
 			at.Warnf("the kernel does not take %+q for a quote, dash or space; type the plain one", []rune(string(entry)[i:])[0])

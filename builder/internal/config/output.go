@@ -45,7 +45,7 @@ func (in *Input) Ignition() types.Config {
 
 // Rendered returns the merged MachineConfig, which is valid input again.
 func (in *Input) Rendered(asJSON bool) ([]byte, error) {
-	out := rendered{APIVersion: APIVersion, Kind: "MachineConfig", Spec: renderedSpec{
+	out := rendered{APIVersion: spec.APIVersion, Kind: "MachineConfig", Spec: renderedSpec{
 		Config:          in.Ignition(),
 		KernelArguments: texts(in.Spec.KernelArguments),
 		Extensions:      texts(in.Spec.Extensions),
@@ -60,7 +60,7 @@ func (in *Input) Rendered(asJSON bool) ([]byte, error) {
 	}
 	sum := sha256.Sum256(data)
 	out.Metadata.Name = fmt.Sprintf("rendered-%s-%x", in.Pool, sum[:16])
-	out.Metadata.Labels = map[string]string{RoleLabel: in.Pool}
+	out.Metadata.Labels = map[string]string{spec.RoleLabel: in.Pool}
 	return Marshal(out, asJSON)
 }
 

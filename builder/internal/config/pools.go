@@ -9,6 +9,7 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/source"
 	"github.com/hostlayer/hostlayer/builder/internal/source/document"
+	"github.com/hostlayer/hostlayer/builder/internal/spec"
 )
 
 const (
@@ -31,11 +32,11 @@ func (o *objects) selectPool(pool string, problems *problem.List) (selected []*m
 	case pool != "":
 		if selected = o.matching(configs, pool, roles[pool] != nil, problems); len(selected) == 0 {
 			problems.Errorf(configs[0].Place, "no MachineConfig belongs to the pool %q (roles in the input: %s); correct %v or the label %s",
-				pool, cmp.Or(source.Listed(roleNames), "none"), ErrPoolName, RoleLabel)
+				pool, cmp.Or(source.Listed(roleNames), "none"), ErrPoolName, spec.RoleLabel)
 			return configs, pool, false
 		}
 	case len(roles) > 1:
-		roles[roleNames[1]].at.At("metadata", "labels", RoleLabel).Errorf("the input has several roles (%s); choose one with %v", source.Listed(roleNames), ErrPoolName)
+		roles[roleNames[1]].at.At("metadata", "labels", spec.RoleLabel).Errorf("the input has several roles (%s); choose one with %v", source.Listed(roleNames), ErrPoolName)
 		return configs, "", false
 	default:
 		selected, pool = configs, append(roleNames, workerRole)[0]
@@ -97,7 +98,7 @@ func impliedSelector(pool string) selector {
 	if pool == masterRole {
 		roles = roles[1:]
 	}
-	return selector{MatchExpressions: []requirement{{Key: RoleLabel, Operator: "In", Values: roles}}}
+	return selector{MatchExpressions: []requirement{{Key: spec.RoleLabel, Operator: "In", Values: roles}}}
 }
 
 func (o *objects) matching(configs []*machineConfig, pool string, hasRole bool, problems *problem.List) []*machineConfig {
@@ -113,7 +114,7 @@ func (o *objects) matching(configs []*machineConfig, pool string, hasRole bool, 
 		case c.bare || s.matches(c.Labels):
 			selected = append(selected, c)
 		case c.Role == "":
-			c.at.Warnf("left out of the pool %q, as it has no role; add the label %s", pool, RoleLabel)
+			c.at.Warnf("left out of the pool %q, as it has no role; add the label %s", pool, spec.RoleLabel)
 		default:
 			others = append(others, c.Name+" ("+c.Role+")")
 		}
@@ -162,7 +163,7 @@ func (p Pool) Takes(c Config) bool { return p.selector.matches(c.Labels) }
 
 // Selects reports whether the pool takes a config whose only label is that role.
 func (p Pool) Selects(role string) bool {
-	return p.selector.matches(map[string]string{RoleLabel: role})
+	return p.selector.matches(map[string]string{spec.RoleLabel: role})
 }
 
 // Pools lists the pools by name. It checks the selectors of all that are declared.

@@ -11,6 +11,7 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/source"
 	"github.com/hostlayer/hostlayer/builder/internal/source/document"
+	"github.com/hostlayer/hostlayer/builder/internal/spec"
 )
 
 func TestProblems(t *testing.T) {
@@ -131,7 +132,7 @@ func TestLookalikesAreNoProblem(t *testing.T) {
 		"modes that people choose":         v3("a", files("{path: /a, mode: 0400}, {path: /b, mode: 0440}, {path: /c, mode: 256}, {path: /d, mode: 0}, {path: /e, mode: 0604}")),
 		"a unit that starts with comments": v3("a", units(`{name: a.service, contents: "\n# a\r\n[Unit]\r\n"}`)),
 		"an archive":                       v3("a", files(`{path: /a.tgz, contents: {source: "`+base64URL(gzipped(t, nil))+`"}}`)),
-		"the MCO's own settings":           v3("a", "") + "---\napiVersion: " + config.APIVersion + "\nkind: ControllerConfig\nspec: {osImageURL: x}\n",
+		"the MCO's own settings":           v3("a", "") + "---\napiVersion: " + spec.APIVersion + "\nkind: ControllerConfig\nspec: {osImageURL: x}\n",
 	} {
 		if _, problems := load(t, text, config.Options{}); problems.Count(problem.Error)+problems.Count(problem.Warning) > 0 {
 			t.Errorf("%s:\n%s", name, report(problems))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/builder/internal/config"
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
+	"github.com/hostlayer/hostlayer/builder/internal/spec"
 	"github.com/hostlayer/hostlayer/internal/testkit"
 )
 
@@ -53,7 +54,7 @@ func TestSelection(t *testing.T) {
 	input := machineConfig("99-w", "worker", "{}") + machineConfig("100-w", "worker", "{}") +
 		machineConfig("00-i", "infra", "{}") + machineConfig("00-m", "master", "{}") + machineConfig("broken", "other", "fips: maybe")
 	pool := func(selector string) string {
-		return "---\nkind: MachineConfigPool\nmetadata: {name: p}\nspec: {machineConfigSelector: " + strings.ReplaceAll(selector, "ROLE", config.RoleLabel) + "}\n"
+		return "---\nkind: MachineConfigPool\nmetadata: {name: p}\nspec: {machineConfigSelector: " + strings.ReplaceAll(selector, "ROLE", spec.RoleLabel) + "}\n"
 	}
 	for _, c := range []struct{ pool, document, want string }{
 		{"worker", "", "100-w 99-w"},

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -62,9 +63,5 @@ func interpreter(script []byte) []string {
 	if !found {
 		return nil
 	}
-	var words []string
-	for word := range bytes.FieldsSeq(rest) {
-		words = append(words, string(word))
-	}
-	return words
+	return strings.Fields(string(rest))
 }

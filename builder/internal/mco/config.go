@@ -52,9 +52,9 @@ type configSpec struct {
 func configName(pool string) string { return "99-" + pool + "-hostlayer" }
 
 func newConfig(pool string) *URLConfig {
-	kept := &URLConfig{APIVersion: config.APIVersion, Kind: "MachineConfig"}
+	kept := &URLConfig{APIVersion: spec.APIVersion, Kind: "MachineConfig"}
 	kept.Metadata.Name = configName(pool)
-	kept.Metadata.Labels = map[string]string{config.RoleLabel: pool}
+	kept.Metadata.Labels = map[string]string{spec.RoleLabel: pool}
 	kept.Metadata.Annotations = map[string]string{config.GeneratedAnnotation: generatedVersion}
 	kept.Spec.Config.Ignition.Version = ignitionVersion
 	return kept
@@ -69,7 +69,7 @@ func (p URLConfig) Marshal(image string, asJSON bool) ([]byte, error) {
 // asConfig returns the config as a cluster would hold it, with its own name for an image.
 func (p *URLConfig) asConfig() config.Config {
 	meta, s := p.Metadata, p.Spec
-	return config.Config{Name: meta.Name, Role: meta.Labels[config.RoleLabel], Labels: meta.Labels, Annotations: meta.Annotations, Declared: config.Declared{
+	return config.Config{Name: meta.Name, Role: meta.Labels[spec.RoleLabel], Labels: meta.Labels, Annotations: meta.Annotations, Declared: config.Declared{
 		Ignition: s.Config, KernelArguments: s.KernelArguments, Extensions: s.Extensions, FIPS: s.FIPS,
 		KernelType: s.KernelType, OSImageURL: meta.Name, ExtensionsImage: s.ExtensionsImage,
 	}}

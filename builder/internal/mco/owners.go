@@ -9,6 +9,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/hostlayer/hostlayer/builder/internal/config"
+	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/units"
 )
 
@@ -31,7 +32,7 @@ func (s *splitter) findOwners() {
 		s.ownEnabled(c)
 	}
 	for _, n := range s.in.Spec.Nodes {
-		if n.Path == "/etc/containers/policy.json" {
+		if n.Path == registry.PolicyFile {
 			s.keys = policyPaths(n.Contents)
 		}
 	}

@@ -296,7 +296,7 @@ func (s *splitter) warnOfPools() {
 		// What an inheriting pool gets is compared, and so needs no warning.
 		for _, pool := range s.Cluster.Pools {
 			if selects := pool.Selects(in.Pool); pool.Name == in.Pool && !selects {
-				problems.Errorf(pool.Place, unselected, pool.Name, name, config.RoleLabel, in.Pool)
+				problems.Errorf(pool.Place, unselected, pool.Name, name, spec.RoleLabel, in.Pool)
 			} else if pool.Name != in.Pool && selects && !slices.ContainsFunc(s.Cluster.Configs, func(c config.Config) bool { return c.Name == configName(pool.Name) }) {
 				problems.Notef(pool.Place, "the pool %s will inherit %s", pool.Name, name)
 			}
@@ -306,7 +306,7 @@ func (s *splitter) warnOfPools() {
 	for _, pool := range in.Pools() {
 		switch selects := pool.Selects(in.Pool); {
 		case pool.Name == in.Pool && !selects:
-			problems.Warnf(pool.Place, unselected, pool.Name, name, config.RoleLabel, in.Pool)
+			problems.Warnf(pool.Place, unselected, pool.Name, name, spec.RoleLabel, in.Pool)
 		case pool.Name != in.Pool && selects && !pool.Pinned:
 			problems.Warnf(pool.Place, "%v", &InheritedError{pool.Name, in.Pool})
 		}

@@ -15,6 +15,9 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
+// dracutSettings is written by the scripts, for the installation alone.
+const dracutSettings = "/etc/dracut.conf.d/zz-hostlayer.conf"
+
 // leftOut are patterns for what the layer leaves as the base has it, with all below them.
 var leftOut = []string{
 	// The build machine's, and the container's.
@@ -30,7 +33,7 @@ var leftOut = []string{
 	// Boot entries are the host's to write.
 	"/boot/loader",
 	// The scripts' own.
-	"/usr/sbin/policy-rc.d", "/etc/dracut.conf.d/zz-hostlayer.conf",
+	"/usr/sbin/policy-rc.d", dracutSettings,
 	layers.Dir,
 }
 
@@ -62,7 +65,7 @@ func matchesOrBelow(patterns []string, name string) bool {
 // clean takes out what belongs to this machine or to this run.
 func (c *changes) clean(mounts []Mount) {
 	var points []string
-	for _, name := range append([]string{"/etc/resolv.conf", "/etc/dracut.conf.d/zz-hostlayer.conf"}, mountPaths(mounts)...) {
+	for _, name := range append([]string{"/etc/resolv.conf", dracutSettings}, mountPaths(mounts)...) {
 		// A mount follows symlinks, as /etc/resolv.conf often is one.
 		if resolved, err := tree.Resolve(c.base, name); err == nil {
 			points = append(points, resolved)
@@ -135,8 +138,8 @@ func nameOf(id int, tables ...*accounts.Table) string {
 			continue
 		}
 		for _, row := range table.Rows() {
-			if has, ok := row.ID(idColumn); ok && has == id && plainWord.MatchString(row.Field(0)) {
-				return row.Field(0)
+			if has, ok := row.ID(idColumn); ok && has == id && plainWord.MatchString(row.Field(accounts.Name)) {
+				return row.Field(accounts.Name)
 			}
 		}
 	}

@@ -75,7 +75,7 @@ func (d *destination) holds(blob v1.Descriptor) bool {
 	var name string
 	switch to := d.to; to.Transport {
 	case registry.Layout:
-		name = filepath.Join(to.Name, v1.ImageBlobsDir, blob.Digest.Algorithm().String(), blob.Digest.Encoded())
+		name = filepath.Join(to.Name, blobName(blob))
 	case registry.Dir:
 		name = filepath.Join(to.Name, blob.Digest.Encoded())
 	default:

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	storagetypes "github.com/containers/storage/types"
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/hostlayer/hostlayer/builder/internal/image"
 	"github.com/hostlayer/hostlayer/internal/registry"
@@ -65,7 +66,7 @@ func (d *destination) needs(r *image.Release) []space.Need {
 		}
 		return []space.Need{{Dir: temp, Usage: files}, {Dir: storeRoot(to.Name), Usage: unpacked}}
 	}
-	if index, err := os.Stat(filepath.Join(to.Name, "index.json")); err == nil {
+	if index, err := os.Stat(filepath.Join(to.Name, v1.ImageIndexFile)); err == nil {
 		files = files.Plus(tarball.FileUsage(index.Size()))
 	}
 	return []space.Need{{Dir: to.Name, Usage: files.Plus(deltaNeeds(r))}}

@@ -14,6 +14,8 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
+const prepareRootPath = "/usr/lib/ostree/prepare-root.conf"
+
 var overlayRoot = regexp.MustCompile(`(?i)\[composefs\][^\[]*\benabled\s*=\s*(true|yes|1|maybe|signed|verity)|\[root\][^\[]*\btransient\s*=\s*(true|yes|1)`)
 
 // MarksOstree reports whether a base's labels mark it for bootc or rpm-ostree.
@@ -109,7 +111,7 @@ func (r *renderer) checkOstreeLink(e *entry) {
 
 // hasOverlayRoot reports whether ostree mounts the image's root, and not just /usr.
 func hasOverlayRoot(base tree.Memory) bool {
-	settings, _ := tree.Read(base, "/usr/lib/ostree/prepare-root.conf")
+	settings, _ := tree.Read(base, prepareRootPath)
 	return overlayRoot.Match(settings)
 }
 

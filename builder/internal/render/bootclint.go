@@ -24,7 +24,7 @@ func (r *renderer) checkBootcLints(e *entry) {
 		if _, err := kargsd.Parse(e.data); err != nil {
 			r.problems.Errorf(e.at, "bootc would refuse the image for %s (%v): use kernelArguments", e.Path, err)
 		}
-	case e.Path == "/usr/lib/ostree/prepare-root.conf":
+	case e.Path == prepareRootPath:
 		r.problems.Report(problem.Ostree, e.at, e.Path, "ostree boots by the copy of %s in the initramfs: change it in the base", e.Path)
 	case e.Path == accounts.PasswdPath || e.Path == accounts.GroupPath:
 		r.problems.Report(problem.Ostree, e.at, e.Path, "bootc wants a sysusers.d line for each account in %s, which hosts edit: use passwd, or a file in /etc/sysusers.d", e.Path)

@@ -13,6 +13,7 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/source/butane"
 	"github.com/hostlayer/hostlayer/builder/internal/source/document"
+	"github.com/hostlayer/hostlayer/builder/internal/spec"
 )
 
 // ErrButane ends the messages about Butane input that Options.Butane would read.
@@ -84,7 +85,7 @@ func (f *file) embeddedBy(other *file) bool {
 func (d *Document) name() string { return d.Get("metadata", "name").Value() }
 
 func (d *Document) role() string {
-	return d.Get("metadata", "labels", "machineconfiguration.openshift.io/role").Value()
+	return d.Get("metadata", "labels", spec.RoleLabel).Value()
 }
 
 // outputStem leaves out both extensions of a name such as a.bu.yaml.

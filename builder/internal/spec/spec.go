@@ -7,6 +7,12 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
+// Names in the head of a MachineConfig.
+const (
+	APIVersion = "machineconfiguration.openshift.io/v1"
+	RoleLabel  = "machineconfiguration.openshift.io/role"
+)
+
 // Spec is the merged input.
 type Spec struct {
 	// Configs names the MachineConfigs in merge order. Each name is safe as a

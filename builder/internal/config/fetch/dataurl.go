@@ -136,7 +136,7 @@ func parseBase64(source, header, payload string) (DataURL, error) {
 // placeholderOr blames a placeholder in text, if there is one.
 func placeholderOr(text string, err error) error {
 	if found := document.Variable(text); found != "" {
-		return fmt.Errorf("%s is an unexpanded placeholder; %s", found, document.ExpandFirst)
+		return errors.New(document.Unexpanded(found))
 	}
 	return err
 }

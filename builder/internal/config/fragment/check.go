@@ -175,7 +175,7 @@ func (c *checker) checkName(name *string, v validator, at document.Cursor) {
 	case *name == "":
 		here.Errorf("the name is missing; add it, level with the entry's other keys")
 	case found != "":
-		here.Errorf("%s is an unexpanded placeholder; %s", found, document.ExpandFirst)
+		here.RefusePlaceholder(found)
 	case strings.ContainsAny(*name, "/\x00\r\n"):
 		here.Errorf("the name %q has a slash, a line break or a NUL in it; give the bare name", *name)
 	case v == nil || c.validate(v, at):
@@ -192,7 +192,7 @@ func refusePlaceholder(at document.Cursor) bool {
 		found = document.Variable(at.Value())
 	}
 	if found != "" {
-		at.Errorf("%s is an unexpanded placeholder; %s", found, document.ExpandFirst)
+		at.RefusePlaceholder(found)
 	}
 	return found != ""
 }
@@ -202,7 +202,7 @@ func suspectPlaceholder(at document.Cursor) {
 	if found := document.Variable(at.Value()); document.IsTag(found) {
 		refusePlaceholder(at)
 	} else if found != "" {
-		at.Warnf("%s looks like an unexpanded placeholder, and is kept as written; if it is one, %s", found, document.ExpandFirst)
+		at.WarnOfPlaceholder(found)
 	}
 }
 

@@ -150,7 +150,7 @@ func readVersion(config document.Cursor) string {
 		return version
 	case !config.Is(document.Map):
 	case found != "":
-		at.Errorf("%s is an unexpanded placeholder; %s", found, document.ExpandFirst)
+		at.RefusePlaceholder(found)
 	case version == "":
 		at.Errorf("the Ignition version is missing; %s", fix)
 	default:

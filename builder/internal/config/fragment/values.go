@@ -148,6 +148,6 @@ func checkUnitText(at document.Cursor) {
 		}
 	}
 	if found := blankInUnit.FindStringSubmatch(at.Value()); found != nil {
-		at.Within(strings.Index(at.Text, found[0])).Warnf("%s looks like an unexpanded placeholder, and is kept as written; if it is one, %s", found[1], document.ExpandFirst)
+		at.Within(strings.Index(at.Text, found[0])).WarnOfPlaceholder(found[1])
 	}
 }

@@ -208,8 +208,7 @@ func (m *Merger) addUser(next types.PasswdUser, at document.Cursor) {
 
 // Config returns the merged Ignition config, without its kernel arguments.
 func (m *Merger) Config() types.Config {
-	config := m.rest
-	config.Ignition.Version = types.MaxVersion.String()
+	config := m.Disks()
 	storage := &config.Storage
 	storage.Files = slices.Clone(storage.Files)
 	for e := range m.nodes.all() {

@@ -13,9 +13,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/hostlayer/hostlayer/builder/internal/source/document"
+	"github.com/hostlayer/hostlayer/builder/internal/spec"
 )
-
-const roleLabel = "machineconfiguration.openshift.io/role"
 
 type translator struct {
 	dialect
@@ -58,28 +57,28 @@ func (t *translator) wrap(at document.Cursor) {
 	if at.Get("metadata", "name").Empty() {
 		at.At("metadata", "name").Errorf("the name is missing; add metadata.name")
 	}
-	if at.Get("metadata", "labels", roleLabel).Empty() {
-		at.At("metadata", "labels").Errorf("the role is missing; add the label %s", roleLabel)
+	if at.Get("metadata", "labels", spec.RoleLabel).Empty() {
+		at.At("metadata", "labels").Errorf("the role is missing; add the label %s", spec.RoleLabel)
 	}
 	settings := at.At("openshift")
 	if fips, _ := settings.Get("fips").Bool(); fips && t.minor < 20 {
 		addFIPSCipher(at)
 	}
-	spec := &document.Node{Kind: document.Map}
+	body := &document.Node{Kind: document.Map}
 	if isMap(settings) {
-		spec = settings.Node
+		body = settings.Node
 	}
 	at.Remove("openshift")
 	metadata := at.Remove("metadata")
-	spec.Origin = &document.Origin{Field: "openshift", Renamed: true}
-	spec.Set("config", &document.Node{Kind: document.Map, Line: at.Line, Children: at.Children, Origin: &document.Origin{Renamed: true}})
+	body.Origin = &document.Origin{Field: "openshift", Renamed: true}
+	body.Set("config", &document.Node{Kind: document.Map, Line: at.Line, Children: at.Children, Origin: &document.Origin{Renamed: true}})
 	at.Children = nil
-	at.Set("apiVersion", text("machineconfiguration.openshift.io/v1"))
+	at.Set("apiVersion", text(spec.APIVersion))
 	at.Set("kind", text("MachineConfig"))
 	if metadata != nil {
 		at.Set("metadata", metadata)
 	}
-	at.Set("spec", spec)
+	at.Set("spec", body)
 }
 
 // embedAll puts inline text and local files where Ignition has them.

@@ -71,7 +71,7 @@ func readDialect(at document.Cursor) (found dialect, ok bool) {
 func refusePlaceholder(at document.Cursor) bool {
 	found := document.Variable(at.Value())
 	if found != "" {
-		at.Errorf("%s is an unexpanded placeholder; %s", found, document.ExpandFirst)
+		at.RefusePlaceholder(found)
 	}
 	return found != ""
 }

@@ -125,7 +125,7 @@ func mismatch(at Cursor, want, fix string) bool {
 		return false
 	}
 	if found := Variable(at.Text); found != "" && !strings.Contains(at.Text, "\n") {
-		at.Errorf("%s is an unexpanded placeholder; %s", found, ExpandFirst)
+		at.RefusePlaceholder(found)
 		return false
 	}
 	got := "text"

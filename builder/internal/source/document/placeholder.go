@@ -29,6 +29,19 @@ func Placeholder(text string) string {
 	return placeholder().FindString(text)
 }
 
+// Unexpanded is the message for a placeholder that a value cannot hold.
+func Unexpanded(placeholder string) string {
+	return placeholder + " is an unexpanded placeholder; " + ExpandFirst
+}
+
+// RefusePlaceholder reports an error for a placeholder that was found here.
+func (c Cursor) RefusePlaceholder(found string) { c.Errorf("%s", Unexpanded(found)) }
+
+// WarnOfPlaceholder is for one that may be meant as written.
+func (c Cursor) WarnOfPlaceholder(found string) {
+	c.Warnf("%s looks like an unexpanded placeholder, and is kept as written; if it is one, %s", found, ExpandFirst)
+}
+
 func hasMarks(text string) bool { return strings.Contains(text, "%%") || strings.Contains(text, "@@") }
 
 // SuspectMarker warns of the first %%NAME%% or @@NAME@@ in the text of a file or unit, outside comments.
@@ -37,7 +50,7 @@ func (c Cursor) SuspectMarker() {
 		return
 	}
 	if found := marker().FindStringSubmatchIndex(c.Text); found != nil {
-		c.Within(found[2]).Warnf("%s looks like an unexpanded placeholder, and is kept as written; if it is one, %s", c.Text[found[2]:found[3]], ExpandFirst)
+		c.Within(found[2]).WarnOfPlaceholder(c.Text[found[2]:found[3]])
 	}
 }
 

@@ -83,7 +83,7 @@ func syntaxFault(text []byte, err error) *fault {
 	for row := range bytes.Lines(text) {
 		number++
 		if found := markerAsValue().FindSubmatch(row); found != nil && number >= line-2 && number <= line+1 {
-			return &fault{number, fmt.Sprintf("%s is an unexpanded placeholder; %s", found[1], ExpandFirst)}
+			return &fault{number, Unexpanded(string(found[1]))}
 		}
 		for _, mistake := range mistakes {
 			// The parser may name the line before or after the cause.

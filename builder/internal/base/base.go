@@ -175,7 +175,7 @@ func (ix *Index) load(ctx context.Context, s *slot) error {
 	return nil
 }
 
-// adopt takes an encoded index if it is sound. With the diff ID compared, a warm
+// adopt takes an encoded index if it is valid. With the diff ID compared, a warm
 // cache lets no image through that reading the layer would refuse.
 func (ix *Index) adopt(s *slot, data []byte, where string) bool {
 	if data == nil {

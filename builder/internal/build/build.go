@@ -181,7 +181,7 @@ func describe(drafts []*draft, out *output, targets *publish.Targets, problems *
 		Image: images[0], Images: images, Digest: out.release.Digest, Base: base.Pinned(),
 		Layers: configLayers(out.images[0]), Warnings: []string{},
 	}
-	if cutover := drafts[0].handed.Cutover; cutover != nil {
+	if cutover := drafts[0].mcoPart.Cutover; cutover != nil {
 		result.Cutovers = append(result.Cutovers, cutover)
 	}
 	if len(drafts) > 1 {

@@ -26,8 +26,8 @@ const maxLayers = 120
 // draft is the configs, rendered on their base.
 type draft struct {
 	input *config.Input
-	// handed is what goes to the MCO. It is zero unless Source asks for that.
-	handed mco.Result
+	// mcoPart is what goes to the MCO. It is zero unless Source asks for that.
+	mcoPart mco.Result
 	// platform is how the base's index lists this image, where several are built.
 	platform v1.Platform
 	// repo is nil with no cache repository.
@@ -60,7 +60,7 @@ func prepare(ctx context.Context, src Source, needBase bool, problems *problem.L
 	defer early.Close()
 	d := &draft{input: src.Load(ctx, problems), repo: repo, downloads: &src.Shared.downloads}
 	if src.ForMCO {
-		d.handed = *src.split(ctx, d.input, problems)
+		d.mcoPart = *src.split(ctx, d.input, problems)
 	}
 	if needBase || src.Base != "" {
 		err = d.openBase(ctx, src, early, problems)
@@ -146,19 +146,19 @@ func (d *draft) render(src Source, problems *problem.List) (err error) {
 	if d.index != nil {
 		image.Faults, image.Architecture = d.index.Faults(), d.base.Image.Config.Architecture
 	}
-	if len(d.handed.Moved)+len(d.handed.Others) == 0 {
+	if len(d.mcoPart.Moved)+len(d.mcoPart.Others) == 0 {
 		return check.Run(image, problems)
 	}
 	// The checks are of a node, which also has what the MCO writes.
 	var unused, found problem.List
 	whole := *d.input.Spec
-	whole.Nodes = slices.Concat(whole.Nodes, d.handed.Moved, d.handed.Others)
+	whole.Nodes = slices.Concat(whole.Nodes, d.mcoPart.Moved, d.mcoPart.Others)
 	image.Spec, found.Advise = &whole, problems.Advise
 	if image.Rendered, err = render.Render(&whole, d.below(), d.renderOptions(src), &unused); err != nil {
 		return err
 	}
 	err = check.Run(image, &found)
-	problems.Add(d.handed.Relevant(found.All())...)
+	problems.Add(d.mcoPart.Relevant(found.All())...)
 	return err
 }
 
@@ -202,7 +202,7 @@ func (d *draft) withSiblings(ctx context.Context, src Source, problems *problem.
 
 // sibling renders the same input on another platform. A problem that is new there says so.
 func (d *draft) sibling(ctx context.Context, src Source, instance registry.Instance, problems *problem.List) (_ *draft, err error) {
-	other := &draft{input: d.input, handed: d.handed, repo: d.repo, downloads: d.downloads, osImageURL: d.osImageURL}
+	other := &draft{input: d.input, mcoPart: d.mcoPart, repo: d.repo, downloads: d.downloads, osImageURL: d.osImageURL}
 	if other.opened, err = d.opened.Sibling(ctx, instance); err != nil {
 		return nil, err
 	}

@@ -64,11 +64,11 @@ func (o *output) addFiles(d *draft, to registry.Ref, opts Options) error {
 		o.files = append(o.files, outputFile{name, data, 0o600})
 	}
 	if name := opts.MachineConfigOut; name != "" {
-		data, err := d.handed.Config.Marshal(to.Pinned(o.release.Digest), filepath.Ext(name) == ".json")
+		data, err := d.mcoPart.Config.Marshal(to.Pinned(o.release.Digest), filepath.Ext(name) == ".json")
 		if err != nil {
 			return fmt.Errorf("make the MachineConfig: %w", err)
 		}
-		o.files = append(o.files, outputFile{name, data, d.handed.Config.Mode()})
+		o.files = append(o.files, outputFile{name, data, d.mcoPart.Config.Mode()})
 	}
 	return nil
 }

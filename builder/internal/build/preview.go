@@ -80,8 +80,8 @@ func NewPreview(ctx context.Context, src Source, problems *problem.List) (_ *Pre
 		}
 		preview.Images = append(preview.Images, one)
 	}
-	if d := drafts[0]; d.handed.Config != nil {
-		preview.URLConfig = d.handed.Config.Compare(d.input)
+	if d := drafts[0]; d.mcoPart.Config != nil {
+		preview.URLConfig = d.mcoPart.Config.Compare(d.input)
 	}
 	return preview, nil
 }

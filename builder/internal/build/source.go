@@ -114,7 +114,7 @@ func Lint(ctx context.Context, src Source, problems *problem.List) (*mco.Cutover
 		return nil, err
 	}
 	closeAll()
-	cutover := drafts[0].handed.Cutover
+	cutover := drafts[0].mcoPart.Cutover
 	if cutover != nil && stopped(problems, false) {
 		if cutover.Delete = []string{}; !cutover.Checked && len(cutover.Refusals) == 0 {
 			cutover = nil

@@ -61,7 +61,7 @@ func (a *ApplierLayer) find(ctx context.Context, store Store) bool {
 	if entry.Blob.Needs == (layers.LayerNeeds{}) {
 		diffID := digest.Canonical.Digester()
 		entry.Blob.Needs, err = tarball.Write(diffID.Hash(), a.files)
-		if entry.Blob.DiffID = diffID.Digest(); err != nil || !entry.sound() {
+		if entry.Blob.DiffID = diffID.Digest(); err != nil || !entry.valid() {
 			if a.repo != nil {
 				a.repo.opts.Log.Infof("ignoring the published applier layer %s: it describes another layer", a.repo.entry(a.kind, a.name))
 			}

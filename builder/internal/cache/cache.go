@@ -48,7 +48,7 @@ type Entry struct {
 
 func checksum(b image.Blob) digest.Digest { return digest.FromString(fmt.Sprintf("%+v", b)) }
 
-func (e Entry) sound() bool { return e.Sum == checksum(e.Blob) }
+func (e Entry) valid() bool { return e.Sum == checksum(e.Blob) }
 
 // cachedLayer is one layer, and its place in both stores.
 type cachedLayer struct {

@@ -166,7 +166,7 @@ func TestBothStoresKeepIndexesAndLayers(t *testing.T) {
 		}
 		entry, err := store.GetLayer(t.Context(), Packages, name)
 		testkit.Must(t, err)
-		if data, err := entry.Load(); digest.FromBytes(data) != layer.Digest || entry.Blob != layer.Blob || !entry.sound() || !store.Has(t.Context(), Packages, name) {
+		if data, err := entry.Load(); digest.FromBytes(data) != layer.Digest || entry.Blob != layer.Blob || !entry.valid() || !store.Has(t.Context(), Packages, name) {
 			t.Errorf("%T gives the layer %+v, %v", store, entry, err)
 		}
 	}

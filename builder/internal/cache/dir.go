@@ -126,7 +126,7 @@ func (d Dir) PutIndex(_ context.Context, name string, index []byte) error {
 // GetLayer implements Store. A damaged file counts as absent.
 func (d Dir) GetLayer(_ context.Context, kind Kind, name string) (Entry, error) {
 	var e Entry
-	if json.Unmarshal(d.read(kind, name+factsSuffix, maxFacts), &e) != nil || !e.sound() {
+	if json.Unmarshal(d.read(kind, name+factsSuffix, maxFacts), &e) != nil || !e.valid() {
 		return Entry{}, fs.ErrNotExist
 	}
 	e.Load = func() ([]byte, error) { return d.loadLayer(kind, name, e.Blob) }

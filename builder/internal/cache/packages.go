@@ -66,7 +66,7 @@ func (p *PackagesLayer) fetch(ctx context.Context, store Store) error {
 	switch {
 	case err != nil:
 		return err
-	case !entry.sound():
+	case !entry.valid():
 		return fmt.Errorf("%s-%s is no cache entry", p.kind, p.name)
 	case entry.Blob == p.Layer.Blob:
 		return nil
@@ -98,7 +98,7 @@ func (p *PackagesLayer) Read(_ context.Context, use func(io.Reader) error) error
 // Kept reports whether a later build can find the layer, once it is saved and published.
 func (p *PackagesLayer) Kept() bool { return p.repo != nil || p.disk.Takes(p.Layer.Size) }
 
-// Publish adds the layer to the cache repository, unless that has a sound one:
+// Publish adds the layer to the cache repository, unless that has a valid one:
 // replacing it would change every runner's image.
 func (p *PackagesLayer) Publish(ctx context.Context) error {
 	if p.repo == nil || p.inRepo {

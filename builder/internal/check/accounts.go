@@ -43,7 +43,7 @@ func (c *checker) checkPassword(at problem.Place, who string, hash *string) {
 }
 
 func (c *checker) checkKeys(user spec.User) {
-	// The shortest key has 68 characters. Far below that it is a stand-in, not a mishap.
+	// The shortest key has 68 characters. Far below that it is a placeholder, and not a damaged key.
 	const standIn = 56
 	for i, key := range user.SSHAuthorizedKeys {
 		for line := range strings.Lines(key) {

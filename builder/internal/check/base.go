@@ -95,7 +95,7 @@ func (c *checker) checkDerived(f *file) {
 	}
 }
 
-// checkLinks finds a declared link that is one slip from its target. Others may dangle on purpose.
+// checkLinks finds a declared link that is one typo from its target. Others may dangle on purpose.
 func (c *checker) checkLinks() {
 	for _, link := range c.Rendered.Declared {
 		if link.Type != layers.TypeSymlink {
@@ -106,7 +106,7 @@ func (c *checker) checkLinks() {
 			continue
 		}
 		// With no such zone, a host keeps UTC.
-		if near := c.besides(target); near != "" || link.Path == "/etc/localtime" {
+		if near := c.similarPath(target); near != "" || link.Path == "/etc/localtime" {
 			c.problems.Report(problem.FileReference, link.Place, link.Path, "%s leads to %s, which the image lacks: %s", link.Path, target, meant(near, "add it to the base, or correct the target"))
 		}
 	}

@@ -285,11 +285,11 @@ func meant(near, otherwise string) string {
 // fixPath is fix for a path that is missing: a like name beside it, or the same program elsewhere.
 func (c *checker) fixPath(name, otherwise string) string {
 	found, _ := c.searchPath(path.Base(name))
-	return meant(cmp.Or(found, c.besides(name)), otherwise)
+	return meant(cmp.Or(found, c.similarPath(name)), otherwise)
 }
 
-// besides returns a path of a like name in the same directory, or "".
-func (c *checker) besides(name string) string {
+// similarPath returns a path of a like name in the same directory, or "".
+func (c *checker) similarPath(name string) string {
 	dir, last := path.Split(name)
 	if c.hints >= maxHints || len(last) < 5 {
 		return ""

@@ -301,7 +301,7 @@ func (c *checker) lacksUnit(name string) bool {
 	return !generated
 }
 
-// misspeltTarget returns the standard target that an unknown name is a slip for, or "".
+// misspeltTarget returns the standard target that an unknown name is a misspelling of, or "".
 func (c *checker) misspeltTarget(name string) string {
 	suffix := path.Ext(name)
 	if suffix != ".target" && suffix != ".service" || slices.Contains(standardTargets, name) {
@@ -407,7 +407,7 @@ func (c *checker) checkUnitFiles(u *unit) {
 			if words := strings.Fields(name); len(words) > 1 {
 				name, advice = words[0]+" ...", "the whole value is one path, so give each file or variable a line of its own"
 			}
-			c.report(problem.UnitFileMissing, s.in, s.Number, "%s cannot start, since the image lacks %s: %s", u.name, name, meant(c.besides(s.Value), advice))
+			c.report(problem.UnitFileMissing, s.in, s.Number, "%s cannot start, since the image lacks %s: %s", u.name, name, meant(c.similarPath(s.Value), advice))
 		}
 	}
 }

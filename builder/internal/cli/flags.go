@@ -58,7 +58,7 @@ func addRehearsalFlags(cmd *cobra.Command, src *build.Source) {
 	addClusterFlags(cmd, src)
 }
 
-// addClusterFlags adds the flags that steer the hand-over to the MCO.
+// addClusterFlags adds the flags that steer what is left to the MCO.
 func addClusterFlags(cmd *cobra.Command, src *build.Source) {
 	flags := cmd.Flags()
 	flags.Var((*fileName)(&src.ClusterFile), "cluster", "check the cut-over against `FILE`, which holds what oc get machineconfigs,machineconfigpools -o yaml prints")

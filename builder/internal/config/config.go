@@ -55,10 +55,10 @@ type Input struct {
 	Configs []Config
 
 	merger merge.Merger
-	// These are for Pools and Pin.
-	declared []document.Cursor
-	implied  map[string]Pool
-	pins     map[string]*document.Node
+	// These are for Pools and URLConfig.
+	declared   []document.Cursor
+	implied    map[string]Pool
+	urlConfigs map[string]*document.Node
 }
 
 // Config describes one selected MachineConfig.
@@ -81,7 +81,7 @@ func (c Config) Generated() bool {
 // so each serves one call.
 func Merge(ctx context.Context, from *source.Input, opts Options, problems *problem.List) *Input {
 	errorsBefore := problems.Count(problem.Error)
-	found := objects{pins: map[string]*document.Node{}, unnamed: map[string]int{}, declared: opts.Declared}
+	found := objects{urlConfigs: map[string]*document.Node{}, unnamed: map[string]int{}, declared: opts.Declared}
 	for _, doc := range from.Documents {
 		found.add(doc)
 	}
@@ -123,8 +123,8 @@ type objects struct {
 	configs               []*machineConfig
 	pools                 []document.Cursor
 	machineConfigurations []document.Cursor
-	// pins has the configs that hostlayer wrote, by role.
-	pins map[string]*document.Node
+	// urlConfigs has the configs that hostlayer wrote, by role.
+	urlConfigs map[string]*document.Node
 	// declared is Options.Declared.
 	declared bool
 	// unnamed counts the configs of each file that take its name.
@@ -161,7 +161,7 @@ func (o *objects) add(doc source.Document) {
 func (o *objects) addConfig(c *machineConfig, doc source.Document) {
 	if c.Generated() {
 		c.at.Notef("skipped: hostlayer wrote this config, and as input it would freeze the base")
-		o.pins[c.Role] = c.at.Node
+		o.urlConfigs[c.Role] = c.at.Node
 		return
 	}
 	if c.Name == "" {

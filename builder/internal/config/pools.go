@@ -133,8 +133,8 @@ func (o *objects) matching(configs []*machineConfig, pool string, hasRole bool, 
 type Pool struct {
 	Name  string
 	Place problem.Place
-	// Pinned is true if the input has a config that hostlayer wrote for it.
-	Pinned bool
+	// HasURLConfig is true if the input has a config that hostlayer wrote for it.
+	HasURLConfig bool
 	// Stream is spec.osImageStream.name.
 	Stream string
 	// Sources names the configs that the MCO last merged, and RenderDegraded says that it cannot merge today's.
@@ -176,17 +176,17 @@ func (in *Input) Pools() []Pool {
 	}
 	all := slices.SortedFunc(maps.Values(pools), func(a, b Pool) int { return strings.Compare(a.Name, b.Name) })
 	for i := range all {
-		all[i].Pinned = in.pins[all[i].Name] != nil
+		all[i].HasURLConfig = in.urlConfigs[all[i].Name] != nil
 	}
 	return all
 }
 
-// Pin returns the config that hostlayer wrote for the selected pool, or nil.
-func (in *Input) Pin() *document.Node { return in.pins[in.Pool] }
+// URLConfig returns the config that hostlayer wrote for the selected pool, or nil.
+func (in *Input) URLConfig() *document.Node { return in.urlConfigs[in.Pool] }
 
 // notePools keeps what Pools needs, and none of the configs' documents.
 func (in *Input) notePools(found *objects) {
-	in.declared, in.pins, in.implied = found.pools, found.pins, map[string]Pool{}
+	in.declared, in.urlConfigs, in.implied = found.pools, found.urlConfigs, map[string]Pool{}
 	for _, c := range found.configs {
 		if _, seen := in.implied[c.Role]; !seen && c.Role != "" {
 			in.implied[c.Role] = Pool{Name: c.Role, Place: c.Place, selector: impliedSelector(c.Role)}

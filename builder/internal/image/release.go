@@ -125,15 +125,15 @@ func Holder(layer Layer, annotations map[string]string) (*Release, error) {
 	return img.Release(), nil
 }
 
-// Attachment returns the image in which cosign keeps signatures, and we deltas, one in each
-// layer. The layers' bytes are the caller's to add.
-func Attachment(signatures []v1.Descriptor) (*Release, error) {
+// Attachment returns an image that has a signature or a delta in each layer, in
+// cosign's form. The layers' bytes are the caller's to add.
+func Attachment(attached []v1.Descriptor) (*Release, error) {
 	config := v1.Image{RootFS: v1.RootFS{Type: "layers"}}
-	for _, layer := range signatures {
+	for _, layer := range attached {
 		config.RootFS.DiffIDs = append(config.RootFS.DiffIDs, layer.Digest)
 	}
 	img := &Image{}
-	if err := img.seal(config, signatures, nil); err != nil {
+	if err := img.seal(config, attached, nil); err != nil {
 		return nil, err
 	}
 	return img.Release(), nil

@@ -68,7 +68,7 @@ func (g *guest) stop() {
 	}
 }
 
-// errReset is a boot's end, which is sound only after the message "shutdown".
+// errReset is a boot's end, which is expected only after the message "shutdown".
 const errReset = guestError("the machine reset or went off")
 
 // next waits for a message of this boot.

@@ -61,14 +61,14 @@ func newConfig(pool string) *URLConfig {
 }
 
 // Marshal returns the config for an image, which is a reference by digest.
-func (p URLConfig) Marshal(image string, asJSON bool) ([]byte, error) {
-	p.Spec.OSImageURL = image
-	return config.Marshal(p, asJSON)
+func (c URLConfig) Marshal(image string, asJSON bool) ([]byte, error) {
+	c.Spec.OSImageURL = image
+	return config.Marshal(c, asJSON)
 }
 
 // asConfig returns the config as a cluster would hold it, with its own name for an image.
-func (p *URLConfig) asConfig() config.Config {
-	meta, s := p.Metadata, p.Spec
+func (c *URLConfig) asConfig() config.Config {
+	meta, s := c.Metadata, c.Spec
 	return config.Config{Name: meta.Name, Role: meta.Labels[spec.RoleLabel], Labels: meta.Labels, Annotations: meta.Annotations, Declared: config.Declared{
 		Ignition: s.Config, KernelArguments: s.KernelArguments, Extensions: s.Extensions, FIPS: s.FIPS,
 		KernelType: s.KernelType, OSImageURL: meta.Name, ExtensionsImage: s.ExtensionsImage,
@@ -76,9 +76,9 @@ func (p *URLConfig) asConfig() config.Config {
 }
 
 // Mode is that of the osImageURL config's file, which is private if it may hold a secret.
-func (p URLConfig) Mode() fs.FileMode {
-	passwd := p.Spec.Config.Passwd
-	if len(p.Spec.Config.Storage.Files) > 0 || len(passwd.Groups) > 0 ||
+func (c URLConfig) Mode() fs.FileMode {
+	passwd := c.Spec.Config.Passwd
+	if len(c.Spec.Config.Storage.Files) > 0 || len(passwd.Groups) > 0 ||
 		slices.ContainsFunc(passwd.Users, func(u types.PasswdUser) bool { return u.PasswordHash != nil }) {
 		return 0o600
 	}
@@ -86,7 +86,7 @@ func (p URLConfig) Mode() fs.FileMode {
 }
 
 // addFile writes the bytes inline, since the MCO fetches nothing.
-func (p *URLConfig) addFile(n spec.Node) {
+func (c *URLConfig) addFile(n spec.Node) {
 	file := types.File{Node: types.Node{Path: n.Path, Overwrite: new(true)}}
 	file.Contents.Source = new(inlinePrefix + base64.StdEncoding.EncodeToString(n.Contents))
 	// Left out, it would be inherited from the MCO's entry for this path.
@@ -101,12 +101,12 @@ func (p *URLConfig) addFile(n spec.Node) {
 	if n.Group.Name != "" {
 		file.Group.Name = &n.Group.Name
 	}
-	p.Spec.Config.Storage.Files = append(p.Spec.Config.Storage.Files, file)
+	c.Spec.Config.Storage.Files = append(c.Spec.Config.Storage.Files, file)
 }
 
 // unit returns the unit's entry, which is valid until the next call.
-func (p *URLConfig) unit(name string) *types.Unit {
-	units := &p.Spec.Config.Systemd.Units
+func (c *URLConfig) unit(name string) *types.Unit {
+	units := &c.Spec.Config.Systemd.Units
 	i := slices.IndexFunc(*units, func(u types.Unit) bool { return u.Name == name })
 	if i < 0 {
 		i, *units = len(*units), append(*units, types.Unit{Name: name})
@@ -134,21 +134,21 @@ type Change struct {
 // UserPrefix starts the Name of a user's Change.
 const UserPrefix = "user "
 
-// Compare compares p with the pool's osImageURL config among the input.
-func (p *URLConfig) Compare(in *config.Input) *Changes {
-	if in.Pin() == nil {
+// Compare compares c with the pool's osImageURL config among the input.
+func (c *URLConfig) Compare(in *config.Input) *Changes {
+	if in.URLConfig() == nil {
 		return &Changes{}
 	}
 	// What does not bind shows as a change, and the next build writes the osImageURL config anew.
 	var former configSpec
-	document.Bind(&former, document.Cursor{Node: in.Pin().Get("spec"), Problems: new(problem.List)}, nil)
-	a, b := former.Config, p.Spec.Config
+	document.Bind(&former, document.Cursor{Node: in.URLConfig().Get("spec"), Problems: new(problem.List)}, nil)
+	a, b := former.Config, c.Spec.Config
 	return &Changes{Known: true, List: slices.Concat(
-		field("kernelArguments", strings.Join(former.KernelArguments, " "), strings.Join(p.Spec.KernelArguments, " ")),
-		field("kernelType", former.KernelType, p.Spec.KernelType),
-		field("extensions", strings.Join(former.Extensions, " "), strings.Join(p.Spec.Extensions, " ")),
-		field("baseOSExtensionsContainerImage", former.ExtensionsImage, p.Spec.ExtensionsImage),
-		field("fips", strconv.FormatBool(former.FIPS), strconv.FormatBool(p.Spec.FIPS)),
+		field("kernelArguments", strings.Join(former.KernelArguments, " "), strings.Join(c.Spec.KernelArguments, " ")),
+		field("kernelType", former.KernelType, c.Spec.KernelType),
+		field("extensions", strings.Join(former.Extensions, " "), strings.Join(c.Spec.Extensions, " ")),
+		field("baseOSExtensionsContainerImage", former.ExtensionsImage, c.Spec.ExtensionsImage),
+		field("fips", strconv.FormatBool(former.FIPS), strconv.FormatBool(c.Spec.FIPS)),
 		entries(a.Storage.Files, b.Storage.Files, func(f types.File) string { return f.Path }, inlineContents),
 		entries(a.Systemd.Units, b.Systemd.Units, func(u types.Unit) string { return u.Name }, nil),
 		entries(a.Passwd.Users, b.Passwd.Users, func(u types.PasswdUser) string { return UserPrefix + u.Name }, keyLines),

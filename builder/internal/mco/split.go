@@ -307,7 +307,7 @@ func (s *splitter) warnOfPools() {
 		switch selects := pool.Selects(in.Pool); {
 		case pool.Name == in.Pool && !selects:
 			problems.Warnf(pool.Place, unselected, pool.Name, name, spec.RoleLabel, in.Pool)
-		case pool.Name != in.Pool && selects && !pool.Pinned:
+		case pool.Name != in.Pool && selects && !pool.HasURLConfig:
 			problems.Warnf(pool.Place, "%v", &InheritedError{pool.Name, in.Pool})
 		}
 	}

@@ -85,7 +85,7 @@ func (d *destination) holds(blob v1.Descriptor) bool {
 	if err != nil || !info.Mode().IsRegular() || info.Size() != blob.Size {
 		return false
 	}
-	if before := d.sound[blob.Digest]; before != nil && os.SameFile(before, info) && before.ModTime().Equal(info.ModTime()) {
+	if before := d.verified[blob.Digest]; before != nil && os.SameFile(before, info) && before.ModTime().Equal(info.ModTime()) {
 		return true
 	}
 	file, err := os.Open(name)
@@ -96,9 +96,9 @@ func (d *destination) holds(blob v1.Descriptor) bool {
 	if sum, err := blob.Digest.Algorithm().FromReader(file); err != nil || sum != blob.Digest {
 		return false
 	}
-	if d.sound == nil {
-		d.sound = map[digest.Digest]fs.FileInfo{}
+	if d.verified == nil {
+		d.verified = map[digest.Digest]fs.FileInfo{}
 	}
-	d.sound[blob.Digest] = info
+	d.verified[blob.Digest] = info
 	return true
 }

@@ -43,9 +43,9 @@ type destination struct {
 	// identity and signatures are empty for an unsigned image.
 	identity   string
 	signatures []sign.Signature
-	// sound has the files of a local place that were found to match their digests.
-	sound map[digest.Digest]fs.FileInfo
-	ready sync.WaitGroup
+	// verified has the files of a local place that were found to match their digests.
+	verified map[digest.Digest]fs.FileInfo
+	ready    sync.WaitGroup
 	// conn and previous are nil where they could not be had.
 	conn     types.ImageDestination
 	previous map[digest.Digest]bool

@@ -30,9 +30,9 @@ var (
 )
 
 // makeHomes adds home directories and SSH keys to their users' layers.
-func (r *renderer) makeHomes(declared []*entry, l *logins) {
+func (r *renderer) makeHomes(declared []*entry, p *passwd) {
 	applied := map[string]bool{}
-	for _, user := range l.users {
+	for _, user := range p.users {
 		applied[user.Name] = !user.Absent
 	}
 	keyFile := ".ssh/authorized_keys"
@@ -43,21 +43,21 @@ func (r *renderer) makeHomes(declared []*entry, l *logins) {
 		if !applied[user.Name] {
 			continue
 		}
-		row, _ := l.FindUser(user.Name)
-		if l.made[user.Name] && !user.NoCreateHome {
-			r.makeHome(user, row, l)
+		row, _ := p.FindUser(user.Name)
+		if p.made[user.Name] && !user.NoCreateHome {
+			r.makeHome(user, row, p)
 		}
-		if err := r.writeKeys(user, row, keyFile, l); err != nil {
+		if err := r.writeKeys(user, row, keyFile, p); err != nil {
 			r.problems.Errorf(user.Place, "the SSH keys of %s are refused: %v", user.Name, err)
 		}
 	}
 	// A home that is only the parent of a declared file is its user's all the same.
 	homes := map[int]userHome{}
-	for _, row := range l.Passwd.Rows() {
+	for _, row := range p.Passwd.Rows() {
 		uid, _ := row.ID(accounts.PasswdUID)
 		if applied[row[accounts.Name]] || uid == 0 || uid >= firstUserID && uid <= lastUserID {
 			if home, err := tree.Resolve(r.view, row.Field(accounts.PasswdHome)); err == nil {
-				r.adopt(home, row, l)
+				r.adopt(home, row, p)
 				if uid != 0 && layers.IsState(home) && !slices.Contains(layers.StateRoots(), home) {
 					homes[uid] = userHome{home, row}
 				}
@@ -69,7 +69,7 @@ func (r *renderer) makeHomes(declared []*entry, l *logins) {
 		home, ok := homes[e.UID]
 		for dir := path.Dir(e.Path); ok && dir != home.dir && tree.Within(dir, home.dir); dir = path.Dir(dir) {
 			if parent := r.view.entries[dir]; parent != nil && parent.Implied && parent.User == "" {
-				l.own(parent, home.row)
+				p.own(parent, home.row)
 			}
 		}
 	}
@@ -87,7 +87,7 @@ func (r *renderer) readsKeyDir() bool {
 }
 
 // makeHome passes over a home that no image can hold, such as /dev/null.
-func (r *renderer) makeHome(user spec.User, row accounts.Row, l *logins) {
+func (r *renderer) makeHome(user spec.User, row accounts.Row, p *passwd) {
 	home, err := tree.Resolve(r.view, row[accounts.PasswdHome])
 	if err != nil || checkPath(home, "") != nil || home == "/nonexistent" || slices.Contains(layers.StateRoots(), home) {
 		return
@@ -100,30 +100,30 @@ func (r *renderer) makeHome(user spec.User, row accounts.Row, l *logins) {
 			return
 		}
 	}
-	if e := r.adopt(home, row, l); e != nil && e.rank == noLayer {
+	if e := r.adopt(home, row, p); e != nil && e.rank == noLayer {
 		e.rank, e.Implied = user.Rank, layers.IsState(home)
 	}
 }
 
 // adopt gives a directory to a user, unless the base or a config has decided on it.
-func (r *renderer) adopt(dir string, row accounts.Row, l *logins) *entry {
+func (r *renderer) adopt(dir string, row accounts.Row, p *passwd) *entry {
 	e := r.view.entries[dir]
 	shared := dir != "/root" && slices.Contains(layers.StateRoots(), dir)
 	if e == nil || !e.Implied || e.User != "" && e.User != row[accounts.Name] || shared {
 		return nil
 	}
 	e.Mode = 0o700
-	l.own(e, row)
+	p.own(e, row)
 	return e
 }
 
-func (l *logins) own(e *entry, row accounts.Row) {
+func (p *passwd) own(e *entry, row accounts.Row) {
 	e.UID, _ = row.ID(accounts.PasswdUID)
 	e.GID, _ = row.ID(accounts.PasswdGID)
-	e.User, e.Group = row[accounts.Name], l.gids.holder[e.GID]
+	e.User, e.Group = row[accounts.Name], p.gids.holder[e.GID]
 }
 
-func (r *renderer) writeKeys(user spec.User, row accounts.Row, keyFile string, l *logins) error {
+func (r *renderer) writeKeys(user spec.User, row accounts.Row, keyFile string, p *passwd) error {
 	data, err := keyLines(user.SSHAuthorizedKeys)
 	if err != nil || len(data) == 0 {
 		return err
@@ -134,12 +134,12 @@ func (r *renderer) writeKeys(user spec.User, row accounts.Row, keyFile string, l
 	}
 	e := entryOf(tarball.Regular(path.Join(home, keyFile), 0o600, data), user.Rank)
 	e.at, e.Overrides = user.Place, user.Overrides
-	l.own(e, row)
+	p.own(e, row)
 	spelled := e.Path
 	if err := r.resolve(e); err != nil {
 		return err
 	}
-	l.keyFiles[user.Name] = e.Path
+	p.keyFiles[user.Name] = e.Path
 	old, _ := r.view.Node(e.Path)
 	switch other := r.view.entries[e.Path]; {
 	case other != nil && other.node != nil && other.Type == layers.TypeFile:
@@ -157,7 +157,7 @@ func (r *renderer) writeKeys(user spec.User, row accounts.Row, keyFile string, l
 	}
 	for dir := path.Dir(spelled); dir != path.Clean(home); dir = path.Dir(dir) {
 		if resolved, err := tree.Resolve(r.view, dir); err == nil {
-			r.adopt(resolved, row, l)
+			r.adopt(resolved, row, p)
 		}
 	}
 	return nil

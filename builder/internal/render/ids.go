@@ -89,34 +89,34 @@ func checkID(id int) error {
 }
 
 // reserveIDs sets aside all that is spoken for, before any ID is allocated.
-func (l *logins) reserveIDs(s *spec.Spec, ostree bool) {
-	l.uids = newIDPool(accounts.PasswdUID, l.Passwd, l.LibPasswd)
-	l.gids = newIDPool(accounts.GroupGID, l.Group, l.LibGroup)
+func (p *passwd) reserveIDs(s *spec.Spec, ostree bool) {
+	p.uids = newIDPool(accounts.PasswdUID, p.Passwd, p.LibPasswd)
+	p.gids = newIDPool(accounts.GroupGID, p.Group, p.LibGroup)
 	// An ID that a config takes from one account is free for another to ask for.
 	for _, user := range s.Users {
-		if old, ok := l.UID(user.Name); ok && user.UID != nil {
-			l.uids.release(old, user.Name)
+		if old, ok := p.UID(user.Name); ok && user.UID != nil {
+			p.uids.release(old, user.Name)
 		}
 	}
 	for _, user := range s.Users {
 		if user.UID != nil && !user.Absent {
-			l.uids.reserve(*user.UID, user.Name)
+			p.uids.reserve(*user.UID, user.Name)
 		}
 	}
 	for _, group := range s.Groups {
-		if old, ok := l.GID(group.Name); ok && group.GID != nil {
-			l.gids.release(old, group.Name)
+		if old, ok := p.GID(group.Name); ok && group.GID != nil {
+			p.gids.release(old, group.Name)
 		}
 	}
 	for _, group := range s.Groups {
 		if group.GID != nil && !group.Absent {
-			l.gids.reserve(*group.GID, group.Name)
+			p.gids.reserve(*group.GID, group.Name)
 		}
 	}
 	// An ostree host may have core although neither image nor config mentions it.
-	if _, defined := l.UID("core"); !defined && (ostree || usesCore(s)) {
-		l.uids.reserve(conventionalIDs["core"], "core")
-		l.gids.reserve(conventionalIDs["core"], "core")
+	if _, defined := p.UID("core"); !defined && (ostree || usesCore(s)) {
+		p.uids.reserve(conventionalIDs["core"], "core")
+		p.gids.reserve(conventionalIDs["core"], "core")
 	}
 }
 

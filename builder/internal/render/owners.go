@@ -9,16 +9,16 @@ import (
 )
 
 // setOwners comes after the accounts, so that the configs' own users count.
-func (r *renderer) setOwners(declared []*entry, l *logins) {
+func (r *renderer) setOwners(declared []*entry, p *passwd) {
 	for _, e := range declared {
 		if e.Type == layers.TypeHardlink {
 			continue
 		}
 		var err error
-		if e.UID, err = r.ownerID(e.node.User, e.UID, "user", l.UID); err != nil {
+		if e.UID, err = r.ownerID(e.node.User, e.UID, "user", p.UID); err != nil {
 			r.problems.Errorf(e.at, "the owner of %s is refused: %v", e.node.Path, err)
 		}
-		if e.GID, err = r.ownerID(e.node.Group, e.GID, "group", l.GID); err != nil {
+		if e.GID, err = r.ownerID(e.node.Group, e.GID, "group", p.GID); err != nil {
 			r.problems.Errorf(e.at, "the group of %s is refused: %v", e.node.Path, err)
 		}
 		if e.node.User.ID == nil {
@@ -27,20 +27,20 @@ func (r *renderer) setOwners(declared []*entry, l *logins) {
 		if e.node.Group.ID == nil {
 			e.Group = e.node.Group.Name
 		}
-		r.warnOfPickedIDs(e, l)
+		r.warnOfPickedIDs(e, p)
 	}
 }
 
 // warnOfPickedIDs covers what an ostree host takes from the image by number. It keeps
 // the IDs that it has given out, so there the number may be another account's.
 // State files go by name, and so does every path on a native host.
-func (r *renderer) warnOfPickedIDs(e *entry, l *logins) {
+func (r *renderer) warnOfPickedIDs(e *entry, p *passwd) {
 	const format = "the %s %s has no fixed ID, so on a host %s may belong to another: give it a %s under passwd.%[1]ss"
 	switch {
 	case !r.ostree || layers.IsState(e.Path) || e.Type == layers.TypeSymlink:
-	case l.uids.picked[e.User] && r.hasBase:
+	case p.uids.picked[e.User] && r.hasBase:
 		r.problems.Report(problem.OwnerIDNotFixed, e.at, e.node.Path, format, "user", e.User, e.node.Path, "uid")
-	case l.gids.picked[e.Group] && r.hasBase:
+	case p.gids.picked[e.Group] && r.hasBase:
 		r.problems.Report(problem.OwnerIDNotFixed, e.at, e.node.Path, format, "group", e.Group, e.node.Path, "gid")
 	}
 }

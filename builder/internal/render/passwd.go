@@ -13,8 +13,8 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-// logins is the image's accounts while the configs change them.
-type logins struct {
+// passwd is the image's accounts while the configs change them.
+type passwd struct {
 	*accounts.DB
 	problems   *problem.List
 	hasBase    bool
@@ -32,7 +32,7 @@ type logins struct {
 }
 
 // applyPasswd writes the account files and their sysusers.d twin in the last layer.
-func (r *renderer) applyPasswd() (*logins, error) {
+func (r *renderer) applyPasswd() (*passwd, error) {
 	db, err := accounts.Load(r.view)
 	if err != nil {
 		return nil, fmt.Errorf("read the base's accounts: %w", err)
@@ -41,32 +41,32 @@ func (r *renderer) applyPasswd() (*logins, error) {
 	for name, table := range db.Tables() {
 		before[name] = table.Bytes()
 	}
-	l := &logins{DB: db, problems: r.problems, hasBase: r.hasBase, made: map[string]bool{}, keyFiles: map[string]string{}}
-	l.shell = "/bin/sh"
+	p := &passwd{DB: db, problems: r.problems, hasBase: r.hasBase, made: map[string]bool{}, keyFiles: map[string]string{}}
+	p.shell = "/bin/sh"
 	if _, _, ok := tree.Find(r.view, "/bin/bash"); ok {
-		l.shell = "/bin/bash"
+		p.shell = "/bin/bash"
 	}
-	l.reserveIDs(r.spec, r.ostree)
+	p.reserveIDs(r.spec, r.ostree)
 	hasGShadow := exists(r.view, accounts.GShadowPath)
 	for _, group := range r.spec.Groups {
 		hasGShadow = hasGShadow || group.PasswordHash != nil
-		if !group.Absent && l.checkGroup(group) {
-			l.setGroup(group)
+		if !group.Absent && p.checkGroup(group) {
+			p.setGroup(group)
 		}
 	}
 	for _, user := range r.spec.Users {
 		if user.Absent {
-			l.removeUser(user)
-		} else if l.checkUser(user) {
-			l.setUser(user)
+			p.removeUser(user)
+		} else if p.checkUser(user) {
+			p.setUser(user)
 		}
 	}
 	for _, group := range r.spec.Groups {
 		if group.Absent {
-			l.removeGroup(group)
+			p.removeGroup(group)
 		}
 	}
-	r.summary.Users, r.summary.Groups = l.users, l.groups
+	r.summary.Users, r.summary.Groups = p.users, p.groups
 
 	tables := db.Tables()
 	if !hasGShadow {
@@ -76,13 +76,13 @@ func (r *renderer) applyPasswd() (*logins, error) {
 		data := tables[name].Bytes()
 		r.writeAccountFile(name, data, !bytes.Equal(data, before[name]))
 	}
-	if err := r.writeRanges(l); err != nil {
+	if err := r.writeRanges(p); err != nil {
 		return nil, fmt.Errorf("read the base's subordinate IDs: %w", err)
 	}
-	if text := l.sysusers.bytes(); len(text) > 0 {
+	if text := p.sysusers.bytes(); len(text) > 0 {
 		r.generate(layers.SysusersPath, text)
 	}
-	return l, nil
+	return p, nil
 }
 
 // writeAccountFile also takes over a config's own version of the file, which
@@ -115,32 +115,32 @@ func (r *renderer) writeAccountFile(name string, data []byte, changed bool) {
 }
 
 // store cannot fail on checked text; the report is the last line of defence.
-func (l *logins) store(at problem.Place, table *accounts.Table, row accounts.Row) {
+func (p *passwd) store(at problem.Place, table *accounts.Table, row accounts.Row) {
 	if err := table.Set(row); err != nil {
-		l.problems.Errorf(at, "%v: remove it", err)
+		p.problems.Errorf(at, "%v: remove it", err)
 	}
 }
 
 // checkText reports each field that would not stay one field.
-func (l *logins) checkText(at problem.Place, name string, fields map[string]*string) bool {
-	sound := true
+func (p *passwd) checkText(at problem.Place, name string, fields map[string]*string) bool {
+	valid := true
 	for field, text := range fields {
 		if text == nil {
 			continue
 		}
 		if err := accounts.CheckField(*text); err != nil {
-			l.problems.Errorf(at, "%s of %q is refused: %v", field, name, err)
-			sound = false
+			p.problems.Errorf(at, "%s of %q is refused: %v", field, name, err)
+			valid = false
 		}
 	}
-	return sound
+	return valid
 }
 
 // checkName lets any name pass that the base has already.
-func (l *logins) checkName(at problem.Place, name string, known bool) bool {
+func (p *passwd) checkName(at problem.Place, name string, known bool) bool {
 	err := accounts.CheckName(name)
 	if err != nil && !known {
-		l.problems.Errorf(at, "%v", err)
+		p.problems.Errorf(at, "%v", err)
 	}
 	return err == nil || known
 }

@@ -22,24 +22,24 @@ const (
 )
 
 const (
-	cureVolatile = "is emptied at each boot: make the path with a file in /etc/tmpfiles.d, or move it to /etc or /var"
-	cureOurs     = "belongs to hostlayer: choose another path"
+	whyVolatile = "is emptied at each boot: make the path with a file in /etc/tmpfiles.d, or move it to /etc or /var"
+	whyOurs     = "belongs to hostlayer: choose another path"
 )
 
-// forbidden lists the places that no layer can deliver, each with its cure.
+// forbidden lists the places that no layer can deliver, each with the reason and the fix.
 var forbidden = []struct{ dir, why string }{
-	{"/run", cureVolatile},
-	{"/var/run", cureVolatile},
-	{"/tmp", cureVolatile},
+	{"/run", whyVolatile},
+	{"/var/run", whyVolatile},
+	{"/tmp", whyVolatile},
 	{"/proc", "belongs to the kernel: use a file in /etc/sysctl.d"},
 	{"/sys", "belongs to the kernel: write the value with a file in /etc/tmpfiles.d"},
 	{"/dev", "belongs to the kernel: use a rule in /etc/udev/rules.d"},
 	{"/boot", "belongs to the boot loader: use kernelArguments, or change the base"},
 	{"/sysroot", "is where a host mounts its disk: choose another path"},
 	{"/usr/etc", "is where ostree keeps its copy of /etc: write to /etc"},
-	{layers.Dir, cureOurs},
-	{layers.ApplierPath, cureOurs},
-	{"/var/lib/hostlayer", cureOurs},
+	{layers.Dir, whyOurs},
+	{layers.ApplierPath, whyOurs},
+	{"/var/lib/hostlayer", whyOurs},
 }
 
 // checkPath refuses a path that a layer cannot hold. The error calls it by label.

@@ -8,7 +8,7 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-// writePreset pins the units' states. On a first boot systemd enables every
+// writePreset records the units' states. On a first boot systemd enables every
 // unit that no preset mentions, and some builds disable those that one rejects.
 func (r *renderer) writePreset(changes []unitChange) {
 	after := units.New(r.view)
@@ -19,8 +19,8 @@ func (r *renderer) writePreset(changes []unitChange) {
 			disabled, decided[c.Name] = append(disabled, c.Name), true
 		}
 	}
-	// pin goes by the links that the unit has now.
-	pin := func(name string) {
+	// record goes by the links that the unit has now.
+	record := func(name string) {
 		if decided[name] {
 			return
 		}
@@ -43,16 +43,16 @@ func (r *renderer) writePreset(changes []unitChange) {
 	}
 	for _, c := range changes {
 		for _, also := range c.plan.Units {
-			pin(also)
+			record(also)
 		}
 		if is(c.Mask, false) {
-			pin(c.Name)
+			record(c.Name)
 		}
 	}
 	for _, e := range r.view.entries {
 		if name := path.Base(e.Path); e.node != nil && e.Type != layers.TypeDir && units.CheckName(name) == nil {
 			if file, _ := after.Find(name); file != "" && r.leadsTo(file, e.Path) {
-				pin(name)
+				record(name)
 			}
 		}
 	}

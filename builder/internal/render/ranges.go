@@ -15,14 +15,14 @@ import (
 // useradd and userdel do where the base has the files. These go in the last layer
 // with the other account files, so no config's layer changes. A config that sets
 // one of them keeps it to itself.
-func (r *renderer) writeRanges(l *logins) error {
+func (r *renderer) writeRanges(p *passwd) error {
 	removed := map[string]bool{}
-	for _, user := range l.users {
+	for _, user := range p.users {
 		removed[user.Name] = user.Absent
 	}
 	for _, file := range accounts.RangePaths() {
 		resolved, node, _ := tree.Find(r.view, file)
-		if len(l.users) == 0 || node.Type != layers.TypeFile || resolved != file || r.view.entries[file] != nil {
+		if len(p.users) == 0 || node.Type != layers.TypeFile || resolved != file || r.view.entries[file] != nil {
 			continue
 		}
 		before, errFile := r.view.ReadFile(file)
@@ -34,7 +34,7 @@ func (r *renderer) writeRanges(l *logins) error {
 		inBase := len(taken)
 		for _, user := range r.spec.Users {
 			want := accounts.Range{Name: user.Name, Count: defs.RangeSize(file)}
-			if !l.made[user.Name] || !r.getsRange(user, defs) || want.Count == 0 ||
+			if !p.made[user.Name] || !r.getsRange(user, defs) || want.Count == 0 ||
 				slices.ContainsFunc(taken[:inBase], func(has accounts.Range) bool { return has.Name == user.Name }) {
 				continue
 			}

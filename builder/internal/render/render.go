@@ -99,12 +99,12 @@ func Render(s *spec.Spec, base tree.Memory, opts Options, problems *problem.List
 	if err := r.readKept(base, declared); err != nil {
 		return nil, err
 	}
-	logins, err := r.applyPasswd()
+	p, err := r.applyPasswd()
 	if err != nil {
 		return nil, err
 	}
-	r.setOwners(declared, logins)
-	r.makeHomes(declared, logins)
+	r.setOwners(declared, p)
+	r.makeHomes(declared, p)
 	if r.applyUnits(); r.readErr != nil {
 		return nil, r.readErr
 	}
@@ -117,7 +117,7 @@ func Render(s *spec.Spec, base tree.Memory, opts Options, problems *problem.List
 
 	r.checkStillReached(declared)
 	r.checkDelivery(opts.Applier)
-	r.completeSummary(opts, logins)
+	r.completeSummary(opts, p)
 	image := r.assemble(opts.MaxLayers)
 	image.Host, image.Mounts, image.Ostree = r.view, append(mounts, r.summary.Writable...), r.ostree
 	for _, e := range declared {

@@ -16,7 +16,7 @@ import (
 )
 
 // completeSummary adds what lets two images be compared with no base at hand.
-func (r *renderer) completeSummary(opts Options, l *logins) {
+func (r *renderer) completeSummary(opts Options, p *passwd) {
 	r.summary.Stack = layers.Stack{Base: len(opts.Base.Layers), Configs: len(layerEnds(r.spec.Configs, opts.MaxLayers))}
 	if opts.Applier {
 		r.summary.Stack.Applier = 1
@@ -25,7 +25,7 @@ func (r *renderer) completeSummary(opts Options, l *logins) {
 	r.summary.Boot.KargsD = r.describeKargsD(opts)
 	r.summary.Policy = r.spec.Policy
 	r.checkPolicyServices()
-	l.describeValues(r.summary.Users, r.summary.Groups)
+	p.describeValues(r.summary.Users, r.summary.Groups)
 }
 
 func (r *renderer) describeBoot(base layers.Needs) (boot layers.Boot) {
@@ -85,7 +85,7 @@ func (r *renderer) checkPolicyServices() {
 	}
 }
 
-func (l *logins) describeValues(users []layers.User, groups []layers.Group) {
+func (p *passwd) describeValues(users []layers.User, groups []layers.Group) {
 	// secret tells two passwords apart, and repeats neither.
 	secret := func(values map[string]string, fields []string, table *accounts.Table, name string) map[string]string {
 		if row, ok := table.Get(name); ok && slices.Contains(fields, layers.FieldPassword) {
@@ -94,18 +94,18 @@ func (l *logins) describeValues(users []layers.User, groups []layers.Group) {
 		return values
 	}
 	for i, user := range users {
-		if row, ok := l.FindUser(user.Name); ok && !user.Absent {
+		if row, ok := p.FindUser(user.Name); ok && !user.Absent {
 			users[i].Values = secret(map[string]string{
 				layers.FieldID: row.Field(accounts.PasswdUID), layers.FieldPrimaryGroup: row.Field(accounts.PasswdGID),
 				layers.FieldGecos: row.Field(accounts.PasswdGecos), layers.FieldHome: row.Field(accounts.PasswdHome),
 				layers.FieldShell: row.Field(accounts.PasswdShell),
-			}, user.Fields, l.Shadow, user.Name)
-			users[i].KeyFile = l.keyFiles[user.Name]
+			}, user.Fields, p.Shadow, user.Name)
+			users[i].KeyFile = p.keyFiles[user.Name]
 		}
 	}
 	for i, group := range groups {
-		if row, ok := l.FindGroup(group.Name); ok && !group.Absent {
-			groups[i].Values = secret(map[string]string{layers.FieldID: row.Field(accounts.GroupGID)}, group.Fields, l.GShadow, group.Name)
+		if row, ok := p.FindGroup(group.Name); ok && !group.Absent {
+			groups[i].Values = secret(map[string]string{layers.FieldID: row.Field(accounts.GroupGID)}, group.Fields, p.GShadow, group.Name)
 		}
 	}
 }

@@ -141,7 +141,7 @@ func (r *renderer) enable(c *unitChange, disabled map[string]bool) {
 		e := entryOf(tarball.Symlink(link.Path, link.Target), r.lastLayer())
 		e.at = c.Place
 		err := r.resolve(e)
-		if err == nil && r.makeWay(c, e) {
+		if err == nil && r.mayReplace(c, e) {
 			err = r.view.put(e)
 		}
 		if err != nil {
@@ -171,8 +171,8 @@ func (r *renderer) warnOfPlan(c *unitChange) {
 	}
 }
 
-// makeWay reports whether a unit's link may replace what stands at its path.
-func (r *renderer) makeWay(c *unitChange, link *entry) bool {
+// mayReplace reports whether a unit's link may replace what stands at its path.
+func (r *renderer) mayReplace(c *unitChange, link *entry) bool {
 	old, taken := r.view.Node(link.Path)
 	if !taken {
 		return true

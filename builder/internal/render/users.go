@@ -10,35 +10,35 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-func (l *logins) checkUser(user spec.User) bool {
-	row, known := l.FindUser(user.Name)
-	sound := l.checkName(user.Place, user.Name, known)
+func (p *passwd) checkUser(user spec.User) bool {
+	row, known := p.FindUser(user.Name)
+	valid := p.checkName(user.Place, user.Name, known)
 	if user.UID != nil && strconv.Itoa(*user.UID) != row.Field(accounts.PasswdUID) {
-		if err := l.uids.claim(*user.UID, user.Name); err != nil {
-			l.problems.Errorf(user.Place, "%v", err)
-			sound = false
+		if err := p.uids.claim(*user.UID, user.Name); err != nil {
+			p.problems.Errorf(user.Place, "%v", err)
+			valid = false
 		}
 	}
 	for field, name := range map[string]*string{"homeDir": user.HomeDir, "shell": user.Shell} {
 		if given(name) && !path.IsAbs(*name) {
-			l.problems.Errorf(user.Place, "%s of %q is %q: give an absolute path", field, user.Name, *name)
-			sound = false
+			p.problems.Errorf(user.Place, "%s of %q is %q: give an absolute path", field, user.Name, *name)
+			valid = false
 		}
 	}
-	return l.checkText(user.Place, user.Name, map[string]*string{
+	return p.checkText(user.Place, user.Name, map[string]*string{
 		"passwordHash": user.PasswordHash, "gecos": user.Gecos, "homeDir": user.HomeDir, "shell": user.Shell,
-	}) && sound
+	}) && valid
 }
 
 // given is false for an empty text too, which Ignition does not pass to useradd.
 func given(text *string) bool { return text != nil && *text != "" }
 
-func (l *logins) setUser(user spec.User) {
-	old, known := l.FindUser(user.Name)
+func (p *passwd) setUser(user spec.User) {
+	old, known := p.FindUser(user.Name)
 	row := old
 	if !known {
 		var ok bool
-		if row, ok = l.newUser(user); !ok {
+		if row, ok = p.newUser(user); !ok {
 			return
 		}
 	}
@@ -46,7 +46,7 @@ func (l *logins) setUser(user spec.User) {
 		row = row.With(accounts.PasswdUID, strconv.Itoa(*user.UID))
 	}
 	if given(user.PrimaryGroup) {
-		gid, ok := l.primaryGroup(user)
+		gid, ok := p.primaryGroup(user)
 		if !ok {
 			return
 		}
@@ -59,22 +59,22 @@ func (l *logins) setUser(user spec.User) {
 	}
 	if user.PasswordHash != nil || !known {
 		row = row.With(accounts.Password, "x")
-		l.setPassword(user)
+		p.setPassword(user)
 	}
 	if !slices.Equal(row, old) {
-		l.store(user.Place, l.Passwd, row)
+		p.store(user.Place, p.Passwd, row)
 	}
 	if !known {
-		l.made[user.Name] = true
-		l.sysusers.user(row)
+		p.made[user.Name] = true
+		p.sysusers.user(row)
 	}
 	var joined []string
 	for _, group := range user.Groups {
-		if !slices.Contains(joined, group) && l.join(user, group) {
+		if !slices.Contains(joined, group) && p.join(user, group) {
 			joined = append(joined, group)
 		}
 	}
-	l.users = append(l.users, layers.User{Name: user.Name, Config: user.Config, Groups: joined, Fields: fieldsSet(map[string]bool{
+	p.users = append(p.users, layers.User{Name: user.Name, Config: user.Config, Groups: joined, Fields: fieldsSet(map[string]bool{
 		layers.FieldPassword: user.PasswordHash != nil, layers.FieldID: user.UID != nil,
 		layers.FieldPrimaryGroup: given(user.PrimaryGroup), layers.FieldGecos: given(user.Gecos),
 		layers.FieldHome: given(user.HomeDir), layers.FieldShell: given(user.Shell),
@@ -83,103 +83,103 @@ func (l *logins) setUser(user spec.User) {
 
 // setPassword leaves the date of the last change empty in a new line, which
 // turns ageing off and keeps the image reproducible.
-func (l *logins) setPassword(user spec.User) {
-	shadow, ok := l.Shadow.Get(user.Name)
+func (p *passwd) setPassword(user spec.User) {
+	shadow, ok := p.Shadow.Get(user.Name)
 	if !ok {
 		shadow = accounts.Row{user.Name, "", "", "", "", "", "", "", ""}
 	}
-	l.store(user.Place, l.Shadow, shadow.With(accounts.Password, password(user.PasswordHash)))
+	p.store(user.Place, p.Shadow, shadow.With(accounts.Password, password(user.PasswordHash)))
 }
 
 // newUser returns the line that useradd would write with no options.
-func (l *logins) newUser(user spec.User) (accounts.Row, bool) {
+func (p *passwd) newUser(user spec.User) (accounts.Row, bool) {
 	var uid, gid int
 	var err error
 	if user.UID != nil {
 		uid = *user.UID
-	} else if uid, err = l.uids.allocate(user.Name, user.System); err != nil {
-		l.problems.Errorf(user.Place, "%v", err)
+	} else if uid, err = p.uids.allocate(user.Name, user.System); err != nil {
+		p.problems.Errorf(user.Place, "%v", err)
 		return nil, false
 	}
 	ok := true
 	if !given(user.PrimaryGroup) {
-		gid, ok = l.defaultGroup(user, uid)
+		gid, ok = p.defaultGroup(user, uid)
 	}
 	home := "/home/" + user.Name
 	if user.Name == "root" {
 		home = "/root"
 	}
-	return accounts.Row{user.Name, "x", strconv.Itoa(uid), strconv.Itoa(gid), "", home, l.shell}, ok
+	return accounts.Row{user.Name, "x", strconv.Itoa(uid), strconv.Itoa(gid), "", home, p.shell}, ok
 }
 
-func (l *logins) defaultGroup(user spec.User, uid int) (int, bool) {
+func (p *passwd) defaultGroup(user spec.User, uid int) (int, bool) {
 	const usersGID = 100
 	if user.NoUserGroup {
-		if gid, ok := l.GID("users"); ok {
+		if gid, ok := p.GID("users"); ok {
 			return gid, true
 		}
-		if l.gids.reserve(usersGID, "users") {
-			l.addGroup(user.Place, "users", usersGID)
+		if p.gids.reserve(usersGID, "users") {
+			p.addGroup(user.Place, "users", usersGID)
 			return usersGID, true
 		}
-		return l.addGroupWithFreeID(user.Place, "users", true)
+		return p.addGroupWithFreeID(user.Place, "users", true)
 	}
-	if gid, ok := l.GID(user.Name); ok {
+	if gid, ok := p.GID(user.Name); ok {
 		return gid, true
 	}
-	if l.gids.reserve(uid, user.Name) {
-		l.gids.picked[user.Name] = l.uids.picked[user.Name]
-		l.addGroup(user.Place, user.Name, uid)
+	if p.gids.reserve(uid, user.Name) {
+		p.gids.picked[user.Name] = p.uids.picked[user.Name]
+		p.addGroup(user.Place, user.Name, uid)
 		return uid, true
 	}
-	return l.addGroupWithFreeID(user.Place, user.Name, user.System)
+	return p.addGroupWithFreeID(user.Place, user.Name, user.System)
 }
 
-func (l *logins) primaryGroup(user spec.User) (int, bool) {
+func (p *passwd) primaryGroup(user spec.User) (int, bool) {
 	name := *user.PrimaryGroup
-	if gid, ok := l.GID(name); ok {
+	if gid, ok := p.GID(name); ok {
 		return gid, true
 	}
-	if gid, err := strconv.Atoi(name); err == nil && l.gids.holder[gid] != "" {
+	if gid, err := strconv.Atoi(name); err == nil && p.gids.holder[gid] != "" {
 		return gid, true
 	}
-	if l.hasBase {
-		l.problems.Errorf(user.Place, "neither the base nor a config has %q, the primaryGroup of %s: check the name, or declare it under passwd.groups", name, user.Name)
+	if p.hasBase {
+		p.problems.Errorf(user.Place, "neither the base nor a config has %q, the primaryGroup of %s: check the name, or declare it under passwd.groups", name, user.Name)
 	}
-	return 0, !l.hasBase
+	return 0, !p.hasBase
 }
 
 // removeUser does what userdel does, and leaves the home directory.
-func (l *logins) removeUser(user spec.User) {
-	row, known := l.Passwd.Get(user.Name)
-	_, fixed := l.LibPasswd.Get(user.Name)
+func (p *passwd) removeUser(user spec.User) {
+	row, known := p.Passwd.Get(user.Name)
+	_, fixed := p.LibPasswd.Get(user.Name)
 	switch {
-	case !l.checkName(user.Place, user.Name, known):
+	case !p.checkName(user.Place, user.Name, known):
 		return
 	case user.Name == "root":
-		l.problems.Errorf(user.Place, `a host cannot boot without root: to lock it, set passwordHash: "*"`)
+		p.problems.Errorf(user.Place, `a host cannot boot without root: to lock it, set passwordHash: "*"`)
 		return
 	case fixed:
-		l.problems.Errorf(user.Place, "the user %s is in the base's %s: remove it from the base instead", user.Name, accounts.LibPasswdPath)
+		p.problems.Errorf(user.Place, "the user %s is in the base's %s: remove it from the base instead", user.Name, accounts.LibPasswdPath)
 		return
 	}
-	l.users = append(l.users, layers.User{Name: user.Name, Config: user.Config, Absent: true})
+	p.users = append(p.users, layers.User{Name: user.Name, Config: user.Config, Absent: true})
 	if !known {
 		return
 	}
-	l.Passwd.Delete(user.Name)
-	l.Shadow.Delete(user.Name)
-	for _, group := range l.Group.Rows() {
-		l.store(user.Place, l.Group, group.WithMember(accounts.Members, user.Name, false))
+	p.Passwd.Delete(user.Name)
+	p.Shadow.Delete(user.Name)
+	for _, group := range p.Group.Rows() {
+		p.store(user.Place, p.Group, group.WithMember(accounts.Members, user.Name, false))
 	}
-	for _, group := range l.GShadow.Rows() {
+	for _, group := range p.GShadow.Rows() {
 		group = group.WithMember(accounts.Members, user.Name, false)
-		l.store(user.Place, l.GShadow, group.WithMember(accounts.GShadowAdmins, user.Name, false))
+		p.store(user.Place, p.GShadow, group.WithMember(accounts.GShadowAdmins, user.Name, false))
 	}
-	own, _ := l.Group.Get(user.Name)
-	declared := slices.ContainsFunc(l.groups, func(group layers.Group) bool { return group.Name == user.Name })
-	if own.Field(accounts.GroupGID) == row.Field(accounts.PasswdGID) && own.Field(accounts.Members) == "" && !declared && l.primaryUserOf(own) == "" {
-		l.Group.Delete(user.Name)
-		l.GShadow.Delete(user.Name)
+	own, _ := p.Group.Get(user.Name)
+	declared := slices.ContainsFunc(p.groups, func(group layers.Group) bool { return group.Name == user.Name })
+	if own.Field(accounts.GroupGID) == row.Field(accounts.PasswdGID) && own.Field(accounts.Members) == "" && !declared && p.primaryUserOf(own) == "" {
+		p.Group.Delete(user.Name)
+		p.GShadow.Delete(user.Name)
 	}
 }

@@ -51,8 +51,8 @@ import (
 // FileName is the project file that a command finds in its working directory.
 const FileName = "hostlayer.yaml"
 
-// MaxPools bounds the pools of one project.
-const MaxPools = 256
+// maxPools bounds the pools of one project.
+const maxPools = 256
 
 const poolName = `^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`
 
@@ -137,8 +137,8 @@ func Parse(file string, data []byte, keys []Key, problems *problem.List) (pools 
 	r := reader{filepath.Dir(file), keys}
 	shared := r.settings(top, nil)
 	at := top.At("pools")
-	if !at.Is(document.Map) || len(at.Children) == 0 || len(at.Children) > MaxPools {
-		at.Errorf("this must be a map of 1 to %d pools by name; write one such as worker: {paths: [configs]}", MaxPools)
+	if !at.Is(document.Map) || len(at.Children) == 0 || len(at.Children) > maxPools {
+		at.Errorf("this must be a map of 1 to %d pools by name; write one such as worker: {paths: [configs]}", maxPools)
 		return nil
 	}
 	validName := regexp.MustCompile(poolName)

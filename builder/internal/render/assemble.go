@@ -57,11 +57,9 @@ func (r *renderer) assemble(maxLayers int) *Image {
 	}
 	for rank, name := range r.spec.Configs {
 		record := layers.Record{Format: layers.FormatVersion, Config: name, Paths: r.withStateParents(listed[rank])}
-		image.Contents.Records = append(image.Contents.Records, record)
 		addDocument(rank, layers.RecordPath(name), encode(record))
 	}
 	r.summary.Paths = r.withStateParents(listed[r.lastLayer()])
-	image.Contents.Summary = r.summary
 	addDocument(r.lastLayer(), layers.SummaryPath, encode(r.summary))
 
 	start := 0

@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -140,6 +139,8 @@ func merge(configs ...config) *spec.Spec {
 
 type result struct {
 	*render.Image
+	// Contents is read back from the layers.
+	Contents *layers.Contents
 	root     stack
 	problems *problem.List
 }
@@ -172,6 +173,9 @@ func run(t reporter, base stack, s *spec.Spec, opts render.Options) result {
 		}
 	}
 	got.checkLayers(t)
+	if got.Contents, err = layers.ReadContents(got.root.ReadFile); err != nil {
+		t.Fatalf("records: %v", err)
+	}
 	got.checkRecords(t)
 	return got
 }
@@ -200,14 +204,7 @@ func (r result) checkLayers(t reporter) {
 }
 
 func (r result) checkRecords(t reporter) {
-	contents, err := layers.ReadContents(r.root.ReadFile)
-	if err != nil {
-		t.Fatalf("records: %v", err)
-	}
-	if !reflect.DeepEqual(contents.Managed(), r.Contents.Managed()) {
-		t.Errorf("the image's records are %+v, and Contents %+v", contents.Managed(), r.Contents.Managed())
-	}
-	for _, m := range contents.Managed() {
+	for _, m := range r.Contents.Managed() {
 		node := r.root[m.ShipPath()]
 		switch {
 		case (node == nil) != (m.Type == layers.TypeAbsent):

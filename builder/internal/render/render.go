@@ -33,8 +33,7 @@ type Image struct {
 	// Configs are the config layers, the lowest first.
 	Configs []Layer
 	// Summary is the last layer.
-	Summary  []tarball.File
-	Contents layers.Contents
+	Summary []tarball.File
 	// StateFiles is what placing every state file takes on a host.
 	StateFiles layers.Usage
 	// Tree is the base with all layers on top, less the applier's two programs.

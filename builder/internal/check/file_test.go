@@ -251,3 +251,15 @@ func FuzzContents(f *testing.F) {
 		}
 	})
 }
+
+func TestTheFirstGotosWithNoLabelAreReported(t *testing.T) {
+	var rules strings.Builder
+	for i := range 40 {
+		fmt.Fprintf(&rules, "GOTO=\"end%d\"\n", i)
+	}
+	play(t, []scene{{
+		name:     "more than are shown",
+		declared: files{"/etc/udev/rules.d/a.rules": rules.String()},
+		want:     "file-syntax:1 LABEL | file-syntax:2 LABEL | file-syntax:3 LABEL | file-syntax:4 LABEL | file-syntax:5 LABEL",
+	}})
+}

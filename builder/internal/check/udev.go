@@ -1,6 +1,7 @@
 package check
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -43,7 +44,7 @@ func (c *checker) checkUdev(f *file) {
 			}
 		}
 	}
-	for _, n := range jumps {
+	for _, n := range slices.Sorted(maps.Values(jumps)) {
 		if !c.isCopy(f) {
 			c.badLine(f, n, "udev ignores this GOTO: add its LABEL further down")
 		}

@@ -20,7 +20,6 @@ require (
 	golang.org/x/sync v0.22.0
 	golang.org/x/term v0.45.0
 	golang.org/x/text v0.40.0
-	gopkg.in/yaml.v3 v3.0.1
 	k8s.io/kubectl v0.37.2
 	mvdan.cc/sh/v3 v3.12.0
 	pgregory.net/rapid v1.2.0
@@ -200,4 +199,5 @@ require (
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20260526163538-3dc84a4a5aaa // indirect
 	google.golang.org/grpc v1.82.1 // indirect
 	google.golang.org/protobuf v1.36.12-0.20260120151049-f2248ac996af // indirect
+	gopkg.in/yaml.v3 v3.0.1 // indirect
 )

@@ -7,15 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"net/http"
 	"slices"
 	"strings"
 
 	"github.com/containers/image/v5/manifest"
-	"github.com/containers/image/v5/oci/layout"
 	"github.com/containers/image/v5/pkg/blobinfocache/none"
-	"github.com/containers/image/v5/storage"
 	"github.com/containers/image/v5/types"
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
@@ -80,12 +76,6 @@ func Open(ctx context.Context, ref Ref, opts Options) (*Image, error) {
 
 // Options returns those with which the image was opened.
 func (img *Image) Options() Options { return img.opts }
-
-// IsAbsent reports whether Open failed because there is no such image.
-func IsAbsent(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, storage.ErrNoSuchImage) ||
-		errors.As(err, new(layout.ImageNotFoundError)) || statusOf(err) == http.StatusNotFound
-}
 
 // Repositories returns where registries.conf has the image looked for, in order. There is at least one.
 func (img *Image) Repositories() (names []string) {

@@ -5,11 +5,9 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -18,7 +16,6 @@ import (
 	"github.com/containers/image/v5/signature"
 	"github.com/containers/image/v5/types"
 	"github.com/opencontainers/go-digest"
-	"gopkg.in/yaml.v3"
 
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
@@ -203,66 +200,4 @@ func (img *Image) evaluateAll(ctx context.Context, name Ref, stored []Stored) er
 		}
 	}
 	return err
-}
-
-// signatureSettings is a file of registries.d.
-type signatureSettings struct {
-	Default *signatureScope           `yaml:"default-docker,omitempty"`
-	Docker  map[string]signatureScope `yaml:"docker"`
-}
-
-// signatureScope has the settings that a pull reads.
-type signatureScope struct {
-	Lookaside   string `yaml:"lookaside,omitempty"`
-	SigStore    string `yaml:"sigstore,omitempty"`
-	Attachments *bool  `yaml:"use-sigstore-attachments,omitempty"`
-}
-
-// attachmentSettings makes a registries.d that has the host's settings, and lets the
-// library fetch the sigstore signatures of ref's repository, which by default it
-// does not. The caller removes the folder.
-func (o Options) attachmentSettings(sys *types.SystemContext, ref Ref) (string, error) {
-	// A scope may be set in one file only.
-	const own = "hostlayer.yaml"
-	files, home := map[string]signatureSettings{own: {Docker: map[string]signatureScope{}}}, own
-	if dir := o.setting("registries.d"); dir != "" {
-		entries, err := os.ReadDir(dir)
-		if err != nil {
-			return "", err
-		}
-		for _, entry := range entries {
-			if filepath.Ext(entry.Name()) != ".yaml" {
-				continue
-			}
-			data, err := os.ReadFile(filepath.Join(dir, entry.Name()))
-			if err != nil {
-				return "", err
-			}
-			var settings signatureSettings
-			if err := yaml.Unmarshal(data, &settings); err != nil {
-				return "", fmt.Errorf("%s: %w", filepath.Join(dir, entry.Name()), err)
-			}
-			files["host-"+entry.Name()] = settings
-			if _, set := settings.Docker[ref.Name]; set {
-				home = "host-" + entry.Name()
-			}
-		}
-	}
-	scope, on := files[home].Docker[ref.Name], true
-	scope.Attachments = &on
-	files[home].Docker[ref.Name] = scope
-	dir, err := os.MkdirTemp(sys.BigFilesTemporaryDir, "hostlayer-registries-")
-	if err != nil {
-		return "", err
-	}
-	for name, settings := range files {
-		data, err := yaml.Marshal(settings)
-		if err == nil {
-			err = os.WriteFile(filepath.Join(dir, name), data, 0o600)
-		}
-		if err != nil {
-			return "", errors.Join(err, os.RemoveAll(dir))
-		}
-	}
-	return dir, nil
 }

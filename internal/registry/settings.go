@@ -126,20 +126,6 @@ func (o Options) Ping(ctx context.Context, ref Ref) error {
 	return errors.Join(failures...)
 }
 
-// pullSources returns the places from which ref may be pulled, mirrors first.
-func pullSources(sys *types.SystemContext, ref Ref) ([]sysregistriesv2.PullSource, error) {
-	logical, err := ref.Reference()
-	if err != nil {
-		return nil, err
-	}
-	named := logical.DockerReference()
-	settings, err := sysregistriesv2.FindRegistry(sys, named.Name())
-	if err != nil || settings == nil {
-		return []sysregistriesv2.PullSource{{Reference: named}}, err
-	}
-	return settings.PullSourcesFromReference(named)
-}
-
 // RejectsAll reports whether a signature policy has no rule but "reject".
 func RejectsAll(data []byte) bool {
 	rules, err := signature.NewPolicyFromBytes(data)

@@ -332,3 +332,17 @@ func (e sourceErrors) Error() string {
 }
 
 func (e sourceErrors) Unwrap() error { return e[0].err }
+
+// pullSources returns the places from which ref may be pulled, mirrors first.
+func pullSources(sys *types.SystemContext, ref Ref) ([]sysregistriesv2.PullSource, error) {
+	logical, err := ref.Reference()
+	if err != nil {
+		return nil, err
+	}
+	named := logical.DockerReference()
+	settings, err := sysregistriesv2.FindRegistry(sys, named.Name())
+	if err != nil || settings == nil {
+		return []sysregistriesv2.PullSource{{Reference: named}}, err
+	}
+	return settings.PullSourcesFromReference(named)
+}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
-	"github.com/hostlayer/hostlayer/internal/errdefs"
 )
 
 const (
@@ -43,10 +42,7 @@ func (h *boot) fail(cause error) {
 
 // fallsBack records the failure, and reports whether a reboot leads to another deployment.
 func (h *boot) fallsBack(cause error) bool {
-	err := h.root.SetFailure(h.number, cause.Error())
-	if errdefs.KindOf(err) == errdefs.NoSpace && h.root.FreeReserve() == nil {
-		err = h.root.SetFailure(h.number, cause.Error())
-	}
+	err := h.root.EvenIfFull(func() error { return h.root.SetFailure(h.number, cause.Error()) })
 	if err != nil {
 		h.log.Warnf("the cause cannot be recorded: %v", err)
 	}

@@ -123,7 +123,7 @@ func (h *boot) growRoot() {
 // deploymentOf returns the number in the path of a deployment's init.
 func deploymentOf(root *sysroot.Root, program string) (int, error) {
 	n, err := strconv.Atoi(path.Base(path.Dir(program)))
-	if err != nil || n < 1 || path.Clean(program) != root.DeploymentPath(n, "init") {
+	if err != nil || n < 1 || path.Clean(program) != root.DeploymentPath(n, sysroot.InitFile) {
 		return 0, fmt.Errorf("started as %q: the boot entry must say init=/hostlayer/deployments/NUMBER/init", program)
 	}
 	return n, nil

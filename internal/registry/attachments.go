@@ -70,7 +70,7 @@ func (a Attachments) Miss(scope string) bool {
 }
 
 func asksForSigstore(rule []Requirement) bool {
-	return slices.ContainsFunc(rule, func(r Requirement) bool { return r.Type == "sigstoreSigned" })
+	return slices.ContainsFunc(rule, func(r Requirement) bool { return r.Type == Sigstore })
 }
 
 // NeedsSigstore reports whether a signature policy asks ref for a sigstore signature.

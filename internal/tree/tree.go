@@ -127,6 +127,11 @@ func Read(fsys FS, name string) ([]byte, error) {
 	return fsys.ReadFile(resolved)
 }
 
+// ReadContents reads what an image says about itself, through any symlink on the way.
+func ReadContents(image FS) (*layers.Contents, error) {
+	return layers.ReadContents(func(name string) ([]byte, error) { return Read(image, name) })
+}
+
 // Walk calls visit for everything below dir, parents first, in name order. It
 // stops at the first error.
 func Walk(fsys FS, dir string, visit func(path string, node Node) error) error {

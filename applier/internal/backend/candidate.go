@@ -120,6 +120,14 @@ func (src *Candidate) Describe() *Deployment {
 	return &Deployment{Image: src.Ref.String(), Digest: src.Digest.String(), IndexDigest: src.IndexDigest.String()}
 }
 
+// DiffIDs returns those of the image's layers as its config lists them, with any repeats.
+func (src *Candidate) DiffIDs() (all []string) {
+	for _, diffID := range src.Config.RootFS.DiffIDs {
+		all = append(all, diffID.String())
+	}
+	return all
+}
+
 // Unpacked returns what one of the image's layers takes on a host.
 func (src *Candidate) Unpacked(diffID digest.Digest) layers.LayerNeeds {
 	return src.Layers[slices.IndexFunc(src.Layers, func(layer Layer) bool { return layer.DiffID == diffID })].Needs
@@ -155,7 +163,7 @@ func checkArchiveSpace(request Request, tempDir string) error {
 	}
 	var need layers.Usage
 	if info, err := os.Stat(request.Ref.Name); err == nil {
-		need = layers.Usage{Bytes: tarball.Blocks(info.Size()), Inodes: 1}
+		need = tarball.FileUsage(info.Size())
 	}
 	if err := space.Measure([]space.Need{{Dir: tempDir, Usage: need}}, request.MinFree).Err(); err != nil {
 		return fmt.Errorf("%w\nthe archive is unpacked there: set TMPDIR to a place with more room", err)

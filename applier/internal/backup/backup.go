@@ -67,7 +67,7 @@ func MakeHome(varDir string) error {
 	for _, parent := range []string{"/lib", path.Dir(inVar)} {
 		_, err := store.Lstat(parent)
 		if errors.Is(err, fs.ErrNotExist) {
-			err = store.Put(parent, ownDir(0o755), nil)
+			err = store.Put(parent, safefs.Own(layers.TypeDir, 0o755), nil)
 		}
 		if err != nil {
 			return err
@@ -85,11 +85,7 @@ func Prepare(varDir string) error {
 	if node, err := tree.Lookup(store, inVar); err != nil || node.Exists() && (node.Type != layers.TypeDir || node.Mode == 0o700) {
 		return err
 	}
-	return store.Put(inVar, ownDir(0o700), nil)
-}
-
-func ownDir(mode uint32) tree.Node {
-	return tree.Node{Type: layers.TypeDir, Mode: mode, UID: os.Geteuid(), GID: os.Getegid()}
+	return store.Put(inVar, safefs.Own(layers.TypeDir, 0o700), nil)
 }
 
 // placeFor makes the parents of name's copy, and returns a place that is free or holds it already.
@@ -104,7 +100,7 @@ func placeFor(store safefs.Dir, name string, holds func(place string) bool) (pla
 	place = inVar
 	for part := range strings.FieldsFuncSeq(path.Dir(name), func(r rune) bool { return r == '/' }) {
 		if place, taken, err = pick(store, place, part, isDir); err == nil && !taken {
-			err = store.Put(place, ownDir(0o700), nil)
+			err = store.Put(place, safefs.Own(layers.TypeDir, 0o700), nil)
 		}
 		if err != nil {
 			return "", false, err

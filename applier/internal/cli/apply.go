@@ -30,9 +30,13 @@ type imageFlags struct {
 func (f *imageFlags) addTo(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	command.AddRegistryFlags(flags, &f.registry)
-	flags.Var(&f.minFree, "min-free", "leave this much free on each filesystem (default 3% of it, at most 1 GiB)")
+	addMinFree(cmd, &f.minFree)
 	flags.StringVar(&f.digest, "expect-digest", "", "refuse the image unless it, or its index, has this `DIGEST`")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "check and print the plan; pull no layer and write nothing")
+}
+
+func addMinFree(cmd *cobra.Command, size *command.Size) {
+	cmd.Flags().Var(size, "min-free", "leave this much free on each filesystem (default 3% of it, at most 1 GiB)")
 }
 
 func (f *imageFlags) request(ref string) (backend.Request, error) {

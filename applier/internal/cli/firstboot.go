@@ -79,7 +79,7 @@ files in run/credentials/@system of the sysroot, and in $CREDENTIALS_DIRECTORY.`
 	}
 	flags := cmd.Flags()
 	command.AddRegistryFlags(flags, &request.Registry)
-	flags.Var(&minFree, "min-free", "leave this much free on each filesystem (default 3% of it, at most 1 GiB)")
+	addMinFree(cmd, &minFree)
 	flags.BoolVar(&seedOnly, "seed-only", false, "write the seed, and leave the image for a later run")
 	flags.DurationVar(&timeout, "timeout", 0, "give up after `DURATION`, such as 90s (default: never)")
 	return cmd

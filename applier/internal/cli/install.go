@@ -8,7 +8,6 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/native/install"
 	"github.com/hostlayer/hostlayer/internal/command"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
-	"github.com/hostlayer/hostlayer/internal/kargs"
 )
 
 // diskFlags are the flags of an install that makes a whole disk.
@@ -74,9 +73,7 @@ LVM, backs a loop device or is locked by QEMU.
 			if err != nil {
 				return err
 			}
-			for _, given := range kernelArguments {
-				opts.Settings.KernelArguments = append(opts.Settings.KernelArguments, kargs.Split(given)...)
-			}
+			opts.Settings.KernelArguments = splitArguments(kernelArguments)
 			result, err := disk.run(cmd, host, opts)
 			if err != nil {
 				return err

@@ -164,12 +164,6 @@ func (a *app) setPin(pinned bool) func(*cobra.Command, []string) error {
 
 func (a *app) kargs() *cobra.Command {
 	var appended, deleted []string
-	split := func(given []string) (args []string) {
-		for _, line := range given {
-			args = append(args, kargs.Split(line)...)
-		}
-		return args
-	}
 	cmd := &cobra.Command{
 		Use:   "kargs",
 		Short: "Show or change this host's own kernel arguments",
@@ -184,7 +178,7 @@ argument. A rollback returns to the arguments that its deployment booted with.`,
   hostlayer-applier kargs --delete console --append console=ttyS1,115200 && systemctl reboot`,
 		Args: cobra.NoArgs,
 		RunE: show(a, func(cmd *cobra.Command, host *target, _ []string) (*update.Arguments, error) {
-			return host.Kargs(cmd.Context(), split(appended), split(deleted))
+			return host.Kargs(cmd.Context(), splitArguments(appended), splitArguments(deleted))
 		}, func(out io.Writer, result *update.Arguments) {
 			fmt.Fprintln(out, textdiff.Line(kargs.Join(result.KernelArguments)))
 			if result.Staged != nil {
@@ -195,4 +189,12 @@ argument. A rollback returns to the arguments that its deployment booted with.`,
 	cmd.Flags().StringArrayVar(&appended, "append", nil, "add `ARG`, unless it is there (repeatable)")
 	cmd.Flags().StringArrayVar(&deleted, "delete", nil, "remove `ARG`; a bare key removes it with any value (repeatable)")
 	return cmd
+}
+
+// splitArguments returns the kernel arguments in the values of a flag, each of which may hold several.
+func splitArguments(values []string) (args []string) {
+	for _, value := range values {
+		args = append(args, kargs.Split(value)...)
+	}
+	return args
 }

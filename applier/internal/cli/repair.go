@@ -51,7 +51,7 @@ not belong in a layer, and a record with no sound copy, move to
 		}),
 	}
 	command.AddRegistryFlags(cmd.Flags(), &request.Registry)
-	cmd.Flags().Var(&minFree, "min-free", "leave this much free on each filesystem (default 3% of it, at most 1 GiB)")
+	addMinFree(cmd, &minFree)
 	cmd.Flags().StringVar(&from, "from", "", "look for layers in the image `REF` first")
 	return cmd
 }

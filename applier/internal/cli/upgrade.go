@@ -51,7 +51,7 @@ runs this command every 15 minutes.`,
 	}
 	flags := cmd.Flags()
 	command.AddRegistryFlags(flags, &request.Registry)
-	flags.Var(&minFree, "min-free", "leave this much free on each filesystem (default 3% of it, at most 1 GiB)")
+	addMinFree(cmd, &minFree)
 	flags.BoolVar(&request.DryRun, "dry-run", false, "say whether there is an update; pull no layer and write nothing")
 	flags.BoolVar(&given.Now, "now", false, "move to an update at once, as apply --now does")
 	flags.BoolVar(&given.Kured, "kured", false, "never restart the host: ask kured for the reboot")

@@ -5,11 +5,11 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
-	"os"
 	"path"
 	"slices"
 
 	"github.com/hostlayer/hostlayer/applier/internal/drift"
+	"github.com/hostlayer/hostlayer/applier/internal/safefs"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -53,7 +53,7 @@ func (j Job) place(name string, file seedFile) error {
 	if err := j.makeDir(path.Dir(name)); err != nil {
 		return err
 	}
-	if err := j.Places.Etc.Put(drift.InEtc(name), owned(layers.TypeFile, file.mode), bytes.NewReader(file.data)); err != nil {
+	if err := j.Places.Etc.Put(drift.InEtc(name), safefs.Own(layers.TypeFile, file.mode), bytes.NewReader(file.data)); err != nil {
 		return err
 	}
 	// Systemd read the old name when it started.
@@ -81,13 +81,9 @@ func (j Job) makeDir(dir string) error {
 	case shown && node.Type != layers.TypeDir:
 		return fmt.Errorf("%s is not a directory: make it one in the image", dir)
 	case !shown && dir == secretsDir:
-		node = owned(layers.TypeDir, 0o700)
+		node = safefs.Own(layers.TypeDir, 0o700)
 	case !shown:
-		node = owned(layers.TypeDir, 0o755)
+		node = safefs.Own(layers.TypeDir, 0o755)
 	}
 	return j.Places.Etc.Put(drift.InEtc(dir), node, nil)
-}
-
-func owned(kind layers.Type, mode uint32) tree.Node {
-	return tree.Node{Type: kind, Mode: mode, UID: os.Geteuid(), GID: os.Getegid()}
 }

@@ -59,7 +59,7 @@ func Changed(previous, next tree.FS) (Changes, error) {
 
 // Configured returns the units that an image's configs touch, for a host with no earlier image.
 func Configured(image tree.FS) (Changes, error) {
-	contents, err := layers.ReadContents(func(name string) ([]byte, error) { return tree.Read(image, name) })
+	contents, err := tree.ReadContents(image)
 	if err != nil {
 		return nil, err
 	}

@@ -83,6 +83,9 @@ func FileNeeds(size int64) layers.Usage {
 	return layers.Usage{Bytes: (size + Block - 1) / Block * Block, Inodes: 1}
 }
 
+// BlockNeeds returns what count directories or small files take.
+func BlockNeeds(count int64) layers.Usage { return layers.Usage{Bytes: count * Block, Inodes: count} }
+
 // The engine's own records, which are in Root.Records.
 const (
 	BaselineFile    = "baseline.json"

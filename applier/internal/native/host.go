@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -80,10 +81,7 @@ func (h *Host) open(ctx context.Context, s *state, request backend.Request) (*ba
 // are found. They are inside its layers, and its policy must hold there too,
 // so links to them are gathered in a temporary folder.
 func (s *state) registrySettings() (root string, remove func(), err error) {
-	current := s.booted
-	if current == nil {
-		current = s.staged
-	}
+	current := cmp.Or(s.booted, s.staged)
 	if current == nil {
 		return s.root.Dir, func() {}, nil
 	}

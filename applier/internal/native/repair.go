@@ -115,7 +115,7 @@ func (r *repair) report(damage *host.DamageError, detail string, failure error) 
 		return
 	}
 	// Its advice would be to repair.
-	if cause := (*host.DamageError)(nil); errors.As(failure, &cause) {
+	if host.IsDamaged(failure) {
 		failure = errors.New(failure.Error())
 	}
 	r.result.Unrepaired = append(r.result.Unrepaired, backend.Damage{Path: damage.Path, Problem: damage.Problem, Detail: failure.Error()})
@@ -166,10 +166,7 @@ func (r *repair) identify(ctx context.Context, d *sysroot.Deployment) {
 			return
 		}
 	}
-	d.Digest, d.IndexDigest, d.DiffIDs = src.Digest.String(), src.IndexDigest.String(), nil
-	for _, diffID := range src.Config.RootFS.DiffIDs {
-		d.DiffIDs = append(d.DiffIDs, diffID.String())
-	}
+	d.Digest, d.IndexDigest, d.DiffIDs = src.Digest.String(), src.IndexDigest.String(), src.DiffIDs()
 }
 
 // open asks once for each image.

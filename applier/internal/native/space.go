@@ -132,7 +132,6 @@ func sameFilesystem(a, b string) bool {
 }
 
 const (
-	block = host.Block
 	// ownDirs counts a deployment's own directory, and five for mounting it.
 	ownDirs = 6
 	// documentBytes is the share of a layer in deployment.json, and of what else is there.
@@ -141,8 +140,6 @@ const (
 	// host keys and the store's scratch files.
 	installInodes = 48
 )
-
-func blocks(count int64) layers.Usage { return layers.Usage{Bytes: count * block, Inodes: count} }
 
 // rootNeeds returns the most that staging src and its first activation take of the root filesystem.
 func (h *Host) rootNeeds(s *state, src *backend.Candidate, installing bool) (layers.Usage, error) {
@@ -168,7 +165,7 @@ func (h *Host) rootNeeds(s *state, src *backend.Candidate, installing bool) (lay
 	later.Bytes = max(later.Bytes, scratch)
 	total := kept.Plus(later).Plus(h.Root.ReserveNeeds())
 	if installing {
-		total = total.Plus(blocks(installInodes))
+		total = total.Plus(host.BlockNeeds(installInodes))
 	} else {
 		total = total.Plus(h.Root.RecordNeeds())
 	}
@@ -181,7 +178,7 @@ func (h *Host) rootNeeds(s *state, src *backend.Candidate, installing bool) (lay
 
 // deploymentNeeds counts a deployment's directory, with the /etc that it gets at its first activation.
 func (s *state) deploymentNeeds(src *backend.Candidate, image *layerfs.Stack, layerCount int) (layers.Usage, error) {
-	need, err := activate.ActivationNeeds(s.root)
+	need, err := etcmerge.Needs(s.root)
 	if err != nil {
 		return need, fmt.Errorf("measure the local changes in /etc: %w", err)
 	}
@@ -191,12 +188,12 @@ func (s *state) deploymentNeeds(src *backend.Candidate, image *layerfs.Stack, la
 	}
 	for _, dir := range slices.Concat(activate.APIDirs(), []string{"/sysroot", "/boot", "/tmp"}, layers.StateRoots()) {
 		if _, err := image.Lstat(dir); err != nil {
-			need = need.Plus(blocks(1))
+			need = need.Plus(host.BlockNeeds(1))
 		}
 	}
 	// Each layer has a link, which is too long for its inode. The record has a copy. The spare, the kept link and the note of the entry take no block.
 	count := int64(layerCount)
-	return need.Plus(blocks(ownDirs + count)).Plus(layers.Usage{Bytes: 2 * tarball.Blocks((count+4)*documentBytes), Inodes: 5}), nil
+	return need.Plus(host.BlockNeeds(ownDirs + count)).Plus(layers.Usage{Bytes: 2 * tarball.Blocks((count+4)*documentBytes), Inodes: 5}), nil
 }
 
 // followNeeds estimates derived files, and what is new in the base's state directories.

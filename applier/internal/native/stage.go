@@ -77,10 +77,7 @@ func (h *Host) stage(ctx context.Context, s *state, st *staging) (*backend.Resul
 	if src.Request.DryRun {
 		return h.preview(s, src, st.deltas, seed != nil)
 	}
-	d := &sysroot.Deployment{Number: s.nextNumber(), Image: src.Ref.String(), Digest: src.Digest.String(), IndexDigest: src.IndexDigest.String()}
-	for _, diffID := range src.Config.RootFS.DiffIDs {
-		d.DiffIDs = append(d.DiffIDs, diffID.String())
-	}
+	d := &sysroot.Deployment{Number: s.nextNumber(), Image: src.Ref.String(), Digest: src.Digest.String(), IndexDigest: src.IndexDigest.String(), DiffIDs: src.DiffIDs()}
 	incoming := sweep{spare: src.Layers}
 	err := h.collect(s.settings, incoming)
 	if err == nil {

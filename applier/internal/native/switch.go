@@ -14,7 +14,6 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/kargs/kargsd"
 	"github.com/hostlayer/hostlayer/internal/tree"
-	"github.com/hostlayer/hostlayer/layers"
 )
 
 // move returns the booted deployment and the next to boot.
@@ -55,10 +54,7 @@ func (h *Host) CompareImage(_ context.Context, src *backend.Candidate) (*backend
 	if err != nil {
 		return nil, err
 	}
-	m.To = &sysroot.Deployment{}
-	for _, diffID := range src.Config.RootFS.DiffIDs {
-		m.To.DiffIDs = append(m.To.DiffIDs, diffID.String())
-	}
+	m.To = &sysroot.Deployment{DiffIDs: src.DiffIDs()}
 	for _, layer := range src.Layers {
 		if !h.store().Has(layer.DiffID) {
 			return nil, nil
@@ -66,7 +62,7 @@ func (h *Host) CompareImage(_ context.Context, src *backend.Candidate) (*backend
 		m.To.Layers = append(m.To.Layers, store.Locate(layer.DiffID))
 	}
 	image := layerfs.Image(h.Root, m.To)
-	contents, err := layers.ReadContents(func(name string) ([]byte, error) { return tree.Read(image, name) })
+	contents, err := tree.ReadContents(image)
 	if err == nil {
 		m.To.KernelArguments, err = kargsd.Read(image, src.Config.Architecture, contents.Summary.KernelArguments)
 	}

@@ -44,7 +44,7 @@ func (h *Host) plan(img *backend.Candidate) (*backend.Plan, error) {
 		plan.Layers++
 		unpacked := img.Unpacked(img.Config.RootFS.DiffIDs[i])
 		own := unpacked.Entries/entriesPerInode + 1
-		onRoot = onRoot.Plus(layers.Usage{Bytes: own * host.Block, Inodes: own})
+		onRoot = onRoot.Plus(host.BlockNeeds(own))
 		if _, err := os.Lstat(h.path(layerRefs + "/" + ref)); err != nil {
 			plan.Missing++
 			plan.Download += layer.Size
@@ -52,7 +52,7 @@ func (h *Host) plan(img *backend.Candidate) (*backend.Plan, error) {
 		}
 	}
 	onRoot.Bytes += onRoot.Inodes * space.InodeBytes(h.Root.Dir)
-	onVar := layers.Usage{Bytes: 4 * host.Block, Inodes: 4}
+	onVar := host.BlockNeeds(4)
 	if plan.Estimated {
 		h.Log.Warnf("%s does not declare its sizes, so the space check goes by an estimate", img.Ref)
 	} else {
@@ -80,7 +80,7 @@ func (h *Host) plan(img *backend.Candidate) (*backend.Plan, error) {
 // etcUsage stands for the new deployment's /etc, which is a copy.
 func (h *Host) etcUsage() (usage layers.Usage) {
 	if err := tree.Walk(safefs.Dir(h.Root.Top), "/etc", func(_ string, node tree.Node) error {
-		usage = usage.Plus(layers.Usage{Bytes: tarball.Blocks(max(node.Size, 1)), Inodes: 1})
+		usage = usage.Plus(tarball.FileUsage(max(node.Size, 1)))
 		return nil
 	}); err != nil {
 		h.Log.Warnf("the size of /etc is not known in full: %v", err)

@@ -20,6 +20,11 @@ import (
 // clears one that a crash left behind, so the caller keeps other writers of ours away.
 const temp = durable.TempSuffix
 
+// Own returns a node that belongs to the user of this process.
+func Own(kind layers.Type, mode uint32) tree.Node {
+	return tree.Node{Type: kind, Mode: mode, UID: os.Geteuid(), GID: os.Getegid()}
+}
+
 // Put makes name the given file, symlink or directory; only a file reads
 // contents. The node appears whole, with its owner and mode, and lasts. It
 // replaces anything but a directory that holds something. A directory that is

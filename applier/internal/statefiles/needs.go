@@ -39,7 +39,7 @@ func LedgerNeeds(dest string, paths int64) layers.Usage {
 	need := host.FileNeeds(paths * recordBytes)
 	if !HasLedger(dest) {
 		// Its directory, that of saved files, and its second writing.
-		return need.Plus(need).Plus(layers.Usage{Bytes: 2 * host.Block, Inodes: 2})
+		return need.Plus(need).Plus(host.BlockNeeds(2))
 	}
 	return need
 }
@@ -76,7 +76,7 @@ func (j *Job) Survey() (Survey, error) {
 		case !j.isOneOf(m.Path, node, ours[m.Path]...):
 			parents := int64(strings.Count(m.Path, "/") - 1)
 			// A copy that lies in pieces takes one more block, for their index.
-			survey.Saving = survey.Saving.Plus(host.FileNeeds(node.Size + host.Block)).Plus(layers.Usage{Bytes: parents * host.Block, Inodes: parents})
+			survey.Saving = survey.Saving.Plus(host.FileNeeds(node.Size + host.Block)).Plus(host.BlockNeeds(parents))
 		}
 		survey.Missing = survey.Missing.Plus(Cost(m.Entry))
 	}

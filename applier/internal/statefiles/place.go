@@ -17,6 +17,8 @@ import (
 
 var errReserved = errors.New("the path is hostlayer's own")
 
+func isReserved(name string) bool { return name == LedgerPath || tree.Within(name, backup.Dir) }
+
 func wantedVersion(e layers.Entry) version { return versionOf(Node(e), e.SHA256) }
 
 func (j *Job) varDir() string { return filepath.Join(string(j.Dest), "var") }
@@ -38,7 +40,7 @@ func (j *Job) isOneOf(name string, node tree.Node, versions ...version) bool {
 
 // put places one entry. What stands there is saved, unless it is one of ours.
 func (j *Job) put(e layers.Entry, ours []version, overSymlink bool) error {
-	if e.Path == LedgerPath || tree.Within(e.Path, backup.Dir) {
+	if isReserved(e.Path) {
 		return errReserved
 	}
 	j.Dest.Tidy(e.Path)
@@ -99,7 +101,7 @@ func (j *Job) remove(r *record) error {
 		return err
 	case node.Type == layers.TypeDir && !r.Made, node.Type != layers.TypeDir && !wasFile:
 		return nil
-	case r.Path == LedgerPath || tree.Within(r.Path, backup.Dir):
+	case isReserved(r.Path):
 		return nil
 	case node.Type != layers.TypeDir && !j.isOneOf(r.Path, node, r.Versions...):
 		if err := j.save(r.Path); err != nil {

@@ -286,7 +286,7 @@ func (s *session) noteStaged(ctx context.Context, d *backend.Deployment, img *ba
 
 // adviseOnSpace tells a failed space check whether the rollback deployment could go.
 func (s *session) adviseOnSpace(err error) error {
-	if full := (*backend.SpaceError)(nil); errors.As(err, &full) {
+	if full, ok := errors.AsType[*backend.SpaceError](err); ok {
 		full.HasRollback = s.state.Rollback != nil && checkDropRollback(s.state) == nil
 	}
 	return err

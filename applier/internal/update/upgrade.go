@@ -166,7 +166,7 @@ func (s *session) follow(ctx context.Context, opts settings.Upgrade, request bac
 	img, err := s.open(ctx, &apply)
 	if errors.Is(err, errMirrorBehind) {
 		return result.is(Skipped, "%v", err), nil
-	} else if refused := (*backend.PolicyError)(nil); errors.As(err, &refused) {
+	} else if refused, ok := errors.AsType[*backend.PolicyError](err); ok {
 		result.target = refused.Image
 		return nil, errors.Join(err, callOff(nil))
 	} else if apply.Ref.Remote() && registry.IsAbsent(err) && !errors.Is(err, fs.ErrNotExist) {

@@ -132,10 +132,6 @@ func mountPoint(target string) (string, error) {
 	return dir, nil
 }
 
-// ActivationNeeds estimates, from above, what the next first activation takes
-// on the root filesystem. State files are not included.
-func ActivationNeeds(root *sysroot.Root) (layers.Usage, error) { return etcmerge.Needs(root) }
-
 // StateFiles returns the job of placing d's state files in the state directories
 // below dir. d's /etc must be merged by then, since owners are looked up there.
 func StateFiles(root *sysroot.Root, d *sysroot.Deployment, dir string, log *notice.Log) (*statefiles.Job, error) {

@@ -52,12 +52,7 @@ func (m *mounts) mountAll(upper, work, middle string) error {
 	} else if there {
 		etcLowers = strings.TrimPrefix(middle, m.root.DeploymentPath(m.d.Number)+"/") + ":" + etcLowers
 	}
-	// Without these three, files in the upper directory would not be whole,
-	// and the overlay package could not read it.
-	options := "redirect_dir=nofollow,metacopy=off,index=off,"
-	if InUserNamespace() {
-		options += "userxattr,"
-	}
+	options := OverlayOptions() + ","
 	if err := m.mount("hostlayer", "/", "overlay", unix.MS_RDONLY, options+"lowerdir="+rootLowers); err != nil {
 		return err
 	}
@@ -148,6 +143,17 @@ func explain(err error) error {
 		return errdefs.Mark(ErrIncomplete, fmt.Errorf("%w (a layer or a directory of the deployment is gone)", err))
 	}
 	return err
+}
+
+// OverlayOptions returns the mount options of every overlay of a host, but for its directories.
+func OverlayOptions() string {
+	// Without these three, files in the upper directory would not be whole,
+	// and package layerfs could not read it.
+	const options = "redirect_dir=nofollow,metacopy=off,index=off"
+	if InUserNamespace() {
+		return options + ",userxattr"
+	}
+	return options
 }
 
 // InUserNamespace reports whether trusted.* xattrs are out of our reach.

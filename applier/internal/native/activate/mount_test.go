@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
+	"github.com/hostlayer/hostlayer/applier/internal/native/etcmerge"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
 	"github.com/hostlayer/hostlayer/internal/testkit"
@@ -204,7 +205,7 @@ func TestActivationNeedsCoverTheMerge(t *testing.T) {
 	h := hostOn(t, smallExt4(t))
 	old, next := h.image("", ""), h.image("put etc/d/1 2", "/etc/d/1")
 	h.boot(old, "mkdir etc/d; for i in $(seq 40); do head -c 50000 /dev/urandom >etc/d/$i; done")
-	need, err := activate.ActivationNeeds(h.root)
+	need, err := etcmerge.Needs(h.root)
 	testkit.Must(t, err)
 	var before, after unix.Statfs_t
 	testkit.Must(t, unix.Statfs(h.root.Dir, &before))

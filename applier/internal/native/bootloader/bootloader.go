@@ -45,6 +45,6 @@ type none struct{ partition Partition }
 
 func (n none) Partition() Partition                             { return n.partition }
 func (none) StartsKernel() bool                                 { return false }
-func (none) Needs(int64) layers.Usage                           { return layers.Usage{Bytes: 4 * host.Block, Inodes: 4} }
+func (none) Needs(int64) layers.Usage                           { return host.BlockNeeds(4) }
 func (none) FollowEntries(*notice.Log) error                    { return nil }
 func (none) Install(string, Kernel, tree.FS, *notice.Log) error { return nil }

@@ -141,21 +141,19 @@ func Survey(layerDirs []string, upper string, contents *layers.Contents) (*Plan,
 	for _, tool := range p.Tools {
 		// The result may grow a little.
 		size := s.result(tool).size
-		p.Needs = p.Needs.Plus(host.FileNeeds(size + size/16)).Plus(blocks(tool.entries))
+		p.Needs = p.Needs.Plus(host.FileNeeds(size + size/16)).Plus(host.BlockNeeds(tool.entries))
 	}
 	for _, data := range p.Files {
-		p.Needs = p.Needs.Plus(host.FileNeeds(int64(len(data)))).Plus(blocks(1))
+		p.Needs = p.Needs.Plus(host.FileNeeds(int64(len(data)))).Plus(host.BlockNeeds(1))
 	}
 	if !p.Empty() {
-		p.Needs = p.Needs.Plus(blocks(1)).Plus(Overhead)
+		p.Needs = p.Needs.Plus(host.BlockNeeds(1)).Plus(Overhead)
 	}
 	return p, cmp.Or(s.err, err)
 }
 
 // Overhead is what a layer takes beside its /etc: its own directory, the overlay's scratch space, and whiteouts.
-var Overhead = blocks(3).Plus(layers.Usage{Inodes: 3})
-
-func blocks(count int64) layers.Usage { return layers.Usage{Bytes: count * host.Block, Inodes: count} }
+var Overhead = host.BlockNeeds(3).Plus(layers.Usage{Inodes: 3})
 
 func (s *survey) isManaged(name string) bool {
 	return slices.ContainsFunc(s.managed, func(m layers.Managed) bool { return m.Path == name })

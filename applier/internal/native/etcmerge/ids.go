@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/hostlayer/hostlayer/applier/internal/backup"
@@ -52,8 +51,7 @@ func writeLedger(root *sysroot.Root, ledger *passwd.Ledger) error {
 		_, _ = backup.Keep(root.StatePath("/var"), passwd.LedgerPath, state)
 	}
 	if err == nil {
-		node := tree.Node{Type: layers.TypeFile, Mode: 0o600, UID: os.Geteuid(), GID: os.Getegid()}
-		err = state.Put(passwd.LedgerPath, node, bytes.NewReader(ledger.Bytes()))
+		err = state.Put(passwd.LedgerPath, safefs.Own(layers.TypeFile, 0o600), bytes.NewReader(ledger.Bytes()))
 	}
 	if err != nil {
 		return fmt.Errorf("record the IDs that the host has given out: %w", err)

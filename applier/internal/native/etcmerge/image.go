@@ -42,7 +42,7 @@ type image struct {
 func readImage(root *sysroot.Root, d *sysroot.Deployment) (*image, error) {
 	dirs := root.LayerDirs(d.AsStaged())
 	stack := layerfs.View(dirs...)
-	contents, err := layers.ReadContents(func(name string) ([]byte, error) { return tree.Read(stack, name) })
+	contents, err := tree.ReadContents(stack)
 	if err != nil {
 		contents = &layers.Contents{}
 	}

@@ -65,7 +65,6 @@ func WarnOfAccounts(root *sysroot.Root, d, older *sysroot.Deployment, log *notic
 		}
 		users[i], passwords[i] = accounts.Parse(passwd), accounts.Parse(shadow)
 	}
-	const hashColumn = 1
 	var changes []string
 	for _, row := range slices.Concat(users[0].Rows(), users[1].Rows()) {
 		name := row[accounts.Name]
@@ -78,7 +77,7 @@ func WarnOfAccounts(root *sysroot.Root, d, older *sysroot.Deployment, log *notic
 			changes = append(changes, fmt.Sprintf("the deleted user %q is back", name))
 		case !then:
 			changes = append(changes, fmt.Sprintf("the user %q is gone", name))
-		case hashNow.Field(hashColumn) != hashThen.Field(hashColumn):
+		case hashNow.Field(accounts.Password) != hashThen.Field(accounts.Password):
 			changes = append(changes, fmt.Sprintf("%q has the old password again", name))
 		}
 	}

@@ -58,7 +58,7 @@ func Needs(root *sysroot.Root) (layers.Usage, error) {
 			parents++
 		}
 	}
-	return need.Plus(layers.Usage{Bytes: parents * host.Block, Inodes: parents}), err
+	return need.Plus(host.BlockNeeds(parents)), err
 }
 
 // Preview is what Merge would do about accounts, were the next deployment activated now.

@@ -143,7 +143,7 @@ func diskUsage(dir string) (total layers.Usage, err error) {
 		case info.Mode().Type() == fs.ModeSymlink && size <= maxInlineLink:
 			size = 0
 		}
-		total = total.Plus(layers.Usage{Bytes: tarball.Blocks(size), Inodes: 1})
+		total = total.Plus(tarball.FileUsage(size))
 		return nil
 	})
 	return total, err

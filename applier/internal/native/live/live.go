@@ -41,8 +41,7 @@ func (m *Move) Compare() (*backend.Difference, error) {
 		if len(d.DiffIDs) == 0 {
 			return nil, fmt.Errorf("deployment %d does not record its image's layers", d.Number)
 		}
-		image := layerfs.Image(m.Root, d)
-		contents, err := layers.ReadContents(func(name string) ([]byte, error) { return tree.Read(image, name) })
+		contents, err := tree.ReadContents(layerfs.Image(m.Root, d))
 		if err != nil {
 			return nil, err
 		}

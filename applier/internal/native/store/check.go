@@ -35,7 +35,7 @@ import (
 // headersPath returns the library's tar-split record of a layer: all of its tar
 // but the files' contents, in place of which it has their CRCs.
 func (s *Store) headersPath(diffID digest.Digest) string {
-	return s.path(driver+"-layers", diffID.Encoded()+".tar-split.gz")
+	return s.path(indexDir, diffID.Encoded()+".tar-split.gz")
 }
 
 // Report is how a stored layer differs from its diff ID.
@@ -179,9 +179,8 @@ func (s *Store) check(ctx context.Context, diffID digest.Digest, crcUpTo int64) 
 
 // place returns where the unpacker, which follows the layer's own symlinks, has put an entry.
 func (c *checker) place(name string) string {
-	const maxLinks = 40
 	name = path.Clean("/" + name)
-	for links, end := 0, 1; !c.dirs[path.Dir(name)] && links < maxLinks && end < len(name); end++ {
+	for links, end := 0, 1; !c.dirs[path.Dir(name)] && links < tree.MaxHops && end < len(name); end++ {
 		if target, ok := c.symlinks[name[:end]]; ok && name[end] == '/' {
 			if !path.IsAbs(target) {
 				target = path.Join(path.Dir(name[:end]), target)

@@ -10,11 +10,10 @@ import (
 )
 
 const (
-	block = host.Block
 	// Beside each layer the library keeps four directories, two links and its tar
 	// headers, and we keep an empty marker.
 	layerInodes = 8
-	layerBytes  = 6 * block
+	layerBytes  = 6 * host.Block
 	// headerBytes is an entry's share of the kept tar headers, which are compressed.
 	headerBytes = 128
 	// An empty store has its directories, locks and probes of the kernel.
@@ -37,17 +36,17 @@ func (s *Store) Needs(wanted []backend.Layer) (kept layers.Usage, scratch int64)
 		kept.Bytes += layer.Needs.Bytes + layerBytes + tarball.Blocks(layer.Needs.Entries*headerBytes)
 	}
 	if made, _ := host.Exists(s.path(driver)); !made {
-		kept = kept.Plus(layers.Usage{Bytes: emptyInodes * block, Inodes: emptyInodes})
+		kept = kept.Plus(host.BlockNeeds(emptyInodes))
 	}
 	stored, _ := s.List()
 	// Past one block, a directory has an index, and leaves as little as half full.
-	if names := int64(len(stored)+len(missing)+4) * nameBytes; names > block {
-		for _, dir := range []string{s.path(driver), s.path(markerDir), s.path(driver, "l"), s.path(driver + "-layers")} {
-			kept.Bytes += max(0, tarball.Blocks(block+2*names)-sizeOf(dir))
+	if names := int64(len(stored)+len(missing)+4) * nameBytes; names > host.Block {
+		for _, dir := range []string{s.path(driver), s.path(markerDir), s.path(driver, "l"), s.path(indexDir)} {
+			kept.Bytes += max(0, tarball.Blocks(host.Block+2*names)-sizeOf(dir))
 		}
 	}
 	// The index is written anew beside the old one.
-	index := sizeOf(s.path(driver+"-layers", "layers.json"))
+	index := sizeOf(s.path(indexDir, "layers.json"))
 	scratch = tarball.Blocks(index + int64(len(missing))*indexBytes)
 	kept.Bytes += scratch - tarball.Blocks(index)
 	return kept, scratch

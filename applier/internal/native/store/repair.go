@@ -299,7 +299,7 @@ func setMetadata(file string, head *tar.Header) error {
 
 // CheckIndex returns the damage to the library's list of layers, or nil. The list may be missing.
 func (s *Store) CheckIndex() *host.DamageError {
-	name := s.path(driver+"-layers", "layers.json")
+	name := s.path(indexDir, "layers.json")
 	data, err := os.ReadFile(name)
 	if err == nil {
 		err = json.Unmarshal(data, new([]storage.Layer))

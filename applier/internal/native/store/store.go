@@ -36,6 +36,8 @@ const (
 	storeDir  = "storage"
 	driver    = "overlay"
 	markerDir = "verified"
+	// indexDir has the library's list of layers, and their tar headers.
+	indexDir = driver + "-layers"
 )
 
 // Init must be the first call of a program that uses a Store. The library may

@@ -17,15 +17,14 @@ import (
 // Sweep deletes the scratch files that the library leaves when it is cut off,
 // and that belong to no layer in List. It needs no free space.
 func (s *Store) Sweep() error {
-	const index = driver + "-layers"
 	always := func(string) bool { return true }
 	return errors.Join(
 		os.RemoveAll(s.path(repairDir)),
 		s.sweep(driver, s.releaseProbe),
 		s.sweep("", s.releaseProbe),
-		s.sweep(index+"/tmp", always),
+		s.sweep(indexDir+"/tmp", always),
 		s.sweep(driver+"/tempdirs", always),
-		s.sweep(index, func(name string) bool {
+		s.sweep(indexDir, func(name string) bool {
 			layer, headers := strings.CutSuffix(name, ".tar-split.gz")
 			return strings.HasPrefix(name, ".tmp-") || strings.HasSuffix(name, durable.TempSuffix) ||
 				headers && isGone(s.Dir(digest.NewDigestFromEncoded(digest.SHA256, layer)))

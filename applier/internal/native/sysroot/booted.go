@@ -142,7 +142,7 @@ func (r *Root) RemoveEntryNote(n int) error {
 func (r *Root) HealthyPath(n int) string { return r.DeploymentPath(n, healthyFile) }
 
 // Healthy reports whether deployment n ever passed its health check.
-func (r *Root) Healthy(n int) (bool, error) { return host.Exists(r.DeploymentPath(n, healthyFile)) }
+func (r *Root) Healthy(n int) (bool, error) { return host.Exists(r.HealthyPath(n)) }
 
 // LastHealthy returns the highest number below limit of a deployment that did, or 0.
 func (r *Root) LastHealthy(limit int) (int, error) {
@@ -160,7 +160,7 @@ func (r *Root) SetHealthy(n int) error {
 	if healthy, err := r.Healthy(n); healthy || err != nil {
 		return err
 	}
-	return durable.WriteFile(r.DeploymentPath(n, healthyFile), nil, 0o600)
+	return durable.WriteFile(r.HealthyPath(n), nil, 0o600)
 }
 
 // Left reports whether the host went back from deployment n, so that its /etc was carried to no other.

@@ -75,10 +75,7 @@ func (o overlay) mount(managed []layers.Managed) error {
 			}
 		}
 	}
-	options := "redirect_dir=nofollow,metacopy=off,index=off"
-	if activate.InUserNamespace() {
-		options += ",userxattr"
-	}
+	options := activate.OverlayOptions()
 	for _, part := range [][2]string{{"lowerdir", place}, {"upperdir", o.path(home, "upper", o.dir)}, {"workdir", o.path(home, "work", o.dir)}} {
 		// A descriptor needs none of the quoting that a comma or colon in a path would.
 		dir, err := os.Open(part[1])

@@ -95,7 +95,7 @@ func (s *System) correctOriginal(previous Image, name string) (made []string, er
 	if err := os.MkdirAll(filepath.Join(s.top, path.Dir(stamp)), 0o755); err != nil {
 		return nil, err
 	}
-	if err := now.Put(stamp, tree.Node{Type: layers.TypeFile, Mode: 0o644, UID: os.Geteuid(), GID: os.Getegid()}, strings.NewReader("")); err != nil {
+	if err := now.Put(stamp, safefs.Own(layers.TypeFile, 0o644), strings.NewReader("")); err != nil {
 		return nil, err
 	}
 	return []string{stamp}, now.Remove(original)

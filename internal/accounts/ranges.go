@@ -25,8 +25,8 @@ type Range struct {
 	Start, Count int
 }
 
-// ParseRange is false for a comment, and for whatever else is no range.
-func ParseRange(line string) (Range, bool) {
+// parseRange is false for a comment, and for whatever else is no range.
+func parseRange(line string) (Range, bool) {
 	row := Row(strings.Split(strings.TrimSpace(line), ":"))
 	start, hasStart := row.ID(1)
 	count, hasCount := row.ID(2)
@@ -36,7 +36,7 @@ func ParseRange(line string) (Range, bool) {
 // ParseRanges returns the ranges of a file.
 func ParseRanges(data []byte) (ranges []Range) {
 	for line := range strings.Lines(string(data)) {
-		if r, ok := ParseRange(line); ok {
+		if r, ok := parseRange(line); ok {
 			ranges = append(ranges, r)
 		}
 	}
@@ -47,7 +47,7 @@ func ParseRanges(data []byte) (ranges []Range) {
 func EditRanges(data []byte, drop func(name string) bool, more []Range) []byte {
 	edited := []byte{}
 	for line := range strings.Lines(string(data)) {
-		if r, ok := ParseRange(line); !ok || !drop(r.Name) {
+		if r, ok := parseRange(line); !ok || !drop(r.Name) {
 			edited = append(append(edited, strings.TrimSuffix(line, "\n")...), '\n')
 		}
 	}

@@ -72,8 +72,8 @@ func (c *Changes) Plan() Plan {
 		return Plan{Action: Reboot, Reasons: []string{"an image has layers that no hostlayer record describes"}}
 	}
 	p := &planner{Changes: c, policy: withDefaults(c.after.Contents.Summary.Policy)}
-	p.weighImage()
-	p.weighConfigs()
+	p.classifyImage()
+	p.classifyConfigs()
 	if len(p.soft) > 0 && len(p.full) == 0 {
 		if obstacle := p.softRebootObstacle(); obstacle != "" {
 			p.full = append(p.full, obstacle)
@@ -90,7 +90,7 @@ func (c *Changes) Plan() Plan {
 	return Plan{Action: None}
 }
 
-func (p *planner) weighImage() {
+func (p *planner) classifyImage() {
 	old, next := p.before.Contents.Summary.Boot, p.after.Contents.Summary.Boot
 	if old.Version != next.Version || old.Kernel != next.Kernel {
 		p.full = append(p.full, "the kernel changes")
@@ -111,7 +111,7 @@ func (p *planner) weighImage() {
 	}
 }
 
-// softRebootObstacle leaves out what weighImage has found already.
+// softRebootObstacle leaves out what classifyImage has found already.
 func (p *planner) softRebootObstacle() string {
 	old, next := p.before.Contents.Summary.Boot, p.after.Contents.Summary.Boot
 	unknown := func(file layers.BootFile) bool { return file.Size > 0 && file.SHA256 == "" }
@@ -124,8 +124,8 @@ func (p *planner) softRebootObstacle() string {
 	return ""
 }
 
-// weighConfigs goes through files, units and accounts, in the MCO's order.
-func (p *planner) weighConfigs() {
+// classifyConfigs goes through files, units and accounts, in the MCO's order.
+func (p *planner) classifyConfigs() {
 	touched, unruled := map[string]bool{}, map[string]bool{}
 	for _, change := range p.Paths {
 		entry := cmp.Or(change.After, change.Before)

@@ -65,7 +65,7 @@ func (p Programs) Files(base tree.FS) ([]tarball.File, error) {
 	return tarball.ReadParents(files, base)
 }
 
-// KnowsPins reports whether the applier of an image keeps pinned deployments and downloads. The first release's does not.
+// KnowsPins reports whether the applier of an image keeps pinned deployments and downloads. That of release 0.1 does not.
 func KnowsPins(image tree.FS) bool {
 	_, node, err := tree.Stat(image, unitDir+"/hostlayer-baseline.service")
 	return node.Exists() || err != nil

@@ -33,7 +33,7 @@ func Registry(t testing.TB, wrap ...func(http.Handler) http.Handler) string {
 }
 
 // Repositories gives the test registry, which shares its blobs among all
-// Repositories, a real one's separation and mounts. It logs the requests.
+// repositories, a real one's separation and mounts. It logs the requests.
 type Repositories struct {
 	mu   sync.Mutex
 	has  map[string]bool

@@ -63,7 +63,7 @@ const DefaultDeadline = 300 * time.Second
 const (
 	defaultSettle = 10 * time.Second
 	// A service that has restarted must stay up this many times longer.
-	distrust = 3
+	restartFactor = 3
 )
 
 // Run returns nil for a healthy host, ErrInterrupted, or the cause of the failure.
@@ -146,7 +146,7 @@ func (w *watch) step(ctx context.Context) (done bool, verdict error) {
 		w.started = lookedAt
 	}
 	settle := cmp.Or(w.Settle, defaultSettle)
-	if w.restarted != "" && lookedAt.Sub(w.restartedAt) < distrust*settle {
+	if w.restarted != "" && lookedAt.Sub(w.restartedAt) < restartFactor*settle {
 		w.note(fmt.Sprintf("%s keeps restarting (%d times)", w.restarted, w.restarts[w.restarted]))
 		return false, nil
 	}

@@ -43,10 +43,10 @@ func (s Survey) Update(ctx context.Context, manager Manager) (Survey, error) {
 		if matches(unjudged, name) || unit.Load == "not-found" {
 			continue
 		}
-		if fares, known, err := fare(ctx, manager, unit); err != nil {
+		if ok, known, err := runsWell(ctx, manager, unit); err != nil {
 			return s, err
 		} else if known {
-			well[name] = fares
+			well[name] = ok
 		}
 	}
 	var now Survey
@@ -60,7 +60,7 @@ func (s Survey) Update(ctx context.Context, manager Manager) (Survey, error) {
 	return now, nil
 }
 
-func fare(ctx context.Context, manager Manager, unit systemd.Unit) (well, known bool, err error) {
+func runsWell(ctx context.Context, manager Manager, unit systemd.Unit) (well, known bool, err error) {
 	switch {
 	case unit.Active == "failed" || unit.Load == "bad-setting" || unit.Load == "error":
 		return false, true, nil

@@ -110,7 +110,7 @@ func (f ownFile) check(dir string) *host.DamageError {
 	return host.DamageAt(dir+string(f.Path), err)
 }
 
-// checkOwnFiles leaves the list's own damage to checkRecords.
+// checkOwnFiles leaves the list's own damage to checkDeploymentRecords.
 func (s *state) checkOwnFiles(d *sysroot.Deployment) (found []finding) {
 	name := s.root.DeploymentPath(d.Number, ownFilesFile)
 	var list ownFiles

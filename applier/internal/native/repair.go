@@ -199,8 +199,8 @@ func (r *repair) source(ctx context.Context, diffID digest.Digest) (backend.Laye
 			below := &sysroot.Deployment{Layers: d.Layers[:slices.Index(d.Layers, store.Locate(diffID))]}
 			parents, _ := r.parentsLayer(below)
 			applier, _ := r.localLayer(layerfs.Image(r.Root, below))
-			if made := []backend.Layer{parents, applier}; hasLayer(made, diffID) >= 0 {
-				return made[hasLayer(made, diffID)], nil
+			if made := []backend.Layer{parents, applier}; indexOfLayer(made, diffID) >= 0 {
+				return made[indexOfLayer(made, diffID)], nil
 			}
 		}
 		if ref, err := registry.Parse(d.Image); err == nil && d.Digest != unknown {
@@ -216,8 +216,8 @@ func (r *repair) source(ctx context.Context, diffID digest.Digest) (backend.Laye
 	var cause error
 	for _, name := range append(names, tags...) {
 		src, err := r.open(ctx, name)
-		if err == nil && hasLayer(src.Layers, diffID) >= 0 {
-			return src.Layers[hasLayer(src.Layers, diffID)], nil
+		if err == nil && indexOfLayer(src.Layers, diffID) >= 0 {
+			return src.Layers[indexOfLayer(src.Layers, diffID)], nil
 		}
 		// Each further try would wait as long.
 		if cause = cmp.Or(cause, err); registry.IsUnreachable(err) {
@@ -227,7 +227,7 @@ func (r *repair) source(ctx context.Context, diffID digest.Digest) (backend.Laye
 	return backend.Layer{}, errdefs.Mark(ErrNoSource, fmt.Errorf("cannot fetch layer %s: %w", registry.Short(diffID), cmp.Or(cause, errors.New("no image of this host has it"))))
 }
 
-func hasLayer(all []backend.Layer, diffID digest.Digest) int {
+func indexOfLayer(all []backend.Layer, diffID digest.Digest) int {
 	return slices.IndexFunc(all, func(layer backend.Layer) bool { return layer.DiffID == diffID })
 }
 

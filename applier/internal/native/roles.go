@@ -35,7 +35,7 @@ func (h *Host) change(do func(*state) error) error {
 // Keep implements backend.Backend. A staging that has its entry lacks at most its collection.
 func (h *Host) Keep(ctx context.Context, src *backend.Candidate) error {
 	return h.change(func(s *state) error {
-		if err := h.mendStaged(ctx, s, src); err != nil {
+		if err := h.repairStaged(ctx, s, src); err != nil {
 			return err
 		}
 		h.tidy(s, sweep{})
@@ -56,7 +56,7 @@ func (h *Host) Rename(_ context.Context, slot *backend.Slot, as *backend.Candida
 // Unstage implements backend.Backend.
 func (h *Host) Unstage(_ context.Context, spare *backend.Candidate) error {
 	return h.change(func(s *state) error {
-		if err := h.mendFallbacks(s); err != nil {
+		if err := h.repairFallbacks(s); err != nil {
 			return err
 		}
 		s.failures.settleAll()
@@ -71,7 +71,7 @@ func (h *Host) Unstage(_ context.Context, spare *backend.Candidate) error {
 func (h *Host) QueueRollback(ctx context.Context, to *backend.Slot) (left []string, err error) {
 	err = h.change(func(s *state) (err error) {
 		target := s.slot(to.Number)
-		if err := h.mendTarget(ctx, s, target); err != nil {
+		if err := h.repairTarget(ctx, s, target); err != nil {
 			return err
 		}
 		if keeps := s.download != nil || slices.ContainsFunc(s.slots, func(d *slot) bool { return d.pinned }); keeps && !hostfiles.KnowsPins(layerfs.Image(h.Root, target.Deployment)) {

@@ -102,7 +102,7 @@ func (s *state) readLostSlots() error {
 	_ = host.ReadWithCopy(s.root.Path(failuresFile), &known)
 	for _, number := range numbers {
 		note, noted := s.root.EntryNote(number)
-		// The released applier left no notes. On a blank partition, its deployments are in the order of their numbers.
+		// Release 0.1 left no notes. On a blank partition, its deployments are in the order of their numbers.
 		if healthy, _ := s.root.Healthy(number); !noted && len(s.entries) == 0 && (healthy || number == booted) {
 			note, noted = sysroot.EntryNote{Version: number, Healthy: healthy}, true
 		}
@@ -137,7 +137,7 @@ func (s *state) noteEntry(entry bootloader.Entry, healthy bool) {
 	_ = s.root.SetEntryNote(entry.Deployment, sysroot.EntryNote{Version: entry.Version, Healthy: healthy})
 }
 
-// refreshCopies makes the notes and copies that the released applier, a full disk or a crash has left out.
+// refreshCopies makes the notes and copies that release 0.1, a full disk or a crash has left out.
 func (s *state) refreshCopies(except []int) {
 	_ = host.RefreshCopy(s.root.SettingsPath())
 	for _, name := range []string{failuresFile, host.BaselineFile, host.HistoryFile, host.LastUpgradeFile} {

@@ -248,7 +248,7 @@ func (st *staging) placeBootFiles(context.Context) error {
 	if err := st.s.loader.FollowEntries(st.Log); err != nil {
 		return err
 	}
-	if err := st.mendBootFiles(); err != nil {
+	if err := st.repairBootFiles(); err != nil {
 		return err
 	}
 	// A host that has no loader got the warning at its install.

@@ -97,8 +97,8 @@ func (e *Engine) Pin(ctx context.Context, number *int, pinned bool) (*backend.Li
 	return &backend.Listed{Deployment: d.Deployment, Pinned: pinned}, e.Backend.Pin(ctx, d, pinned)
 }
 
-// ErrNoArguments refuses a host whose kernel arguments are kept by its own tools.
-var ErrNoArguments = errdefs.Errorf(errdefs.BadInput, "this host's own tools keep its kernel arguments, and give a change no trial: use `rpm-ostree kargs`, or kernelArguments in a config")
+// errNoArguments refuses a host whose kernel arguments are kept by its own tools.
+var errNoArguments = errdefs.Errorf(errdefs.BadInput, "this host's own tools keep its kernel arguments, and give a change no trial: use `rpm-ostree kargs`, or kernelArguments in a config")
 
 // Arguments is the result of `kargs`.
 type Arguments struct {
@@ -113,7 +113,7 @@ type Arguments struct {
 func (e *Engine) Kargs(ctx context.Context, appended, deleted []string) (*Arguments, error) {
 	stager, ok := e.Backend.(backend.ArgumentStager)
 	if !ok {
-		return nil, ErrNoArguments
+		return nil, errNoArguments
 	}
 	s, err := e.begin(ctx, "kargs", len(appended)+len(deleted) == 0)
 	if err != nil {

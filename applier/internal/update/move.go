@@ -34,11 +34,11 @@ func rebooting(reason string) *Way {
 	return wayOf(disruption.Plan{Action: disruption.Reboot, Reasons: []string{reason}})
 }
 
-// leave says which live switches a caller allows.
-type leave int
+// switchLimit says which live switches a caller allows.
+type switchLimit int
 
 const (
-	anyWay leave = iota
+	anyWay switchLimit = iota
 	// noDrain leaves to kured, or to the operator, a switch for which a rule asks that the node be drained.
 	noDrain
 	// noChange allows only a switch between images that have the same files.
@@ -66,7 +66,7 @@ func (s *session) plan(difference *backend.Difference) disruption.Plan {
 
 // move goes live to the staged deployment if it can, and else says what that
 // takes. It returns nil where the host runs target already.
-func (s *session) move(ctx context.Context, target *backend.Deployment, allowed leave) (*Way, error) {
+func (s *session) move(ctx context.Context, target *backend.Deployment, allowed switchLimit) (*Way, error) {
 	switcher, canSwitch := s.Backend.(backend.Switcher)
 	if canSwitch {
 		if err := s.awaitVerdict(ctx); err != nil {

@@ -31,7 +31,7 @@ func Trial(root *sysroot.Root, d *sysroot.Deployment) error {
 		if err := errors.Join(makeDir(upper, 0o755), makeDir(work, 0o700)); err != nil {
 			return err
 		}
-		return unseen(func() error {
+		return inOwnNamespace(func() error {
 			m := &mounts{root: root, d: d, target: Stage(root, d)}
 			return errors.Join(m.mountAll(upper, work, ""), m.unmountAll())
 		})

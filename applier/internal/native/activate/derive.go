@@ -60,7 +60,7 @@ func derive(root *sysroot.Root, d *sysroot.Deployment) error {
 	var failures []error
 	err = cmp.Or(makeDir(draft+"/etc", 0o755), makeDir(draft+"/work", 0o700))
 	err = cmp.Or(err, inDirectory(root.DeploymentPath(d.Number), func() error {
-		return unseen(func() error {
+		return inOwnNamespace(func() error {
 			m := &mounts{root: root, d: d, target: Stage(root, d)}
 			err := m.mountForTools()
 			if err == nil {

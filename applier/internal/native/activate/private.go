@@ -39,7 +39,7 @@ func MountPrivately(root *sysroot.Root, running, d *sysroot.Deployment, log *not
 			}
 			saveBundles(root, d, log)
 			return stale, inDirectory(root.DeploymentPath(d.Number), func() error {
-				return unseen(func() error {
+				return inOwnNamespace(func() error {
 					m := &mounts{root: root, d: d, target: Stage(root, d)}
 					if err := m.mountHost(); err != nil {
 						return err

@@ -34,9 +34,9 @@ func inDirectory(dir string, do func() error) error {
 	return <-done
 }
 
-// unseen runs do in a mount namespace of its own, so that not even a kill
+// inOwnNamespace runs do in a mount namespace of its own, so that not even a kill
 // leaves a mount behind. It must be called from within inDirectory.
-func unseen(do func() error) error {
+func inOwnNamespace(do func() error) error {
 	if outer, err := os.Open("/proc/thread-self/ns/mnt"); err == nil {
 		// Going back frees the namespace now, and not when the thread is gone.
 		defer func() {

@@ -101,8 +101,8 @@ func Cost(node tree.Node) layers.Usage {
 	return host.FileNeeds(host.Block)
 }
 
-// Walk visits what a host may be given of an image's state directories, parents first.
-func Walk(image tree.FS, visit func(name string, node tree.Node) error) error {
+// walkState visits what a host may be given of an image's state directories, parents first.
+func walkState(image tree.FS, visit func(name string, node tree.Node) error) error {
 	roots, err := layerfs.StateDirs(image)
 	var walk func(dir string) error
 	walk = func(dir string) error {
@@ -152,7 +152,7 @@ func (j *Job) plan() (*plan, error) {
 		}
 	}
 	mountOf := j.Files.Mounts()
-	return p, Walk(j.Image, func(name string, node tree.Node) error {
+	return p, walkState(j.Image, func(name string, node tree.Node) error {
 		if p.managed.has(name) {
 			return nil
 		}

@@ -81,7 +81,7 @@ func (j *Job) historyOf(r record, mount, birth string) (*history, error) {
 	if j.Previous == nil {
 		return h, nil
 	}
-	return h, Walk(j.Previous, func(name string, _ tree.Node) error {
+	return h, walkState(j.Previous, func(name string, _ tree.Node) error {
 		h.last.add(name)
 		return nil
 	})

@@ -21,7 +21,7 @@ import (
 	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
-// checksumPrefix starts an entry's first line, a comment with the sum of the others. The released applier wrote none.
+// checksumPrefix starts an entry's first line, a comment with the sum of the others. Release 0.1 wrote none.
 const checksumPrefix = "# sha256 "
 
 func withChecksum(text string) string {

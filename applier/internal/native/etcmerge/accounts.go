@@ -33,7 +33,7 @@ func (m *merge) planAccounts() (err error) {
 }
 
 func (m *merge) mergeAccounts() error {
-	// Staging has refused these, unless an account was added since, or the released applier has staged.
+	// Staging has refused these, unless an account was added since, or release 0.1 has staged.
 	for _, clash := range m.accounts.Clashes {
 		if !clash.Known {
 			m.log.Warnf("%s, so %q has the ID %d here", clash, clash.Name, clash.Gets)

@@ -59,7 +59,7 @@ func writeLedger(root *sysroot.Root, ledger *passwd.Ledger) error {
 	return nil
 }
 
-// enterLater enters the IDs of the deployments that the host has gone back from. The released init recorded none.
+// enterLater enters the IDs of the deployments that the host has gone back from. Release 0.1 recorded none.
 func enterLater(root *sysroot.Root, booted *sysroot.Deployment, system tree.FS, ledger *passwd.Ledger, log *notice.Log) {
 	numbers, failure := root.DeploymentNumbers()
 	for _, n := range numbers {

@@ -74,8 +74,8 @@ func (img *image) showWith(ids passwd.IDMap) (*reown.Owners, error) {
 }
 
 // readHost returns the system of a deployment that has run, and its image, both
-// with their owners by name. The deployment may show other IDs: the released
-// init re-owned little, and an account may have been renumbered since. An edited
+// with their owners by name. The deployment may show other IDs: release 0.1
+// re-owned little, and an account may have been renumbered since. An edited
 // file has taken such an ID over, and that is no local change.
 func readHost(root *sysroot.Root, d *sysroot.Deployment) (*view, *image, error) {
 	// Damaged records may not stop the update that replaces them. Without them, every edit is carried over or saved.

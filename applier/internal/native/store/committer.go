@@ -34,46 +34,46 @@ type committer struct {
 
 // newCommitter starts a committer for a pull of count layers. The caller must close it.
 func newCommitter(s *Store, count int) *committer {
-	k := &committer{store: s, finished: make(chan digest.Digest, count), flush: make(chan struct{}, 1), ended: make(chan struct{})}
+	c := &committer{store: s, finished: make(chan digest.Digest, count), flush: make(chan struct{}, 1), ended: make(chan struct{})}
 	go func() {
-		k.err = k.run()
-		close(k.ended)
+		c.err = c.run()
+		close(c.ended)
 	}()
-	return k
+	return c
 }
 
-func (k *committer) run() (err error) {
+func (c *committer) run() (err error) {
 	var waiting []digest.Digest
 	var due <-chan time.Time
 	for err == nil {
 		select {
-		case diffID, more := <-k.finished:
+		case diffID, more := <-c.finished:
 			if !more {
-				return k.store.mark(waiting)
+				return c.store.mark(waiting)
 			}
 			if waiting = append(waiting, diffID); due == nil {
 				due = time.After(markDelay)
 			}
 		case <-due:
-			err = k.store.mark(waiting)
+			err = c.store.mark(waiting)
 			waiting, due = nil, nil
-		case <-k.flush:
-			err = durable.SyncFS(k.store.path())
+		case <-c.flush:
+			err = durable.SyncFS(c.store.path())
 		}
 	}
 	return err
 }
 
 // keep takes a layer that is unpacked and verified. It does not wait.
-func (k *committer) keep(diffID digest.Digest) { k.finished <- diffID }
+func (c *committer) keep(diffID digest.Digest) { c.finished <- diffID }
 
 // watch counts what is read from tar.
-func (k *committer) watch(tar io.Reader) io.Reader { return io.TeeReader(tar, k) }
+func (c *committer) watch(tar io.Reader) io.Reader { return io.TeeReader(tar, c) }
 
-func (k *committer) Write(p []byte) (int, error) {
-	if size := int64(len(p)); k.read.Add(size)%flushEvery < size {
+func (c *committer) Write(p []byte) (int, error) {
+	if size := int64(len(p)); c.read.Add(size)%flushEvery < size {
 		select {
-		case k.flush <- struct{}{}:
+		case c.flush <- struct{}{}:
 		default:
 		}
 	}
@@ -81,8 +81,8 @@ func (k *committer) Write(p []byte) (int, error) {
 }
 
 // close marks the layers that still wait.
-func (k *committer) close() error {
-	close(k.finished)
-	<-k.ended
-	return k.err
+func (c *committer) close() error {
+	close(c.finished)
+	<-c.ended
+	return c.err
 }

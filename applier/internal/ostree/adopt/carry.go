@@ -71,7 +71,7 @@ func (c *claims) wrote(name string) bool {
 	return c.written[name] || strings.HasPrefix(path.Dir(name), units.Dir+"/") && c.enabled[path.Base(name)]
 }
 
-// correctOriginal mends the MCO's copy of "the OS's own" version of a file, where
+// correctOriginal fixes the MCO's copy of "the OS's own" version of a file, where
 // that is the previous image's. The MCO puts it back when the file's config is deleted.
 func (s *System) correctOriginal(previous Image, name string) (made []string, err error) {
 	const dir = "/etc/machine-config-daemon"

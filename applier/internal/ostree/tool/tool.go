@@ -11,7 +11,7 @@ import (
 	"strconv"
 )
 
-// Tool changes a host's deployments. Each method takes the State as it is just then.
+// Tool changes a host's deployments.
 type Tool interface {
 	Name() string
 	// CheckVersion returns an error for a release that is too old to stage an image.
@@ -21,7 +21,7 @@ type Tool interface {
 	Stage(ctx context.Context, s *State, ref Reference) error
 	// SetArguments makes the staged deployment's kernel arguments follow its image.
 	SetArguments(ctx context.Context, booted, staged []string) error
-	// Unstage drops s.Staged.
+	// Unstage drops the staged deployment.
 	Unstage(context.Context) error
 	// Swap is the tool's rollback, which toggles. Stay takes a queued one back.
 	Swap(context.Context) error

@@ -37,7 +37,7 @@ func (st *staging) checkShared(ctx context.Context, wanted []backend.Layer) erro
 	}
 	var toRead []backend.Layer
 	for _, layer := range slices.Backward(wanted) {
-		present, inImage := st.store().Has(layer.DiffID), hasLayer(st.src.Layers, layer.DiffID) >= 0
+		present, inImage := st.store().Has(layer.DiffID), indexOfLayer(st.src.Layers, layer.DiffID) >= 0
 		switch {
 		// A pull would first remove the files of a layer that has only lost its marker, and they may be mounted.
 		case !present && len(st.s.users(layer.DiffID)) == 0:
@@ -61,7 +61,7 @@ func (st *staging) checkShared(ctx context.Context, wanted []backend.Layer) erro
 			if !ours[layer.DiffID] {
 				st.unchecked = append(st.unchecked, layer)
 			}
-		} else if err := st.mendLayer(ctx, layer); err != nil {
+		} else if err := st.repairLayer(ctx, layer); err != nil {
 			return err
 		}
 	}
@@ -79,7 +79,7 @@ func (st *staging) checkKernelLayers(ctx context.Context) error {
 	for _, layer := range st.unchecked {
 		_, err := st.store().Implied(layer.DiffID)
 		if !hasKernel || unbootable != nil || err != nil {
-			if err := st.mendLayer(ctx, layer); err != nil {
+			if err := st.repairLayer(ctx, layer); err != nil {
 				return err
 			}
 		}
@@ -87,7 +87,7 @@ func (st *staging) checkKernelLayers(ctx context.Context) error {
 	return nil
 }
 
-func (st *staging) mendLayer(ctx context.Context, layer backend.Layer) error {
+func (st *staging) repairLayer(ctx context.Context, layer backend.Layer) error {
 	report, err := st.store().Check(ctx, layer.DiffID)
 	if err != nil || len(report.Damage()) == 0 {
 		return err
@@ -109,8 +109,8 @@ func (h *Host) logRepair(repaired ...*host.DamageError) {
 	}
 }
 
-// mend returns the first damage that it cannot repair.
-func (h *Host) mend(found []finding) error {
+// repairAll returns the first damage that it cannot repair.
+func (h *Host) repairAll(found []finding) error {
 	for _, f := range found {
 		if f.fix == nil {
 			return f.DamageError
@@ -126,38 +126,38 @@ func (h *Host) mend(found []finding) error {
 	return durable.SyncFS(h.Root.Path())
 }
 
-// mendBoot makes d fit to boot, as far as its layers allow. A record that had to be salvaged is written too, since init reads nothing else.
-func (h *Host) mendBoot(s *state, d *slot) error {
+// repairBoot makes d fit to boot, as far as its layers allow. A record that had to be salvaged is written too, since init reads nothing else.
+func (h *Host) repairBoot(s *state, d *slot) error {
 	found := slices.DeleteFunc(s.checkDeployment(d, false), func(f finding) bool { return f.Path == layerfs.Upper(s.root, d.Deployment) })
-	return h.mend(slices.Concat(found, s.checkKernel(d.Deployment, true), s.checkEntry(d, false)))
+	return h.repairAll(slices.Concat(found, s.checkKernel(d.Deployment, true), s.checkEntry(d, false)))
 }
 
-// mendFallbacks returns what is left of the damage to the booted deployment, and warns of the rollback's.
-func (h *Host) mendFallbacks(s *state) error {
+// repairFallbacks returns what is left of the damage to the booted deployment, and warns of the rollback's.
+func (h *Host) repairFallbacks(s *state) error {
 	if s.booted == nil {
 		return nil
 	}
 	if s.rollback != nil {
-		if err := h.mendBoot(s, s.rollback); err != nil {
+		if err := h.repairBoot(s, s.rollback); err != nil {
 			h.Log.Warnf("deployment %d is no sound fallback: %v", s.rollback.Number, err)
 		}
 	}
-	return h.mendBoot(s, s.booted)
+	return h.repairBoot(s, s.booted)
 }
 
-// mendBootFiles may fail only for the new deployment's own kernel.
-func (st *staging) mendBootFiles() error {
-	if err := st.mendFallbacks(st.s); err != nil {
+// repairBootFiles may fail only for the new deployment's own kernel.
+func (st *staging) repairBootFiles() error {
+	if err := st.repairFallbacks(st.s); err != nil {
 		st.Log.Warnf("deployment %d is no sound fallback: %v", st.s.booted.Number, err)
 	}
 	if !st.s.partition.HasKernel(st.d.Kernel) {
 		return nil
 	}
-	return st.mend(st.s.checkKernel(st.d, true))
+	return st.repairAll(st.s.checkKernel(st.d, true))
 }
 
-// mendStaged is for an apply of the image that is staged already.
-func (h *Host) mendStaged(ctx context.Context, s *state, src *backend.Candidate) error {
+// repairStaged is for an apply of the image that is staged already.
+func (h *Host) repairStaged(ctx context.Context, s *state, src *backend.Candidate) error {
 	st := &staging{Host: h, s: s, src: src, d: s.staged.Deployment}
 	if err := st.checkShared(ctx, src.Layers); err != nil {
 		return err
@@ -165,12 +165,12 @@ func (h *Host) mendStaged(ctx context.Context, s *state, src *backend.Candidate)
 	if err := st.checkKernelLayers(ctx); err != nil {
 		return err
 	}
-	return h.mendBoot(s, s.staged)
+	return h.repairBoot(s, s.staged)
 }
 
-// mendTarget refuses a rollback to a deployment that could not start. Its entry
+// repairTarget refuses a rollback to a deployment that could not start. Its entry
 // has no tries to count down, so the host would never come back.
-func (h *Host) mendTarget(ctx context.Context, s *state, d *slot) error {
+func (h *Host) repairTarget(ctx context.Context, s *state, d *slot) error {
 	program, err := s.initProgram(d.Deployment)
 	if err != nil {
 		return fmt.Errorf("deployment %d could not start: %w", d.Number, host.DamageAt(layers.InitPath, err))
@@ -189,7 +189,7 @@ func (h *Host) mendTarget(ctx context.Context, s *state, d *slot) error {
 			}
 		}
 	}
-	if err := h.mendBoot(s, d); err != nil {
+	if err := h.repairBoot(s, d); err != nil {
 		return fmt.Errorf("deployment %d could not start: %w", d.Number, err)
 	}
 	return nil

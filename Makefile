@@ -1,5 +1,5 @@
 GO      ?= go
-VERSION ?= $(shell git describe --tags --match 'v*' 2>/dev/null || echo 0.1.0)
+VERSION ?= $(shell git describe --tags --match 'v*' 2>/dev/null || echo 0.2.0)
 # Downloads and the Debian base are kept between checkouts.
 CACHE   ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hostlayer-dev
 

@@ -30,7 +30,7 @@ func (r *renderer) linkSource(link *entry) (*entry, error) {
 	for range tree.MaxHops {
 		target, err := tree.ResolveParent(r.view, step.Target)
 		if err != nil {
-			return nil, fmt.Errorf("the target of the hard link %s is out of reach (%w): mend the links", link.Path, err)
+			return nil, fmt.Errorf("the target of the hard link %s is out of reach (%w): fix the links", link.Path, err)
 		}
 		step = r.view.entries[target]
 		if step != nil && step.Type == layers.TypeHardlink {

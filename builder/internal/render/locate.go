@@ -82,7 +82,7 @@ func resolveAll(claims []*claim, base tree.Memory) {
 				}
 			}
 			if c.err != nil {
-				c.err = fmt.Errorf("%s never comes to an end through the symlinks on its way (%d at most): mend the links, or use the real path", c.Path, tree.MaxHops)
+				c.err = fmt.Errorf("%s never comes to an end through the symlinks on its way (%d at most): fix the links, or use the real path", c.Path, tree.MaxHops)
 			} else if c.resolved != "/" {
 				next.set(&entry{Entry: layers.Entry{Path: c.resolved, Type: c.Type, Target: c.Target}, empties: empties(c)})
 			}

@@ -183,7 +183,7 @@ func (r *renderer) generate(name string, data []byte) {
 func (r *renderer) resolve(e *entry) error {
 	resolved, err := tree.ResolveParent(r.view, e.Path)
 	if err != nil {
-		return fmt.Errorf("%w: mend the links", err)
+		return fmt.Errorf("%w: fix the links", err)
 	}
 	if resolved == e.Path {
 		return checkPath(resolved, resolved)

@@ -135,7 +135,8 @@ func compress(frames []byte) []byte {
 	// Raw blocks, in a frame with a window of 128 KiB: the fuzzer's time goes to our parser.
 	out := []byte{0x28, 0xb5, 0x2f, 0xfd, 0, 7 << 3}
 	for piece := range slices.Chunk(frames, 1<<16) {
-		out = append(binary.LittleEndian.AppendUint32(out, uint32(len(piece)<<3))[:len(out)+3], piece...)
+		out = binary.LittleEndian.AppendUint32(out, uint32(len(piece)<<3))[:len(out)+3]
+		out = append(out, piece...)
 	}
 	return append(out, 1, 0, 0)
 }

@@ -16,7 +16,7 @@ import (
 // MinLayer is the stored size below which a layer has no delta. Looking for one would cost about as much as it saves.
 const MinLayer = 32 << 10
 
-// Folder, in a layout or a dir, holds the deltas. Listed beside an only image, they would keep tools from finding it.
+// Folder holds the deltas in a layout or a dir. Listed beside an only image, they would keep tools from finding it.
 const Folder = "deltas"
 
 // The annotations of a delta. Another format would have other names.

@@ -281,7 +281,7 @@ func (r *Reader) openTokens() error {
 func (r *Reader) readAt(p []byte, offset int64) error {
 	if n, err := r.source.ReadAt(p, offset); n == len(p) {
 		return nil
-	} else if err != io.EOF { //nolint:errorlint // ReadAt does not wrap it
+	} else if err != io.EOF {
 		return err
 	}
 	return errMismatch

@@ -30,7 +30,8 @@ func NewWriter(to io.Writer) (*Writer, error) {
 
 // op ends an instruction whose data is in the columns.
 func (w *Writer) op(code byte, arguments ...uint64) {
-	ops := append(w.columns[colOps], code)
+	ops := w.columns[colOps]
+	ops = append(ops, code)
 	for _, argument := range arguments {
 		ops = binary.AppendUvarint(ops, argument)
 	}

@@ -93,7 +93,7 @@ func (l *lab) newFleet(t *testing.T, pool string, nodes int, maxUnavailable stri
 	f.watch()
 	f.startController()
 	for i := range nodes {
-		f.join(fmt.Sprintf("%s-%d", pool, i+1), testkit.Programs(t))
+		f.join(fmt.Sprintf("%s-%d", pool, i+1))
 	}
 	testkit.Must(t, l.AddPool(pool, l.one.Image, maxUnavailable))
 	f.untilUpdated(l.one)
@@ -171,14 +171,13 @@ func (f *fleet) startAgent(name, path string) {
 }
 
 // join adds a host that runs the first image.
-func (f *fleet) join(name, path string) *host {
+func (f *fleet) join(name string) {
 	h := &host{Host: rig.HostAt(f.t, testkit.Mount(f.t, "tmpfs", "size=16m"))}
 	h.Pull("install", f.one).Want(f.t, 0)
 	h.Boot()
 	f.hosts[name] = h
 	testkit.Must(f.t, f.AddNode(name, f.pool))
-	f.startAgent(name, path)
-	return h
+	f.startAgent(name, testkit.Programs(f.t))
 }
 
 func (f *fleet) do(method, path, body string) {

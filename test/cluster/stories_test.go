@@ -269,7 +269,7 @@ func (l *lab) membership(t *testing.T) {
 	f.hosts["member-3"].agent.Kill()
 	delete(f.hosts, "member-3")
 	f.do(http.MethodDelete, kube.Nodes+"/member-3", "")
-	f.join("member-4", testkit.Programs(t))
+	f.join("member-4")
 	f.until("two nodes", func() bool { return f.status().Status.UpdatedMachineCount == 2 })
 	f.wantOn(l.one, "member-2")
 	f.wantSince(2, 2, 1)

@@ -38,7 +38,7 @@ func (h *Host) Adopt(ctx context.Context, reboot func(context.Context) error) (*
 		// The shutdown's SIGTERM may overtake systemd's answer, which is then no refusal.
 		if err = reboot(context.WithoutCancel(ctx)); err == nil || ctx.Err() != nil {
 			result.Rebooting = true
-			return result, nil
+			return result, nil //nolint:nilerr // the reboot is under way
 		}
 	}
 	var outcome []byte

@@ -155,5 +155,5 @@ func (f *file) members() (all []*file, err error) {
 		}
 		all = append(all, &file{content: content{int64(size), maphash.Bytes(seed, data)}, in: f.in, offset: f.offset + start})
 	}
-	return all, nil
+	return all, nil //nolint:nilerr // what is no cpio header ends the archive
 }

@@ -33,10 +33,10 @@ func wantListed(t *testing.T, parse func([]byte) ([]Package, error), data []byte
 func TestDpkgListsTheSame(t *testing.T) {
 	t.Parallel()
 	query := testkit.NeedProgram(t, "dpkg-query")
-	own, err := os.ReadFile(DpkgStatus)
+	status, err := os.ReadFile(DpkgStatus)
 	testkit.Must(t, tree.IgnoreMissing(err))
 	dir := t.TempDir()
-	status := append(own, `Package: removed
+	status = append(status, `Package: removed
 Status: deinstall ok config-files
 Architecture: all
 Version: 1

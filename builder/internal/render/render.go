@@ -4,6 +4,7 @@ package render
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
 	"github.com/hostlayer/hostlayer/builder/internal/spec"
@@ -118,7 +119,7 @@ func Render(s *spec.Spec, base tree.Memory, opts Options, problems *problem.List
 	r.checkDelivery(opts.Applier)
 	r.completeSummary(opts, p)
 	image := r.assemble(opts.MaxLayers)
-	image.Host, image.Mounts, image.Ostree = r.view, append(mounts, r.summary.Writable...), r.ostree
+	image.Host, image.Mounts, image.Ostree = r.view, slices.Concat(mounts, r.summary.Writable), r.ostree
 	for _, e := range declared {
 		if r.view.entries[e.Path] == e {
 			image.Declared = append(image.Declared, Declared{e.node, e.Path, e.data, e.kept})

@@ -110,7 +110,7 @@ func (c *controller) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 		log.FromContext(ctx).Error(err, "the pass will be repeated")
 	}
 	if again || err != nil {
-		return reconcile.Result{RequeueAfter: recheck}, nil
+		return reconcile.Result{RequeueAfter: recheck}, nil //nolint:nilerr // it is logged, and an error would start the backoff
 	}
 	return reconcile.Result{}, nil
 }

@@ -261,6 +261,8 @@ func TestBadDeltaCostsAPlainPull(t *testing.T) {
 		"damaged list":   {func(t *testing.T, folder, _ string, _ *rig.Host) { rig.TreeAt(t, folder).Write("manifest.json", "{") }, "cannot be read"},
 		"no delta":       {replace(other.Blob), "cannot be used"},
 		"another tar":    {replace(written(func(w *delta.Writer) { w.Literal(otherTar) })), "is not the layer"},
+		"no tar":         {replace(written(func(w *delta.Writer) { w.Literal(rig.Noise(9, 2000)) })), "the delta gives a damaged layer: it is not a tar archive"},
+		"an outer entry": {replace(holding("../file", 0)), "the delta gives a damaged layer: its entry"},
 		"endless":        {replace(holding("file", 8<<20)), "more than the layer holds"},
 		"large headers":  {replace(written(func(w *delta.Writer) { w.Literal(make([]byte, 3<<20)) })), "headers and folders"},
 		"many folders":   {replace(holding(strings.Repeat("d/", 1000)+"file", 0)), "headers and folders"},
@@ -280,6 +282,9 @@ func TestBadDeltaCostsAPlainPull(t *testing.T) {
 			c.spoil(t, folder, filepath.Join(folder, manifest.Layers[0].Digest.Encoded()), host)
 
 			result := host.Pull("apply", second, "--json").Want(t, 0, "warning: the delta", c.cause)
+			if strings.Contains(result.Stderr, "build the image again") {
+				t.Errorf("the image is blamed: %s", result.Stderr)
+			}
 			if got := rig.Decode[deltaPlan](t, result.Stdout).Plan; got.Saved != 0 || got.Download < 600_000 {
 				t.Errorf("the result has %+v", got)
 			}

@@ -3,6 +3,7 @@ package store
 import (
 	"archive/tar"
 	"errors"
+	"fmt"
 	"io"
 	"math"
 	"path"
@@ -19,10 +20,25 @@ import (
 // copyChecked copies a tar stream, to its very end, and stops at what no honest
 // layer holds. Symlinks need no check, since the unpacker runs in a chroot.
 func copyChecked(to io.Writer, from io.Reader, limit backend.Limit, seen parents) error {
-	var cost overhead
-	if _, ok := from.(*delta.Reader); ok {
-		cost = overhead{bounded: true, spare: spareOverhead}
+	_, byDelta := from.(*delta.Reader)
+	err := copyEntries(to, from, limit, seen, overhead{bounded: byDelta, spare: spareOverhead})
+	switch _, refused := errors.AsType[tarError](err); {
+	case !refused:
+		return err
+	case byDelta:
+		return errdefs.Errorf(errdefs.BadInput, "the delta gives a damaged layer: %w", err)
 	}
+	return errdefs.Errorf(errdefs.BadInput, "%w: build the image again", err)
+}
+
+// tarError says what is wrong with a tar, whether the image or a delta is to blame.
+type tarError struct{ error }
+
+func (e tarError) Unwrap() error { return e.error }
+
+func refuseTar(format string, args ...any) error { return tarError{fmt.Errorf(format, args...)} }
+
+func copyEntries(to io.Writer, from io.Reader, limit backend.Limit, seen parents, cost overhead) error {
 	source := io.TeeReader(from, io.MultiWriter(&cost, &boundedWriter{to, limit.Bytes, limit}))
 	entries := tar.NewReader(source)
 	buffer := make([]byte, 64<<10)
@@ -34,15 +50,15 @@ func copyChecked(to io.Writer, from io.Reader, limit backend.Limit, seen parents
 		case err == io.EOF:
 			return drain(source, buffer)
 		case errors.Is(err, tar.ErrHeader):
-			return errdefs.Errorf(errdefs.BadInput, "it is not a tar archive (%w): build the image again", err)
+			return refuseTar("it is not a tar archive (%w)", err)
 		case err != nil:
 			return err
 		case escapes(head.Name):
-			return errdefs.Errorf(errdefs.BadInput, "its entry %q leads outside the image: build the image again", head.Name)
+			return refuseTar("its entry %q leads outside the image", head.Name)
 		case head.Typeflag == tar.TypeLink && escapes(head.Linkname):
-			return errdefs.Errorf(errdefs.BadInput, "its hard link %q leads outside the image, to %q: build the image again", head.Name, head.Linkname)
+			return refuseTar("its hard link %q leads outside the image, to %q", head.Name, head.Linkname)
 		case room.Entries == 0:
-			return errdefs.Errorf(errdefs.BadInput, "it has over %d entries, far more than the image declares: build the image again", limit.Entries)
+			return refuseTar("it has over %d entries, far more than the image declares", limit.Entries)
 		case head.Size > room.Bytes:
 			return exceeded(limit)
 		case cost.bounded && len(head.Name) > unix.PathMax:
@@ -94,7 +110,7 @@ func escapes(name string) bool {
 }
 
 func exceeded(l backend.Limit) error {
-	return errdefs.Errorf(errdefs.BadInput, "it holds over %s, far more than the image declares: build the image again", space.Format(l.Bytes))
+	return refuseTar("it holds over %s, far more than the image declares", space.Format(l.Bytes))
 }
 
 type boundedWriter struct {

@@ -71,7 +71,7 @@ func TestPromoteToAnotherRegistry(t *testing.T) {
 	promote(t, dev, prod+":stable", "--policy", bothKeys).Want(t, 0)
 
 	// With no rule for the destination, only the hosts know.
-	promote(t, dev, prod+"-copy:1").Want(t, 0, "warning", "remapIdentity", "--sign-key")
+	promote(t, dev, prod+"-copy:1").Want(t, 0, "warning", "in a mirror", "remapIdentity", "--sign-key")
 	matchRepository := rig.File(t, rig.SignedPolicy(devPublic, `{"type": "matchRepository"}`))
 	if got := hostAccepts(t, prod+"-copy:1", matchRepository).Want(t, 5, "another repository", "hostlayer promote"); strings.Contains(got.Stderr, "matchRepository") {
 		t.Errorf("the advice names a setting that is there: %s", got.Stderr)

@@ -138,15 +138,15 @@ func (d *destination) checkSignatures(ctx context.Context, source *registry.Imag
 	case checked || err != nil || len(signatures) == 0:
 		return err
 	}
-	rule := "exactRepository or remapIdentity"
+	mirror, rule := "it can serve in a mirror of that name, but ", "exactRepository or remapIdentity"
 	for _, signature := range signatures {
 		if claim, err := registry.Parse(signature.Identity()); err == nil && claim.Name == d.to.Name {
-			if rule = "matchRepository"; signature.Identity() == d.to.String() {
+			if mirror, rule = "", "matchRepository"; signature.Identity() == d.to.String() {
 				return nil
 			}
 		}
 	}
-	d.opts.Log.Warnf("%v", errdefs.Mark(ErrNeedsKey, fmt.Errorf("%s, so hosts accept it as %s only if their policy has %s", signedAs(signatures), d.to, rule)))
+	d.opts.Log.Warnf("%v", errdefs.Mark(ErrNeedsKey, fmt.Errorf("%s, so %shosts accept it as %s only if their policy has %s", signedAs(signatures), mirror, d.to, rule)))
 	return nil
 }
 

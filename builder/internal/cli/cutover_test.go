@@ -227,6 +227,39 @@ func TestCutovers(t *testing.T) {
 	}
 }
 
+func TestARefusalHasThePlaceOfItsCause(t *testing.T) {
+	a, z, fips := mc("50-a", fileAt("/etc/a", "a")), mc("90-z", fileAt("/etc/z", "z")), mc("80-x", "", "fips: true")
+	dirs := func(name, path string) string { return mc(name, "storage: {directories: [{path: "+path+"}]}") }
+	type list = []string
+	for name, c := range map[string]struct {
+		input, cluster list
+		// inCluster is true if the cause is the cluster's osImageURL config, and not the input's 80-x.
+		inCluster bool
+	}{
+		"fips comes":         {input: list{fips}},
+		"fips goes":          {input: list{mc("80-x", "")}, cluster: list{fips}},
+		"fips is forgotten":  {cluster: list{generated("worker", "fips: true")}, inCluster: true},
+		"a user":             {input: list{mc("80-x", keysOf("admin")), mc("85-ssh", keysOf("core"))}},
+		"a fixed section":    {input: list{dirs("80-x", "/etc/e"), dirs("85-y", "/etc/y")}, cluster: list{dirs("80-x", "/etc/d"), dirs("85-y", "/etc/y")}},
+		"kernel-devel":       {input: list{mc("80-x", "", "extensions: [kernel-devel]", "kernelType: realtime")}},
+		"an unchanged cause": {input: list{mc("80-x", "", "extensions: [wasm]")}, cluster: list{mc("80-x", "", "extensions: [wasm]"), renderedFor("4.22.0", "a", "")}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			input := saved(t, stream(slices.Concat(list{a}, c.input, list{z})...))
+			cluster := saved(t, exported(t, false, append(c.cluster, a, z, template, poolOf("worker"))...))
+			file, config := input, "80-x"
+			if c.inCluster {
+				file, config = cluster, "99-worker-hostlayer"
+			}
+			result := run(t, "", "lint", "--json", "--cluster", cluster, input).Want(t, 2)
+			found := slices.DeleteFunc(decode[lintResult](t, result).Problems, func(p problem.Problem) bool { return p.Check != problem.MCORefuses })
+			if len(found) != 1 || found[0].File != file || found[0].Config != config || found[0].Line == 0 {
+				t.Errorf("want %s in %s: %+v", config, file, found)
+			}
+		})
+	}
+}
+
 func TestTheClusterIsReadAsPeopleSaveIt(t *testing.T) {
 	a := mc("50-a", `systemd: {units: [{name: a.service, contents: "# größe\n- not: an item\n\nitems:\n---\n"}]}`)
 	configs, pools := []string{template, a, renderedFor("4.19.1", "a", fileAt("/etc/old", "old"))}, []string{poolOf("worker")}
@@ -246,6 +279,7 @@ func TestTheClusterIsReadAsPeopleSaveIt(t *testing.T) {
 		"yaml": asYAML, "json": asJSON, "utf-16 yaml": powerShell(asYAML), "utf-16 json": powerShell(asJSON), "bom": "\ufeff" + asJSON,
 		"documents":     stream(all...),
 		"indented":      head + "items:\n  " + strings.ReplaceAll(items, "\n", "\n  ") + "\nkind: List" + tail,
+		"kind first":    "kind: \"List\"\nitems:\n" + items,
 		"appended yaml": exported(t, false, configs...) + exported(t, false, pools...),
 		"appended json": exported(t, true, configs...) + exported(t, true, pools...),
 		"large":         strings.Repeat(old, 5) + asYAML,
@@ -273,6 +307,13 @@ func TestTheClusterIsReadAsPeopleSaveIt(t *testing.T) {
 		if strings.Contains(result.Stderr, "delete: 50-a") {
 			t.Errorf("%s: %s", want, result.Stderr)
 		}
+	}
+	cut := head + "items:\n" + items + "\n"
+	for _, text := range []string{
+		cut, cut + "kind: Li", cut + exported(t, false, poolOf("infra")), cut + "---\nkind: List\n", exported(t, false) + cut,
+		strings.Replace(asJSON, `"kind": "List",`, "", 1),
+	} {
+		run(t, text, "lint", "--cluster", "-", input).Want(t, 2, "these items have no `kind: List`", "cut short", "save it again")
 	}
 	degraded := strings.Replace(poolOf("worker"), "spec:", "status: {conditions: [{type: RenderDegraded, status: 'True'}]}, spec:", 1)
 	run(t, exported(t, true, a, degraded), "lint", "--strict", "--cluster", "-", input).Want(t, 2, "RenderDegraded")

@@ -212,7 +212,7 @@ func (s *splitter) compareCluster(c *Cutover, ours config.Config) {
 		}
 		s.checkRendered(c, pool.Name, before, after)
 		for _, reason := range after.irreconcilable(before) {
-			s.refuse(c, pool.Name, problem.Place{}, reason)
+			s.refuse(c, pool.Name, s.cause(reason.about, before, after), reason.message)
 		}
 		s.comparePool(c, pool.Name, before, after, image)
 	}
@@ -235,12 +235,12 @@ func (s *splitter) checkRendered(c *Cutover, pool string, before, after rendered
 		s.refuse(c, pool, winner.Place, fmt.Sprintf("the osImageURL of %s would override that of %s; bake that config too, or delete it", winner.Name, c.Config))
 	}
 	if s.Cluster != nil && slices.Compare(s.Cluster.Release, []int{4, 22}) >= 0 && slices.Contains(after.Extensions, "wasm") {
-		s.refuse(c, pool, problem.Place{}, "the extension wasm is gone from 4.22 on; remove it")
+		s.refuse(c, pool, s.cause(extensionPart("wasm"), before, after), "the extension wasm is gone from 4.22 on; remove it")
 	}
 	known := before.faults()
-	for _, fault := range after.faults() {
-		if !slices.Contains(known, fault) {
-			s.refuse(c, pool, problem.Place{}, fault)
+	for _, f := range after.faults() {
+		if !slices.ContainsFunc(known, func(former fault) bool { return former.message == f.message }) {
+			s.refuse(c, pool, s.cause(f.about, before, after), f.message)
 		}
 	}
 }

@@ -3,7 +3,6 @@ package mco
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"reflect"
 	"slices"
 
@@ -59,26 +58,28 @@ func render(configs []config.Config) rendered {
 }
 
 // faults lists why the MCO would not take the rendered config at all.
-func (r rendered) faults() (faults []string) {
+func (r rendered) faults() (faults []fault) {
 	for _, entry := range validate.ValidateWithContext(r.Ignition, nil).Entries {
 		if !entry.Kind.IsFatal() {
 			continue
 		}
-		subject := entry.Context.String()
+		subject, about := entry.Context.String(), part(nil)
 		if steps := entry.Context.Path; len(steps) > 2 {
 			if i, isIndex := steps[2].(int); isIndex && steps[1] == "files" {
 				subject = r.Ignition.Storage.Files[i].Path
+				about = filePart(subject)
 			} else if isIndex && steps[1] == "units" {
 				subject = r.Ignition.Systemd.Units[i].Name
+				about = unitPart(subject)
 			}
 		}
-		faults = append(faults, fmt.Sprintf("Ignition says of %s: %s; correct it, or make the configs that set it agree", subject, entry.Message))
+		faults = append(faults, faultf(about, "Ignition says of %s: %s; correct it, or make the configs that set it agree", subject, entry.Message))
 	}
 	if r.KernelType != "" && slices.Contains(r.Extensions, "kernel-devel") {
-		faults = append(faults, fmt.Sprintf("the extension kernel-devel does not go with the kernel type %s; remove one of the two", r.KernelType))
+		faults = append(faults, faultf(extensionPart("kernel-devel"), "the extension kernel-devel does not go with the kernel type %s; remove one of the two", r.KernelType))
 	}
 	if data, _ := json.Marshal(r.Ignition); len(data) > maxRenderedBytes { // These types always encode.
-		faults = append(faults, fmt.Sprintf("the rendered config would be past the limit of %d KiB; keep less in the cluster", maxRenderedBytes>>10))
+		faults = append(faults, faultf(nil, "the rendered config would be past the limit of %d KiB; keep less in the cluster", maxRenderedBytes>>10))
 	}
 	return faults
 }
@@ -105,38 +106,40 @@ func fixedSections(c types.Config) []section {
 func (s section) empty() bool { return reflect.ValueOf(s.value).Len() == 0 }
 
 // irreconcilable lists why the MCO would not go from before to r.
-func (r rendered) irreconcilable(before rendered) (reasons []string) {
-	refuse := func(format string, args ...any) { reasons = append(reasons, fmt.Sprintf(format, args...)) }
+func (r rendered) irreconcilable(before rendered) (reasons []fault) {
+	refuse := func(about part, format string, args ...any) {
+		reasons = append(reasons, faultf(about, format, args...))
+	}
 	const fix = "make the input agree with the cluster"
 	a, b := before.Ignition, r.Ignition
 	former := fixedSections(a)
 	for i, s := range fixedSections(b) {
 		if !reflect.DeepEqual(s, former[i]) {
-			refuse("%s would change; %s", s.name, fix)
+			refuse(func(d config.Declared) any { return fixedSections(d.Ignition)[i].value }, "%s would change; %s", s.name, fix)
 		}
 	}
 	if len(b.Storage.Links) > 0 && !reflect.DeepEqual(a.Storage.Links, b.Storage.Links) {
-		refuse("storage.links would change, and they can only all be removed; %s", fix)
+		refuse(func(d config.Declared) any { return d.Ignition.Storage.Links }, "storage.links would change, and they can only all be removed; %s", fix)
 	}
 	if !reflect.DeepEqual(a.Passwd.Users, b.Passwd.Users) {
 		for _, user := range b.Passwd.Users {
 			if !onlyLogin(user) {
-				refuse("passwd.users would change and has %s, where only the keys and password of core may be; declare other accounts below /etc/sysusers.d, or %s", user.Name, fix)
+				refuse(userPart(user.Name), "passwd.users would change and has %s, where only the keys and password of core may be; declare other accounts below /etc/sysusers.d, or %s", user.Name, fix)
 			}
 		}
 	}
 	for _, file := range b.Storage.Files {
 		switch {
 		case len(file.Append) > 0:
-			refuse("%s has append; give its full contents", file.Path)
+			refuse(filePart(file.Path), "%s has append; give its full contents", file.Path)
 		case file.Path == forceFile:
-			refuse("a config writes %s; remove that", file.Path)
+			refuse(filePart(file.Path), "a config writes %s; remove that", file.Path)
 		case file.Mode != nil && *file.Mode > 0o777:
-			refuse("%s has a special mode bit; remove that", file.Path)
+			refuse(filePart(file.Path), "%s has a special mode bit; remove that", file.Path)
 		}
 	}
 	if before.FIPS != r.FIPS {
-		refuse("fips would change; %s", fix)
+		refuse(func(d config.Declared) any { return d.FIPS }, "fips would change; %s", fix)
 	}
 	return reasons
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"regexp"
 	"unicode/utf8"
 
 	"github.com/hostlayer/hostlayer/builder/internal/problem"
@@ -17,6 +18,13 @@ import (
 // maxExportBytes is far above the limit of a config's file, since the MCO never
 // removes a rendered config, and an old cluster lists hundreds.
 const maxExportBytes = 1 << 30
+
+var (
+	errNoList = errors.New("these items have no `kind: List`, which oc prints after the last one, so the file was cut short or edited; save it again")
+
+	itemsKey = regexp.MustCompile(`^["']?items["']? *:`)
+	listKind = regexp.MustCompile(`^["']?kind["']? *:\s+["']?\w*List\b`)
+)
 
 // ReadExport passes on each object of what `oc get` printed as YAML or JSON, from
 // a file or "-". It parses the items of a list one by one, so that only those
@@ -54,10 +62,14 @@ func ReadExport(name string, stdin io.Reader, problems *problem.List, take func(
 			}
 		}
 	}
-	if start := bytes.TrimSpace(text); len(start) == 0 || start[0] != '{' {
+	var offset int
+	if start := bytes.TrimSpace(text); len(start) > 0 && start[0] == '{' {
+		offset, err = cutJSON(text, piece)
+	} else if offset, err = checkLists(text); err == nil {
 		cutYAML(text, piece)
-	} else if offset, err := cutJSON(text, piece); err != nil {
-		problems.Errorf(problem.Place{File: name, Line: lineAt(offset) + 1}, "the JSON from here on is damaged or cut short (%v); save it again", err)
+	}
+	if err != nil {
+		problems.Errorf(problem.Place{File: name, Line: bytes.Count(text[:offset], []byte("\n")) + 1}, "%v", err)
 		return false
 	}
 	return ok
@@ -94,6 +106,35 @@ func readExport(name string, from io.Reader) ([]byte, error) {
 		return nil, errors.New("the file is not UTF-8 text, nor UTF-16 with a byte order mark; save it as UTF-8")
 	}
 	return text, nil
+}
+
+// checkLists finds a top-level items with no List kind before or after it, and returns
+// its offset. YAML that is cut short is mostly valid, so nothing else gives it away.
+func checkLists(text []byte) (int, error) {
+	// open counts the document's items keys, less its List kinds.
+	var offset, items, open int
+	for line := range bytes.Lines(text) {
+		switch {
+		case line[0] == ' ':
+		case bytes.HasPrefix(line, []byte("---")):
+			if open > 0 {
+				return items, errNoList
+			}
+			open = 0
+		case itemsKey.Match(line):
+			if open > 0 {
+				return items, errNoList
+			}
+			items, open = offset, open+1
+		case listKind.Match(line):
+			open--
+		}
+		offset += len(line)
+	}
+	if open > 0 {
+		return items, errNoList
+	}
+	return 0, nil
 }
 
 // cutYAML cuts between documents and around each item of a top-level items.
@@ -134,7 +175,7 @@ func cutJSON(text []byte, piece func(start, end int)) (int, error) {
 	offset := func() int { return int(decoder.InputOffset()) }
 	var value json.RawMessage
 	for end := len(bytes.TrimRight(text, " \t\r\n")); offset() < end; {
-		start, isList := offset(), false
+		start, items, hasKind := offset(), 0, false
 		_, err := decoder.Token()
 		for err == nil && decoder.More() {
 			var key json.Token
@@ -142,9 +183,10 @@ func cutJSON(text []byte, piece func(start, end int)) (int, error) {
 				break
 			} else if key != "items" {
 				err = decoder.Decode(&value)
+				hasKind = hasKind || key == "kind" && bytes.HasSuffix(value, []byte(`List"`))
 				continue
 			}
-			isList = true
+			items = offset()
 			for _, err = decoder.Token(); err == nil && decoder.More(); {
 				if err = decoder.Decode(&value); err == nil {
 					piece(offset()-len(value), offset())
@@ -157,11 +199,13 @@ func cutJSON(text []byte, piece func(start, end int)) (int, error) {
 		if err == nil {
 			_, err = decoder.Token()
 		}
-		if err != nil {
-			return offset(), err
-		}
-		if !isList {
+		switch {
+		case err != nil:
+			return offset(), fmt.Errorf("the JSON from here on is damaged or cut short (%w); save it again", err)
+		case items == 0:
 			piece(start, offset())
+		case !hasKind:
+			return items, errNoList
 		}
 	}
 	return 0, nil

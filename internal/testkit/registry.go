@@ -13,6 +13,10 @@ import (
 	"github.com/google/go-containerregistry/pkg/registry"
 )
 
+// Closing any httptest server closes the default transport's idle connections, which
+// fails the request of a parallel test that is just taking one. So none is kept.
+func init() { http.DefaultTransport.(*http.Transport).DisableKeepAlives = true }
+
 // Registry serves a registry on loopback, in plain http, until the test ends.
 // It returns host:port. Each wrap may watch or spoil the requests.
 func Registry(t testing.TB, wrap ...func(http.Handler) http.Handler) string {

@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/containers/image/v5/types"
-	"go.yaml.in/yaml/v3"
+	"gopkg.in/yaml.v3"
 
 	"github.com/hostlayer/hostlayer/internal/tree"
 )

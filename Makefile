@@ -155,7 +155,7 @@ test-damage: build ## Damage a host's files 1,000 times, and repair each
 	$(USERTEST) -count=1 -tags $(TAGS) -timeout 1h -parallel 4 -v ./test/damage -args -seed $(SEED) -cases 1000 -hosts 4
 
 # .ci/install puts etcd, kube-apiserver and kubectl there.
-test-cluster demo-fleet bench: export PATH := $(PATH):$(abspath $(CACHE))/tools/bin
+test-cluster demo-fleet test-vm test-vm-node bench: export PATH := $(PATH):$(abspath $(CACHE))/tools/bin
 
 test-cluster: build operator ## Roll images out to offline hosts through a real API server
 	HOSTLAYER_RELEASES=$(abspath $(CACHE))/releases $(USERTEST) -count=1 -timeout 30m -tags $(TAGS),cluster ./test/cluster

@@ -37,6 +37,7 @@ func (f *fleet) onlyRegistry() []string {
 
 // TestShippedBase patches a host on the base of examples/base, as a scheduled pipeline would.
 func TestShippedBase(t *testing.T) {
+	t.Parallel()
 	var downloads rig.Spoiler
 	f := newFleet(t, downloads.Wrap)
 	old := f.onFullBase("old")

@@ -62,6 +62,7 @@ var foundingConfig = rig.Config("50-firstboot", "3.1.0", `
 
 // TestCoreLife is the life of one host, and the part that CI runs.
 func TestCoreLife(t *testing.T) {
+	t.Parallel()
 	var registry stall
 	f := newFleet(t, registry.wrap)
 	stock, quick := f.pipeline(vendorServices), f.pipeline(vendorServices, noInitramfs(t))

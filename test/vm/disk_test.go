@@ -36,6 +36,7 @@ func checkDisk(t *testing.T, disk string) {
 }
 
 func TestTwoMachinesFromOneDisk(t *testing.T) {
+	t.Parallel()
 	f := newFleet(t)
 	quick := f.pipeline(noInitramfs(t))
 	disk := f.disk(quick.Build(plainConfig), "--size", "1100M")

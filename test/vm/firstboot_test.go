@@ -32,6 +32,7 @@ func seedDisk(t *testing.T, disk string) {
 
 // The credential is the source in TestCoreLife.
 func TestFirstBootSources(t *testing.T) {
+	t.Parallel()
 	var registry stall
 	f := newFleet(t, registry.wrap)
 	quick := f.pipeline(noInitramfs(t))
@@ -79,6 +80,7 @@ func onBootPartition(t *testing.T, disk, text string) bool {
 
 // The seed brings the only network and the only login, so no part of it can be misread unnoticed.
 func TestFirstBootFromAWindowsSeedPastAStaleMirror(t *testing.T) {
+	t.Parallel()
 	var locked atomic.Bool
 	f := newFleet(t, func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

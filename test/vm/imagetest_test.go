@@ -25,6 +25,7 @@ func stockPipeline(t *testing.T, wrap ...func(http.Handler) http.Handler) *rig.P
 }
 
 func TestBootOfAnImage(t *testing.T) {
+	t.Parallel()
 	var reached atomic.Bool
 	image := stockPipeline(t, func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -49,6 +50,7 @@ func TestBootOfAnImage(t *testing.T) {
 }
 
 func TestBootOfAnUpdate(t *testing.T) {
+	t.Parallel()
 	pipeline := stockPipeline(t)
 	production := pipeline.Build(networkConfig, dhcpConfig)
 
@@ -73,6 +75,7 @@ func TestBootOfAnUpdate(t *testing.T) {
 
 // The fleet's image is quick to boot, has no network, and masks the generators that could add a unit.
 func TestBootOfAnUpdateWithNoNetwork(t *testing.T) {
+	t.Parallel()
 	needQEMU(t)
 	quick := newFleet(t).pipeline(noInitramfs(t))
 	production := quick.Build(plainConfig)

@@ -85,8 +85,9 @@ func (c *cluster) wantPods(m *machine, apps ...string) {
 // setImage names the image by digest, so the controller does not ask the guest's address for it.
 func (c *cluster) setImage(t *testing.T, image rig.Image) {
 	t.Helper()
-	c.kubectl(t, "apply", "-f", rig.File(t, fmt.Sprintf(`{"apiVersion": "hostlayer.io/v1alpha1", "kind": "HostPool", "metadata": {"name": "worker"},
-		"spec": {"nodeSelector": {"matchLabels": {"kubernetes.io/hostname": %q}}, "osImageURL": %q}}`, nodeName, fromGuest(image.Image))))
+	c.dir.Write("pool.json", fmt.Sprintf(`{"apiVersion": "hostlayer.io/v1alpha1", "kind": "HostPool", "metadata": {"name": "worker"},
+		"spec": {"nodeSelector": {"matchLabels": {"kubernetes.io/hostname": %q}}, "osImageURL": %q}}`, nodeName, fromGuest(image.Image)))
+	c.kubectl(t, "apply", "-f", c.dir.Path("pool.json"))
 }
 
 // awaitUpdated waits for the end of a rollout, after which the node must take pods.
@@ -111,6 +112,7 @@ func (m *machine) wantWritten(starts string) {
 
 // TestNode joins examples/node to a cluster, and has the operator update it.
 func TestNode(t *testing.T) {
+	t.Parallel()
 	f, c := newFleet(t), newCluster(t)
 	build := f.nodeImages(c)
 	policy := rig.DisruptionPolicy("files: [{path: /etc/note, actions: [{type: None}]}]")

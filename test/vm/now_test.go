@@ -84,6 +84,7 @@ func (h *nowHost) restartInto(r release, action string) {
 
 // TestNow takes one host through each way of `apply --now`, and prints the downtime of each.
 func TestNow(t *testing.T) {
+	t.Parallel()
 	f := newFleet(t)
 	h := &nowHost{pipeline: f.pipeline(appLayer(), noInitramfs(t)), beats: newBeats(t)}
 	h.runs = h.build("1")

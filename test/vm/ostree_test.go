@@ -54,6 +54,7 @@ func (m *machine) wantRelease(name string) {
 
 // TestOstreeLife is the life of a host that ostree boots. Of all its programs, only bootc is a stand-in.
 func TestOstreeLife(t *testing.T) {
+	t.Parallel()
 	pipeline, m := newOstreeMachine(t, vendorServices...)
 	one := pipeline.Build(ostreeRelease("one", foundingConfigWithFile, dropInAsFile, rig.FileConfig("70-old", "/etc/old.conf", "old", "/opt/old/file", "old"))...)
 	two := pipeline.Build(ostreeRelease("two", foundingConfig)...)

@@ -29,6 +29,7 @@ func network(name string) string {
 }
 
 func TestHealthyMeansReachable(t *testing.T) {
+	t.Parallel()
 	f := newFleet(t)
 	pipeline := f.pipeline(noInitramfs(t))
 	build := func(configs ...string) rig.Image { return pipeline.Build(slices.Concat(reachable, configs)...) }

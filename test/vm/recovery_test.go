@@ -26,6 +26,7 @@ func emptyInit() []byte {
 }
 
 func TestRecovery(t *testing.T) {
+	t.Parallel()
 	f := newFleet(t)
 	quick := f.pipeline(noInitramfs(t))
 	good := quick.Build(plainConfig)
@@ -101,6 +102,7 @@ func (m *machine) bootLastTry(image rig.Image) {
 }
 
 func TestFailuresBeforeTheHealthCheck(t *testing.T) {
+	t.Parallel()
 	f := newFleet(t)
 	quick := f.pipeline(noInitramfs(t))
 	good := quick.Build(plainConfig)
@@ -131,6 +133,7 @@ func TestFailuresBeforeTheHealthCheck(t *testing.T) {
 }
 
 func TestNewKernel(t *testing.T) {
+	t.Parallel()
 	f := newFleet(t)
 	old := f.pipeline(noInitramfs(t)).Build(plainConfig)
 	// The base has one kernel. This copy differs in padding, and comes with the stock initramfs.
@@ -172,6 +175,7 @@ func TestNewKernel(t *testing.T) {
 }
 
 func TestNoFallbackNeverLoops(t *testing.T) {
+	t.Parallel()
 	f := newFleet(t)
 	image := f.pipeline(noInitramfs(t)).Build(rig.UnitConfig("70-app", "app.service", service("ExecStart=/bin/false")))
 	m := newMachine(t, f.disk(image))

@@ -9,6 +9,7 @@ import (
 )
 
 func TestRepair(t *testing.T) {
+	t.Parallel()
 	f := newFleet(t)
 	first := f.pipeline(noInitramfs(t)).Build(plainConfig)
 	// A padded copy stands in for another kernel, so that the rollback has one to itself.

@@ -87,6 +87,7 @@ func (m *machine) wantSecondBase(word, all string) {
 
 // TestServices moves a host with data between two bases that give its accounts different IDs.
 func TestServices(t *testing.T) {
+	t.Parallel()
 	f := newFleet(t)
 	first, second := f.onServiceBase("1", serviceConfigs...), f.onServiceBase("2", serviceConfigs...)
 	m := newMachine(t, f.disk(first, "--size", "6G"))

@@ -49,6 +49,7 @@ func lessons(t *testing.T) (all []lesson) {
 }
 
 func TestTutorial(t *testing.T) {
+	t.Parallel()
 	testkit.NeedRealRoot(t)
 	for _, program := range []string{"mmdebstrap", "umoci", "docker-registry", "qemu-system-x86_64", "ssh"} {
 		testkit.NeedProgram(t, program)

@@ -168,11 +168,12 @@ func (l *lab) index(t *testing.T) {
 	registry := testkit.Registry(t)
 	pipeline := rig.PipelineOn(t, rig.MultiBase(t, "riscv64", runtime.GOARCH), registry+"/os:1")
 	pipeline.Flags = []string{"--applier", rig.EmptyPrograms(t, "riscv64", runtime.GOARCH)}
-	first := pipeline.Build(policy)
+	config := rig.FileConfig("50-note", "/etc/note", "note")
+	first := pipeline.Build(config)
 	// The other machine's applier changes.
 	rig.TreeAt(t, pipeline.Flags[1]).Write("linux-riscv64/hostlayer-applier", rig.EmptyProgram(t, "riscv64")+"newer")
 	pipeline.To = registry + "/os:2"
-	second, own := pipeline.Build(policy), rig.Image{Digest: first.Platforms[1].Digest}
+	second, own := pipeline.Build(config), rig.Image{Digest: first.Platforms[1].Digest}
 	if first.Digest == second.Digest {
 		t.Fatal("the two indexes are the same")
 	}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -31,11 +32,8 @@ func (j Job) finish(p *progress) error {
 	if p.finished {
 		return nil
 	}
-	entries, err := listPartition(j.Places.Boot)
+	entries, err := listSecrets(j.Places.Boot)
 	for _, entry := range entries {
-		if !entry.isSecret() || !entry.isBelow(j.Places.Boot) {
-			continue
-		}
 		if errErase := erase(entry.path); errErase != nil {
 			err = errors.Join(err, errErase)
 		} else {
@@ -46,6 +44,21 @@ func (j Job) finish(p *progress) error {
 		j.Log.Warnf("the seed's secrets are still on the boot partition, so remove them yourself: %v", err)
 	}
 	return durable.Rename(filepath.Join(p.dir, progressFile), filepath.Join(p.dir, doneFile))
+}
+
+// warnOfSecrets is for a first boot that has no image to end with.
+func (j Job) warnOfSecrets() {
+	// Reading the seed has reported any error already.
+	entries, _ := listSecrets(j.Places.Boot)
+	for _, entry := range entries {
+		j.Log.Warnf("%q stays unencrypted on the boot partition until an image is named: write one, even the one that runs, to /etc/pivot/image-pullspec, and run hostlayer-applier firstboot", entry.path)
+	}
+}
+
+// listSecrets returns what the end of a first boot erases.
+func listSecrets(boot string) ([]seedEntry, error) {
+	entries, err := listPartition(boot)
+	return slices.DeleteFunc(entries, func(e seedEntry) bool { return !e.isSecret() || !e.isBelow(boot) }), err
 }
 
 // keySetting matches a key or a password in systemd's or NetworkManager's settings.

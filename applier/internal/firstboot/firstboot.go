@@ -202,6 +202,7 @@ func (j Job) advance(ctx context.Context, p *progress) (Outcome, Target, error) 
 	case err != nil:
 		return "", target, err
 	case target.Image == "":
+		j.warnOfSecrets()
 		return NoImage, target, nil
 	case staged != nil && staged.Image == target.Image:
 		return Staged, staged.Target, nil

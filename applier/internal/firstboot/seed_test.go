@@ -153,6 +153,15 @@ func TestSecretsLeaveTheBootPartition(t *testing.T) {
 	}
 }
 
+func TestSecretsThatStayDrawAWarning(t *testing.T) {
+	_, job, log := seededJob(t, map[string]string{"hostname": "a", "auth.json": logins, "secrets/token": "secret"})
+	job.Places.KernelArguments = nil
+	want(t, job, firstboot.NoImage)
+	if got := log.String(); strings.Count(got, "stays unencrypted") != 2 || !strings.Contains(got, `auth.json" stays`) || !strings.Contains(got, `token" stays`) {
+		t.Errorf("the log is %q", got)
+	}
+}
+
 func TestASeedThatIsLinkedFromElsewhereIsNotErased(t *testing.T) {
 	h, job, _ := seededJob(t, nil)
 	own, seed := t.TempDir(), map[string]string{"auth.json": logins, "secrets/token": "secret"}

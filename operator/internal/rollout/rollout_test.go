@@ -137,7 +137,8 @@ func TestDecide(t *testing.T) {
 		"an unresolved image starts none":   {"2 unresolved", prepared + " former|Drain Prepared former", "b:Prepare", "Resolving"},
 		"a node in two pools":               {"1", prepared + " twice", "a:Watch", "node a is in the pools p and q"},
 		"does not stop the others":          {"1", "Watch Idle twice idle|" + prepared, "b:Drain", "Degraded=True"},
-		"a node leaves":                     {"1", done + " left", "a:forget", "0 of 0"},
+		"a node leaves":                     {"1", done + " left", "a:forget", "Updated=False nodeSelector matches no node"},
+		"an empty pool is not updating":     {"1", done + " left", "a:forget", "(NoNodes)\nUpdating=False"},
 		"not in the middle of its move":     {"1", "Restart Moving left", "", ""},
 		"and not with the rollout's cordon": {"1", "Watch Idle fellback ours left idle", "a:uncordon", ""},
 	} {

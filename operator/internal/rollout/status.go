@@ -25,14 +25,17 @@ func (r *rollout) status() api.HostPoolStatus {
 		}
 		status.Conditions = append(status.Conditions, c)
 	}
-	resolved := r.Target != api.Target{}
-	done := resolved && status.UpdatedMachineCount == status.MachineCount
+	hasWork := r.Target != api.Target{} && len(r.nodes) > 0
+	done := hasWork && status.UpdatedMachineCount == status.MachineCount
 	reason, message := r.waitsFor()
+	count := fmt.Sprintf("%d of %d nodes run %s", status.UpdatedMachineCount, status.MachineCount, cmp.Or(r.Target.Image, "the image"))
 	if done {
 		reason, message = "AllUpdated", ""
+	} else if len(r.nodes) == 0 {
+		count = message
 	}
-	condition(api.ConditionUpdated, done, reason, fmt.Sprintf("%d of %d nodes run %s", status.UpdatedMachineCount, status.MachineCount, cmp.Or(r.Target.Image, "the image")))
-	condition(api.ConditionUpdating, !done && resolved && !r.Paused && !r.halted(), reason, message)
+	condition(api.ConditionUpdated, done, reason, count)
+	condition(api.ConditionUpdating, !done && hasWork && !r.Paused && !r.halted(), reason, message)
 
 	switch failed := r.where((*node).failed); {
 	case r.Problem != "":
@@ -88,6 +91,8 @@ func (r *rollout) waitsFor() (reason, message string) {
 	switch {
 	case r.Problem != "":
 		return "BadSpec", r.Problem
+	case len(r.nodes) == 0:
+		return "NoNodes", "nodeSelector matches no node: compare it with kubectl get nodes --show-labels"
 	case r.Target == api.Target{}:
 		return "Resolving", "waiting for the digest of osImageURL"
 	case r.Paused:

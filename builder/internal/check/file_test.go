@@ -171,6 +171,9 @@ func TestSecrets(t *testing.T) {
 		scenes = append(scenes, scene{declared: files{"/etc/app": "#\n" + text + "\n"}, want: "secret:2 " + what})
 	}
 	play(t, append(scenes,
+		scene{name: "a credential", declared: files{"/etc/credstore/db": "hunter2\n"}, want: "secret:1 a credential"},
+		scene{name: "is reported once", declared: files{"/etc/credstore/db": "DB_PASSWORD=hunter2\n"}, want: "secret:1 a credential"},
+		scene{name: "empty or encrypted", declared: files{"/etc/credstore/db": "", "/etc/credstore.encrypted/db": "hunter2\n"}},
 		scene{name: "none", declared: files{"/etc/app": `# not the PRIVATE KEY, nor DB_PASSWORD=hunter2, nor http://a:hunter2@b
 PATH=/a:$PATH
 {"auths": {}}

@@ -37,6 +37,11 @@ var secretPatterns = []secretPattern{
 
 // checkSecrets looks at the config's own bytes only; the base's are in a registry already.
 func (c *checker) checkSecrets(f *file) {
+	if strings.HasPrefix(f.Resolved, "/etc/credstore/") && len(f.Data) > f.Kept {
+		at, _ := f.place(1 + bytes.Count(f.Data[:f.Kept], []byte("\n")))
+		c.problems.Report(problem.Secret, at, f.Path, "%s holds a credential, %s", f.Path, secretAdvice)
+		return
+	}
 	isText := f.text != "" && !strings.Contains(f.text, "\x00")
 	for _, secret := range secretPatterns {
 		if secret.guessed && !isText {

@@ -347,7 +347,7 @@ func (l *lab) permissions(t *testing.T) {
 		}
 	}
 	for spec, want := range map[string]string{
-		`"maxUnavailable": 0`: "set paused", `"maxUnavailable": "101%"`: "1% to 100%", `"maxUnavailable": "two"`: "1% to 100%",
+		`"maxUnavailable": 0`: "set paused", `"maxUnavailable": "101%"`: "1% to 100%", `"maxUnavailable": "two"`: "1% to 100%", `"maxUnavailable": "2"`: "without quotes",
 		`"osImageURL": ""`: "on one line", `"osImageURL": "--force"`: "on one line", `"osImageURL": "a/b:c\n"`: "on one line", `"nodeSelector": null`: "Required",
 	} {
 		if err := l.Do(http.MethodPatch, kube.HostPools+"/rights", `{"spec": {`+spec+`}}`, nil); err == nil || !strings.Contains(err.Error(), want) {

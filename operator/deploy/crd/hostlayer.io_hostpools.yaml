@@ -78,8 +78,8 @@ spec:
                   or a percentage of the pool, which is rounded down and is at least 1.
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
-                - message: write a number from 1, or a percentage from 1% to 100%;
-                    to stop a rollout, set paused
+                - message: write a number from 1 without quotes, or a percentage from
+                    1% to 100%; to stop a rollout, set paused
                   rule: 'type(self) == int ? self >= 1 && self <= 1000000 : self.matches(''^([1-9][0-9]?|100)%$'')'
               nodeSelector:
                 description: NodeSelector picks the nodes. An empty one picks all.

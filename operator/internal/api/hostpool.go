@@ -39,7 +39,7 @@ type HostPoolSpec struct {
 	// or a percentage of the pool, which is rounded down and is at least 1.
 	// +kubebuilder:default=1
 	// +kubebuilder:validation:XIntOrString
-	// +kubebuilder:validation:XValidation:rule=`type(self) == int ? self >= 1 && self <= 1000000 : self.matches('^([1-9][0-9]?|100)%$')`,message="write a number from 1, or a percentage from 1% to 100%; to stop a rollout, set paused"
+	// +kubebuilder:validation:XValidation:rule=`type(self) == int ? self >= 1 && self <= 1000000 : self.matches('^([1-9][0-9]?|100)%$')`,message="write a number from 1 without quotes, or a percentage from 1% to 100%; to stop a rollout, set paused"
 	MaxUnavailable *intstr.IntOrString `json:"maxUnavailable,omitempty"`
 	// Paused starts no further download, drain or move.
 	Paused bool `json:"paused,omitempty"`

@@ -23,6 +23,7 @@ type replacement struct {
 	dir          string
 	// next is the new tree's path on the bench.
 	next string
+	main *namespace
 }
 
 // place is where a mount shows the old tree, or the part of it that is at inside.
@@ -157,15 +158,18 @@ func (r *replacement) cover(n *namespace, p *place, mounts []*mountinfo.Info) er
 		return fmt.Errorf("prepare a mount for %s: %w", p.path, err)
 	}
 
-	below := map[string]int{}
+	type submount struct{ original, clone int }
+	below := map[string]submount{}
 	for _, m := range mounts {
 		if _, known := below[m.Mountpoint]; known || m.Parent != p.mount.ID || m.Mountpoint == p.path || !tree.Within(m.Mountpoint, p.path) {
 			continue
 		}
 		// One that cannot be reached is hidden by another.
-		if fd, err := detached(m.Mountpoint, unix.AT_RECURSIVE); err == nil {
-			defer closeAll(fd)
-			below[m.Mountpoint] = fd
+		original, errOriginal := reach(m.Mountpoint)
+		clone, errClone := detached(m.Mountpoint, unix.AT_RECURSIVE)
+		defer closeAll(original, clone)
+		if errOriginal == nil && errClone == nil {
+			below[m.Mountpoint] = submount{original, clone}
 		}
 	}
 	if p.path == p.mount.Mountpoint {
@@ -176,14 +180,25 @@ func (r *replacement) cover(n *namespace, p *place, mounts []*mountinfo.Info) er
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(below)) {
-		if err := attach(below[name], name); err != nil {
+		if err := attach(below[name].clone, name); err != nil {
 			r.Log.Warnf("the mount at %s has no place in the new tree: %v", name, err)
+		} else if n == r.main {
+			dropHidden(below[name].original)
 		}
 	}
 	if strings.Contains(p.mount.Optional, "shared:") {
 		return propagate(p.path, unix.MS_SHARED)
 	}
 	return nil
+}
+
+// dropHidden unmounts what a cover hides, if it can. systemd would find that in the mount
+// table at shutdown, and fail to reach it. Files that are open in it stay usable.
+func dropHidden(mount int) {
+	// Its clone is a peer, and would lose the mounts below it too.
+	if unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Propagation: unix.MS_PRIVATE}) == nil && unix.Fchdir(mount) == nil {
+		_ = unix.Unmount(".", unix.MNT_DETACH)
+	}
 }
 
 // detached returns a bind of name that is mounted nowhere yet.

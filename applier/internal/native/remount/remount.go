@@ -57,7 +57,7 @@ func (s *Swapper) Replace(old, next string) error {
 			return err
 		}
 		defer main.close()
-		r := &replacement{Swapper: s, next: next}
+		r := &replacement{Swapper: s, next: next, main: main}
 		if err := r.identify(old); err != nil {
 			return err
 		}

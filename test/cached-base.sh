@@ -16,4 +16,4 @@ if [ -f "$tar" ] && [ -d "$tar.oci" ] && [ "$(cat "$tar.recipe" 2>/dev/null)" = 
 fi
 rm -f "$tar.recipe"
 echo "$packages" | "$build" - "$tar" "$@" 9>&-
-echo "$recipe" >"$tar.recipe"
+printf '%s\n' "$recipe" >"$tar.recipe"

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"slices"
@@ -176,6 +177,14 @@ var grants = []string{"security.capability", "system.posix_acl_access"}
 
 // Grants returns the ACL and the capabilities of a regular file of any tree, by xattr.
 func Grants(fsys tree.FS, name string) (map[string]string, error) {
+	// Opening a file costs several times as much as asking such a tree.
+	if fsys, ok := fsys.(interface {
+		Xattrs(string) (map[string]string, error)
+	}); ok {
+		found, err := fsys.Xattrs(name)
+		maps.DeleteFunc(found, func(xattr, _ string) bool { return !slices.Contains(grants, xattr) })
+		return found, err
+	}
 	found := map[string]string{}
 	contents, err := stream(fsys, name)
 	if err != nil {

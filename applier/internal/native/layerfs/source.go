@@ -64,7 +64,8 @@ func (s *source) list() ([]string, error) {
 		return s.names, nil
 	}
 	dir, err := longpath.Call(func(name string) (*os.File, error) {
-		return os.OpenFile(name, os.O_RDONLY|unix.O_DIRECTORY, 0)
+		// With O_NONBLOCK, Go spares the four calls that would set and clear it.
+		return os.OpenFile(name, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NONBLOCK, 0)
 	}, s.path)
 	if err != nil {
 		return nil, err

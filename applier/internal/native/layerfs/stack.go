@@ -120,6 +120,12 @@ func (s *Stack) Locate(name string) (string, error) {
 	return file, err
 }
 
+// Xattrs is the part of Lstat that safefs.Grants asks for.
+func (s *Stack) Xattrs(name string) (map[string]string, error) {
+	node, err := s.Lstat(name)
+	return node.Xattrs, err
+}
+
 // Sources returns the real directories that make up dir, the highest first.
 func (s *Stack) Sources(dir string) ([]string, error) {
 	s.mu.Lock()

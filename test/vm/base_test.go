@@ -3,7 +3,6 @@
 package vm_test
 
 import (
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -21,18 +20,10 @@ func (f *fleet) onFullBase(name string, flags ...string) rig.Image {
 	if _, err := os.Stat(tar); err != nil {
 		testkit.Lack(t, "the bases of examples/base: run `make full-bases`")
 	}
-	configs := rig.Folder(t, rig.Config("50-ops", "3.4.0", "passwd: {users: [{name: ops, groups: [sudo]}]}"))
+	configs := rig.Folder(t, rig.Config("50-ops", "3.4.0", "passwd: {users: [{name: ops, groups: [sudo]}]}"),
+		// With no route and no name server, the guest reaches only this machine, whichever time servers its base knows.
+		rig.FileConfig("50-closed", "/etc/systemd/network/99-wired.network.d/closed.conf", "[DHCPv4]\nUseGateway=no\nUseRoutes=no\nUseDNS=no\n"))
 	return rig.Built(t, f.pipelineOn(tar, nil).Try(append(flags, "--strict", configs)...))
-}
-
-// onlyRegistry returns options of QEMU's network with which a guest reaches nothing
-// else, whichever name and time servers its base knows.
-func (f *fleet) onlyRegistry() []string {
-	_, port, err := net.SplitHostPort(f.registry)
-	testkit.Must(f.t, err)
-	relay := "bash -c 'exec 3<>/dev/tcp/127.0.0.1/" + port + "; cat <&3 & cat >&3; kill $!'"
-	// QEMU forwards only from an address that is not its own.
-	return []string{"restrict=on", "host=10.0.2.4", "guestfwd=tcp:" + loopbackInGuest + ":" + port + "-cmd:" + relay}
 }
 
 // TestShippedBase patches a host on the base of examples/base, as a scheduled pipeline would.
@@ -47,7 +38,6 @@ func TestShippedBase(t *testing.T) {
 		t.Skip("Debian has no security update for OpenSSL since its last point release")
 	}
 	m := newMachine(t, f.disk(old))
-	m.network = f.onlyRegistry()
 
 	const identity, openssl = "cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub", "dpkg-query -W -f '${Version}' libssl3t64"
 	wantUsable := func() {

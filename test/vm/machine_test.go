@@ -45,9 +45,9 @@ type machine struct {
 	// t is the test of the running step.
 	t    *testing.T
 	disk string
-	// more holds further arguments of QEMU, and network further options of its network.
-	more, network []string
-	dir           string
+	// more holds further arguments of QEMU.
+	more []string
+	dir  string
 	// log is the serial console of all boots, and read is how much of it the test has passed.
 	log  string
 	read int
@@ -105,7 +105,7 @@ func (m *machine) startQEMU() {
 	defer func() { _ = listener.Close() }()
 	// A boot outlasts the step that starts it, and so that step's context.
 	boot, err := qemu.Machine{
-		Installation: needQEMU(t), Disk: m.disk, Dir: m.dir, Console: m.log, MemoryMiB: 1024, Network: m.network,
+		Installation: needQEMU(t), Disk: m.disk, Dir: m.dir, Console: m.log, MemoryMiB: 1024,
 		More: append([]string{
 			"-chardev", "socket,id=agent,path=" + m.dir + "/agent", "-device", "virtio-serial-pci", "-device", "virtserialport,chardev=agent",
 		}, m.more...),

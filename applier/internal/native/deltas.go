@@ -133,6 +133,6 @@ type watchedReader struct {
 
 func (r *watchedReader) Read(p []byte) (int, error) {
 	n, err := r.source.Read(p)
-	r.failed = r.failed || err != nil && err != io.EOF //nolint:errorlint // a wrapped EOF is a dropped connection
+	r.failed = r.failed || err != nil && err != io.EOF // A wrapped EOF is a dropped connection.
 	return n, err
 }

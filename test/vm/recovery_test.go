@@ -67,7 +67,7 @@ func TestRecovery(t *testing.T) {
 		m.awaitStart()
 		m.expect("You are in emergency mode")
 		m.awaitRunning()
-		m.wantRolledBack(bad, good, "multi-user.target was not reached")
+		m.wantRolledBack(bad, good, "mnt.mount")
 	})
 	m.step("a deployment that cannot be mounted", func(t *testing.T) {
 		bad := quick.Build(rig.FileConfig("50-plain", "/etc/plain", "damaged"))

@@ -88,6 +88,19 @@ func TestVerdictOnWhatWorkedBefore(t *testing.T) {
 	}
 }
 
+func TestAnEarlyFailureWaitsForTheBootPartition(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		mounted := time.Now().Add(20 * time.Second)
+		check := health.Check{Changes: health.Changes{"mnt.mount": true}, Systemd: manager(func() units {
+			return units{"mnt.mount": is("failed"), "boot.mount": {Unit: systemd.Unit{Queued: time.Now().Before(mounted)}}}
+		})}
+		wantCause(t, check.Run(t.Context()), "mnt.mount, which this update changed, failed")
+		if late := time.Since(mounted); late < 0 || late > 10*time.Second {
+			t.Errorf("the verdict came %v after the mount", late)
+		}
+	})
+}
+
 func TestTheWatchdogIsArmedOnlyWhereItCanBeHandedBack(t *testing.T) {
 	for attribute, want := range map[string]string{"state inactive": "[1m0s 1h0m0s]", "state active": "[]", "nowayout 1": "[1m0s]"} {
 		var set []time.Duration

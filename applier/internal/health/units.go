@@ -37,11 +37,19 @@ func (w *watch) look(ctx context.Context) (finding, error) {
 	}
 	watched := slices.DeleteFunc(slices.Sorted(maps.Keys(units)), func(name string) bool { return !w.watches(name) })
 	for _, name := range watched {
-		if cause := w.failure(ctx, units[name]); cause != "" && w.Changes.Has(name) {
-			return finding{verdict: fmt.Errorf("%s, which this update changed, %s", name, cause)}, nil
-		} else if cause != "" {
-			return finding{verdict: fmt.Errorf("%s, which ran before this update, %s", name, cause), unchanged: true}, nil
+		cause := w.failure(ctx, units[name])
+		if cause == "" {
+			continue
 		}
+		found := finding{verdict: fmt.Errorf("%s, which this update changed, %s", name, cause)}
+		if !w.Changes.Has(name) {
+			found = finding{verdict: fmt.Errorf("%s, which ran before this update, %s", name, cause), unchanged: true}
+		}
+		// The verdict goes into the boot entry. Without that partition, the bad image would boot again.
+		if units["boot.mount"].Queued {
+			found.verdict, found.obstacle = nil, found.verdict.Error()
+		}
+		return found, nil
 	}
 	if target := units[goal]; target.Active != "active" && !target.Queued {
 		return finding{obstacle: goal + " was not reached"}, nil

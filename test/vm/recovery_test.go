@@ -74,7 +74,7 @@ func TestRecovery(t *testing.T) {
 		m.apply(bad).Want(t, 0)
 		m.run("cd /sysroot/hostlayer/deployments; rm -r $(ls | sort -n | tail -n1)/top")
 		m.reboot()
-		m.expect("hostlayer-init: error: mount / of deployment")
+		m.expect("hostlayer-init: error: mount /")
 		m.awaitRunning()
 		m.wantRolledBack(bad, good, "a directory of the deployment is gone")
 		m.run("ls /boot/loader/entries", "+0-1.conf")

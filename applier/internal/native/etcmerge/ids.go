@@ -83,6 +83,8 @@ func enterLater(root *sysroot.Root, booted *sysroot.Deployment, system tree.FS, 
 func holdIDs(root *sysroot.Root, d *sysroot.Deployment, log *notice.Log) {
 	booted, _ := root.Booted()
 	if booted == nil || booted.Number == d.Number {
+		// Another deployment may have been cut off in its write.
+		safefs.Dir(root.StatePath("/")).Tidy(passwd.LedgerPath)
 		return
 	}
 	ledger := readLedger(root, log)

@@ -99,10 +99,11 @@ func (r *Root) SetBooted(n int) error {
 
 // setLink is atomic. A short symlink takes no data block, so this works on a full disk.
 func setLink(link, target string) error {
+	// A write that was cut off may have been for another target.
+	_ = os.Remove(link + durable.TempSuffix)
 	if current, _ := os.Readlink(link); current == target {
 		return nil
 	}
-	_ = os.Remove(link + durable.TempSuffix)
 	if err := os.Symlink(target, link+durable.TempSuffix); err != nil {
 		return err
 	}

@@ -20,7 +20,8 @@ func TestLastingRegistryFaults(t *testing.T) {
 	}{
 		{"stalled", rig.Halfway(func(r *http.Request) { <-r.Context().Done() }), 1, 0, 2},
 		{"gave up", rig.Refuse(http.StatusBadGateway), 1000, 1, 5},
-		{"unexpected EOF", rig.Drop(), 1000, 1, 10},
+		// In each of the five tries, the library resumes once, and the applier twice.
+		{"unexpected EOF", rig.Drop(), 1000, 1, 20},
 		{"wrong bytes", rig.WrongBytes, 1000, 1, 5},
 	} {
 		t.Run(c.name, func(t *testing.T) {

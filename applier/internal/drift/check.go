@@ -100,7 +100,7 @@ func (c *checker) compare(m layers.Managed, want tree.Node, host tree.FS) {
 		differ(Type, string(want.Type), string(have.Type))
 	default:
 		if want.Type == layers.TypeFile {
-			c.err = errors.Join(c.err, c.compareContents(&f, m.Entry, want, have, host), c.compareGrants(&f, m.Entry, host))
+			c.err = errors.Join(c.err, c.compareContents(&f, m.Entry, want, have, host), c.compareGrants(&f, want, have, host))
 		}
 		differ(Target, want.Target, have.Target)
 		if want.Type != layers.TypeSymlink {
@@ -114,22 +114,31 @@ func (c *checker) compare(m layers.Managed, want tree.Node, host tree.FS) {
 }
 
 // compareGrants shows no value, since those are binary.
-func (c *checker) compareGrants(f *Finding, e layers.Entry, host tree.FS) error {
-	have, err := safefs.Grants(host, e.Path)
-	var want map[string]string
+func (c *checker) compareGrants(f *Finding, want, have tree.Node, host tree.FS) error {
+	err := readGrants(host, f.Path, &have)
 	// A state file is given none.
-	if err == nil && !layers.IsState(e.Path) {
-		want, err = safefs.Grants(c.image, e.Path)
+	if err == nil && !layers.IsState(f.Path) {
+		err = readGrants(c.image, f.Path, &want)
 	}
 	for _, grant := range []struct {
 		kind  Kind
 		xattr string
 	}{{ACL, "system.posix_acl_access"}, {Capabilities, "security.capability"}} {
-		if have[grant.xattr] != want[grant.xattr] {
+		if have.Xattrs[grant.xattr] != want.Xattrs[grant.xattr] {
 			f.Changes = append(f.Changes, Change{Kind: grant.kind})
 		}
 	}
 	return tree.IgnoreMissing(err)
+}
+
+// readGrants completes a node of a tree that, like a safefs.Dir, reads no xattrs unless asked.
+func readGrants(fsys tree.FS, name string, node *tree.Node) (err error) {
+	if fsys, ok := fsys.(interface {
+		Grants(string) (map[string]string, error)
+	}); ok {
+		node.Xattrs, err = fsys.Grants(name)
+	}
+	return err
 }
 
 func (c *checker) compareContents(f *Finding, e layers.Entry, want, have tree.Node, host tree.FS) (err error) {

@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path"
 	"slices"
@@ -175,34 +174,19 @@ func openAs(dir int, base string, flags int, kind uint32) (int, error) {
 // grants are the xattrs that give access or privilege beyond a file's mode.
 var grants = []string{"security.capability", "system.posix_acl_access"}
 
-// Grants returns the ACL and the capabilities of a regular file of any tree, by xattr.
-func Grants(fsys tree.FS, name string) (map[string]string, error) {
-	// Opening a file costs several times as much as asking such a tree.
-	if fsys, ok := fsys.(interface {
-		Xattrs(string) (map[string]string, error)
-	}); ok {
-		found, err := fsys.Xattrs(name)
-		maps.DeleteFunc(found, func(xattr, _ string) bool { return !slices.Contains(grants, xattr) })
-		return found, err
-	}
-	found := map[string]string{}
-	contents, err := stream(fsys, name)
+// Grants returns the ACL and the capabilities of a regular file, by xattr. A Dir's nodes lack them.
+func (d Dir) Grants(name string) (map[string]string, error) {
+	file, err := d.open(name)
 	if err != nil {
-		return found, err
+		return nil, err
 	}
-	node, err := fsys.Lstat(name)
+	found, buffer := map[string]string{}, make([]byte, 4<<10)
 	for _, xattr := range grants {
-		value := node.Xattrs[xattr]
-		if file, ok := contents.(*os.File); ok {
-			buffer := make([]byte, 4<<10)
-			n, _ := unix.Fgetxattr(int(file.Fd()), xattr, buffer)
-			value = string(buffer[:max(n, 0)])
-		}
-		if value != "" {
-			found[xattr] = value
+		if n, _ := unix.Fgetxattr(int(file.Fd()), xattr, buffer); n > 0 {
+			found[xattr] = string(buffer[:n])
 		}
 	}
-	return found, errors.Join(err, contents.Close())
+	return found, file.Close()
 }
 
 // SameFile reports whether two paths are hard links to one file.

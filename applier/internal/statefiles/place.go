@@ -33,7 +33,7 @@ func (j *Job) isOneOf(name string, node tree.Node, versions ...version) bool {
 			return true
 		}
 		sum, err := safefs.Sum(j.Dest, name)
-		grants, _ := safefs.Grants(j.Dest, name)
+		grants, _ := j.Dest.Grants(name)
 		return err == nil && sum == v.SHA256 && len(grants) == 0
 	})
 }

@@ -40,6 +40,11 @@ func (i Image) ReadFile(name string) ([]byte, error) {
 // Locate lets safefs.Open stream a file.
 func (i Image) Locate(name string) (string, error) { return string(i) + inCheckout(name), nil }
 
+// Grants gives the drift check what the nodes lack.
+func (i Image) Grants(name string) (map[string]string, error) {
+	return safefs.Dir(i).Grants(inCheckout(name))
+}
+
 // Contents reads what the image says about itself.
 func (i Image) Contents() (*layers.Contents, error) {
 	contents, err := layers.ReadContents(i.ReadFile)

@@ -57,6 +57,18 @@ func openSource(dir string, stat *unix.Stat_t) (*source, error) {
 	return s, err
 }
 
+// openTop returns the source for a directory that was named, and not found in another.
+// It leaves what is wrong with that for list to report.
+func openTop(dir string) *source {
+	var stat unix.Stat_t
+	if lstat(dir, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR {
+		if s, err := openSource(dir, &stat); err == nil {
+			return s
+		}
+	}
+	return &source{path: dir}
+}
+
 func (s *source) list() ([]string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

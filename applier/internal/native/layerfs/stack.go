@@ -12,6 +12,7 @@ import (
 	"path"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -38,6 +39,8 @@ type directory struct {
 	opened map[string]*source
 	// holders gives the sources that have each name.
 	holders map[string][]string
+	// node is set by the first Lstat. Each path that is resolved asks for all its directories.
+	node atomic.Pointer[tree.Node]
 }
 
 // View stacks layer directories. One that does not exist counts as empty.
@@ -53,11 +56,24 @@ func (s *Stack) Lstat(name string) (tree.Node, error) {
 		// A layer's top has whatever mode the store gave it.
 		return tree.Node{Type: layers.TypeDir, Mode: 0o755}, nil
 	}
+	s.mu.Lock()
+	merged := s.dirs[name]
+	s.mu.Unlock()
+	if merged != nil {
+		if known := merged.node.Load(); known != nil {
+			return *known, nil
+		}
+	}
 	file, stat, err := s.find(name)
 	if err != nil {
 		return tree.Node{}, err
 	}
-	return nodeOf(file, &stat)
+	node, err := nodeOf(file, &stat)
+	// A caller may change the map of xattrs.
+	if merged != nil && err == nil && node.Xattrs == nil {
+		merged.node.Store(new(node))
+	}
+	return node, err
 }
 
 // List implements tree.FS.
@@ -118,12 +134,6 @@ func (s *Stack) Open(name string) (*os.File, error) {
 func (s *Stack) Locate(name string) (string, error) {
 	file, _, err := s.find(name)
 	return file, err
-}
-
-// Xattrs is the part of Lstat that safefs.Grants asks for.
-func (s *Stack) Xattrs(name string) (map[string]string, error) {
-	node, err := s.Lstat(name)
-	return node.Xattrs, err
 }
 
 // Sources returns the real directories that make up dir, the highest first.
@@ -218,7 +228,11 @@ func (d *directory) list() error {
 	}
 	holders := map[string][]string{}
 	for _, dir := range d.sources {
-		names, err := cmp.Or(d.opened[dir], &source{path: dir}).list()
+		opened := d.opened[dir]
+		if opened == nil {
+			opened = openTop(dir)
+		}
+		names, err := opened.list()
 		if tree.IgnoreMissing(err) != nil {
 			return err
 		}

@@ -170,6 +170,9 @@ func TestANewViewSeesWhatChangedInAnOldDirectory(t *testing.T) {
 		if got, err := layerfs.View(low, high).List("/d"); err != nil || !slices.Equal(got, want) {
 			t.Fatalf("the view has %q (%v), want %q", got, err, want)
 		}
+		if got, err := layerfs.View(low+"/d", high+"/d").List("/"); err != nil || !slices.Equal(got, want) {
+			t.Fatalf("the view's top has %q (%v), want %q", got, err, want)
+		}
 		testkit.Must(t, os.WriteFile(high+"/d/"+name, nil, 0o644))
 		want = append(want, name)
 	}

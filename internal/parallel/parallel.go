@@ -20,3 +20,11 @@ func Each[T any](items []T, do func(int, T)) {
 	}
 	workers.Wait()
 }
+
+// Start calls read in the background, and returns a function that waits for its results.
+// Nobody has to wait, so read may change nothing.
+func Start[T any](read func() (T, error)) func() (T, error) {
+	wait := sync.OnceValues(read)
+	go func() { _, _ = wait() }()
+	return wait
+}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/opencontainers/go-digest"
 
@@ -24,14 +25,44 @@ import (
 // checkedBytes is how much of the layers that it shares an update reads again, besides hostlayer's own.
 const checkedBytes = 8 << 20
 
-// checkShared repairs, from the incoming image, layers of it that the host has already.
-func (st *staging) checkShared(ctx context.Context, wanted []backend.Layer) error {
+// ownLayers tells which of the image's layers hostlayer has made.
+func (st *staging) ownLayers() map[digest.Digest]bool {
 	ours := map[digest.Digest]bool{}
 	for i, diffID := range st.src.Config.RootFS.DiffIDs {
 		role := st.src.Manifest.Layers[i].Annotations[layers.AnnotationRole]
 		ours[diffID] = role != "" && role != layers.RolePackages
 	}
-	noted, budget := st.s.lastFound(), int64(checkedBytes)
+	return ours
+}
+
+// startReading begins the reading of checkShared while the collection, which spares these layers, waits for the disk.
+func (st *staging) startReading(ctx context.Context, stored *store.Store) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	st.readAhead = map[digest.Digest]func() bool{}
+	for diffID, ours := range st.ownLayers() {
+		if ours && stored.Has(diffID) {
+			st.readAhead[diffID] = sync.OnceValue(func() bool { return stored.SeemsSound(ctx, diffID) })
+		}
+	}
+	var reader sync.WaitGroup
+	reader.Go(func() {
+		for _, read := range st.readAhead {
+			read()
+		}
+	})
+	return func() { cancel(); reader.Wait() }
+}
+
+func (st *staging) seemsSound(ctx context.Context, diffID digest.Digest) bool {
+	if read := st.readAhead[diffID]; read != nil {
+		return read() && st.store().Has(diffID)
+	}
+	return st.store().SeemsSound(ctx, diffID)
+}
+
+// checkShared repairs, from the incoming image, layers of it that the host has already.
+func (st *staging) checkShared(ctx context.Context, wanted []backend.Layer) error {
+	ours, noted, budget := st.ownLayers(), st.s.lastFound(), int64(checkedBytes)
 	isNoted := func(layer backend.Layer) bool {
 		return slices.ContainsFunc(noted, func(f finding) bool { return strings.Contains(f.Path, layer.DiffID.Encoded()) })
 	}
@@ -53,7 +84,7 @@ func (st *staging) checkShared(ctx context.Context, wanted []backend.Layer) erro
 	}
 	sound := make([]bool, len(toRead))
 	parallel.Each(toRead, func(i int, layer backend.Layer) {
-		sound[i] = !isNoted(layer) && st.store().SeemsSound(ctx, layer.DiffID)
+		sound[i] = !isNoted(layer) && st.seemsSound(ctx, layer.DiffID)
 	})
 	for i, layer := range toRead {
 		if sound[i] {

@@ -8,6 +8,8 @@ import (
 	"os"
 	"slices"
 
+	"github.com/opencontainers/go-digest"
+
 	"github.com/hostlayer/hostlayer/applier/internal/backend"
 	"github.com/hostlayer/hostlayer/applier/internal/native/activate"
 	"github.com/hostlayer/hostlayer/applier/internal/native/bootloader"
@@ -42,6 +44,8 @@ type staging struct {
 	contents *layers.Contents
 	// unchecked holds the layers that were on the host already, and have not been read.
 	unchecked []backend.Layer
+	// readAhead tells whether one of hostlayer's own layers seemed sound before the pull.
+	readAhead map[digest.Digest]func() bool
 }
 
 // Stage implements backend.Backend.
@@ -79,6 +83,7 @@ func (h *Host) stage(ctx context.Context, s *state, st *staging) (*backend.Resul
 	}
 	d := &sysroot.Deployment{Number: s.nextNumber(), Image: src.Ref.String(), Digest: src.Digest.String(), IndexDigest: src.IndexDigest.String(), DiffIDs: src.DiffIDs()}
 	incoming := sweep{spare: src.Layers}
+	defer st.startReading(ctx, h.store())()
 	err := h.collect(s.settings, incoming)
 	if err == nil {
 		s, err = h.read(s.settings)

@@ -18,6 +18,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/host"
 	"github.com/hostlayer/hostlayer/applier/internal/native/sysroot"
 	"github.com/hostlayer/hostlayer/internal/durable"
+	"github.com/hostlayer/hostlayer/internal/parallel"
 	"github.com/hostlayer/hostlayer/internal/tree"
 )
 
@@ -87,7 +88,7 @@ func (p Partition) CheckKernel(name string, model Kernel, deep bool) (damage []*
 	// Comparing is much quicker than hashing. Both copies of a file may have been deleted or emptied alike, but then it is small.
 	copies := p.copies(name, model)
 	smaller := min(Kernel{Image: model.Image}.Size(), Kernel{Initramfs: model.Initramfs}.Size())
-	if smaller > hashedUpTo && !slices.ContainsFunc(copies, func(c kernelCopy) bool { return sameBytes(c.to, c.from) != nil }) {
+	if smaller > hashedUpTo && allSame(copies) {
 		return nil
 	}
 	if sum, err := stored.Name(); err == nil && sum == name {
@@ -115,6 +116,12 @@ func (p Partition) copies(name string, k Kernel) []kernelCopy {
 		{filepath.Join(p.KernelDir(name), initramfsFile), k.Initramfs, 0o600},
 		{filepath.Join(p.KernelDir(name), kernelFile), k.Image, 0o644},
 	}, func(c kernelCopy) bool { return c.from == "" })
+}
+
+func allSame(copies []kernelCopy) bool {
+	problems := make([]error, len(copies))
+	parallel.Each(copies, func(i int, c kernelCopy) { problems[i] = sameBytes(c.to, c.from) })
+	return cmp.Or(problems...) == nil
 }
 
 // sameBytes takes a model that cannot be read for one that differs.

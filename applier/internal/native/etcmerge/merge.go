@@ -20,6 +20,7 @@ import (
 	"github.com/hostlayer/hostlayer/applier/internal/passwd"
 	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/notice"
+	"github.com/hostlayer/hostlayer/internal/parallel"
 	"github.com/hostlayer/hostlayer/internal/tree"
 	"github.com/hostlayer/hostlayer/layers"
 )
@@ -53,6 +54,7 @@ func plan(root *sysroot.Root, booted, d *sysroot.Deployment, log *notice.Log) (_
 		host: &view{Stack: layerfs.View()}, prior: &image{view: &view{Stack: layerfs.View()}}, local: &difference{},
 		ledger: readLedger(root, log), dirs: map[string]bool{}, placed: map[string]bool{},
 	}
+	next := parallel.Start(func() (*image, error) { return readImage(root, d) })
 	if booted != nil {
 		if m.host, m.prior, err = readHost(root, booted); err != nil {
 			return nil, err
@@ -60,7 +62,7 @@ func plan(root *sysroot.Root, booted, d *sysroot.Deployment, log *notice.Log) (_
 		m.priorUpper = layerfs.Upper(root, booted)
 		enterLater(root, booted, m.host, m.ledger, log)
 	}
-	if m.next, err = readImage(root, d); err != nil {
+	if m.next, err = next(); err != nil {
 		return nil, err
 	}
 	if err := m.planAccounts(); err != nil {

@@ -19,6 +19,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/containers/storage/pkg/archive"
 	"github.com/containers/storage/pkg/unshare"
@@ -137,11 +138,15 @@ type checker struct {
 
 const tarBlock = 512
 
+var checkBuffers = sync.Pool{New: func() any { return new([128 << 10]byte) }}
+
 func (s *Store) check(ctx context.Context, diffID digest.Digest, crcUpTo int64) (*checker, error) {
+	buffer, _ := checkBuffers.Get().(*[128 << 10]byte)
+	defer checkBuffers.Put(buffer)
 	c := &checker{
 		Report: &Report{DiffID: diffID, dir: s.root.Path(Locate(diffID).Dir), faults: map[string]*fault{}, parents: parents{}},
 		sum:    digest.SHA256.Digester(), crcUpTo: crcUpTo, seed: maphash.MakeSeed(), seen: map[uint64]struct{}{},
-		symlinks: map[string]string{}, dirs: map[string]bool{}, buffer: make([]byte, 128<<10),
+		symlinks: map[string]string{}, dirs: map[string]bool{}, buffer: buffer[:],
 	}
 	file, err := os.Open(s.headersPath(diffID))
 	if err != nil {

@@ -139,7 +139,7 @@ func (l *lab) badImage(t *testing.T) {
 	f := l.newFleet(t, "bad", 3, "3")
 	f.fails = l.three.Digest
 	f.setImage(l.three.Image)
-	f.untilSaid("Degraded", "RolledBack", "node bad-1", l.three.Digest+" failed to boot")
+	f.untilSaid("Degraded", "RolledBack", "node bad-1", l.three.Digest+" failed on this host")
 	time.Sleep(2 * time.Second)
 	f.wantOn(l.one, "bad-2", "bad-3")
 	f.wantSince(1, 1, 1)

@@ -157,7 +157,7 @@ func TestFirstBootDoesNotReturnToAnImageThatFailed(t *testing.T) {
 		t.Fatal("the target's boots are not counted")
 	}
 	host.Boot()
-	host.Run("firstboot", "--tls-verify=false").Want(t, 1, broken.Digest, "failed to boot")
+	host.Run("firstboot", "--tls-verify=false").Want(t, 1, broken.Digest, "failed on this host")
 	if status := host.Status(); status.Reason != "RolledBack" || status.Staged != nil {
 		t.Fatalf("status after a failed first boot: %+v", status)
 	}

@@ -72,7 +72,9 @@ func TestLiveSwitchesGiveTheTreeOfAColdBoot(t *testing.T) {
 
 	for _, version := range []string{"2", "3", "4"} {
 		next := pipeline.Build(livePolicy, appVersion(version))
-		host.Pull("apply", next, "--now").Want(t, 0, "Action: live", "The host now runs")
+		if said := host.Pull("apply", next, "--now").Want(t, 0, "Layers: ", "Action: live", "The host now runs").Stdout; strings.Contains(said, "next boot") {
+			t.Errorf("a live switch speaks of a boot:\n%s", said)
+		}
 		wantVersion(host, version)
 		host.Root.WantAbsent("/etc/app/only-1")
 		host.Root.Write("/etc/since-"+version, version)

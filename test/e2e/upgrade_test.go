@@ -84,7 +84,7 @@ func TestUpgradeSkipsFailuresAndWhatAPersonDecided(t *testing.T) {
 	// The loader uses up the entry's tries.
 	entry := host.Sysroot + "/boot/loader/entries/hostlayer-2-2"
 	testkit.Must(t, os.Rename(entry+"+3-0.conf", entry+"+0-3.conf"))
-	upgrade("--now").Want(t, 0, "skipped: "+bad.Digest+" failed to boot")
+	upgrade("--now").Want(t, 0, "skipped: "+bad.Digest+" failed on this host")
 	wantReason(t, host, "Degraded", "RolledBack")
 
 	other := pipeline.Build(livePolicy, appVersion("other"))

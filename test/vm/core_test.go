@@ -125,7 +125,7 @@ func TestCoreLife(t *testing.T) {
 		m.wantRolledBack(bad, update, "app.service")
 		m.wantEvent("rolled-back", bad)
 		m.run("! grep release=bad /proc/cmdline && cat /proc/cmdline", "release=good")
-		m.apply(bad).Want(t, 1, "failed to boot on this host before")
+		m.apply(bad).Want(t, 1, "failed on this host before")
 		m.apply(bad, "--force", "--dry-run").Want(t, 0)
 	})
 	m.step("an unbootable image is rolled back after one try", func(t *testing.T) {

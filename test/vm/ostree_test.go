@@ -100,7 +100,7 @@ func TestOstreeLife(t *testing.T) {
 		m.wantEvent("rolled-back", bad)
 		m.wantRelease("two")
 		m.run("test ! -e /etc/new.d")
-		m.apply(bad).Want(t, 1, "failed to boot on this host before")
+		m.apply(bad).Want(t, 1, "failed on this host before")
 	})
 	m.step("a merge that fails at shutdown is reported in ostree's words", func(t *testing.T) {
 		m.apply(bad, "--force").Want(t, 0)

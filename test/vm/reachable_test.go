@@ -66,7 +66,7 @@ func TestHealthyMeansReachable(t *testing.T) {
 		}
 		m.awaitRunning()
 		m.wantRolledBack(bad, good, "the registry does not answer")
-		m.try(apply(bad, "")).Want(t, 1, "failed to boot on this host before")
+		m.try(apply(bad, "")).Want(t, 1, "failed on this host before")
 	})
 	m.step("the watchdog ends a frozen trial", func(*testing.T) {
 		freeze := "until " + watchdog + " | grep -qx active; do sleep 1; done; echo 0 >/proc/sys/kernel/panic; echo c >/proc/sysrq-trigger"

@@ -99,13 +99,18 @@ policy. The exit code is 0 once a reboot has begun, so ask status afterwards.
 	return cmd
 }
 
-func printResult(out io.Writer, result *backend.Result) {
-	if plan := result.Plan; plan != nil {
-		fmt.Fprintf(out, "Layers: %d of %d to pull, %s%s\n", plan.Missing, plan.Layers, space.Format(plan.Download), plan.Saving())
-		for _, fs := range plan.Space {
-			fmt.Fprintf(out, "Space in %s\n", fs)
-		}
+func printPlan(out io.Writer, plan *backend.Plan) {
+	if plan == nil {
+		return
 	}
+	fmt.Fprintf(out, "Layers: %d of %d to pull, %s%s\n", plan.Missing, plan.Layers, space.Format(plan.Download), plan.Saving())
+	for _, fs := range plan.Space {
+		fmt.Fprintf(out, "Space in %s\n", fs)
+	}
+}
+
+func printResult(out io.Writer, result *backend.Result) {
+	printPlan(out, result.Plan)
 	did := func(done, planned string) string {
 		if result.DryRun {
 			return planned
@@ -129,11 +134,16 @@ func printUnchanged(out io.Writer, next *backend.Deployment) {
 }
 
 func printApplied(out io.Writer, result *update.Applied) {
-	if result.Way == nil || result.Outcome != backend.Unchanged {
+	switched := result.Way != nil && result.Way.Switched
+	switch {
+	case result.Way != nil && result.Outcome == backend.Unchanged:
+	case switched:
+		printPlan(out, result.Plan)
+	default:
 		printResult(out, result.Result)
 	}
 	printWay(out, result.Way)
-	if result.Way != nil && result.Way.Switched {
+	if switched {
 		fmt.Fprintf(out, "The host now runs %s\n", &result.Deployment)
 	}
 }

@@ -86,7 +86,7 @@ func TestFailedDigestIsRefusedUntilForced(t *testing.T) {
 		if !strings.Contains(status.Message, status.Failed.Digest) || !strings.Contains(status.Message, "web.service failed") {
 			t.Errorf("the message is %q", status.Message)
 		}
-		wantError(t, h.try(bad, false), errdefs.Failure, "web.service failed", "failed to boot on this host before")
+		wantError(t, h.try(bad, false), errdefs.Failure, "web.service failed", "failed on this host before")
 		h.gc(false)
 	}
 	if h.count(deploymentDirs) != 1 {
@@ -94,7 +94,7 @@ func TestFailedDigestIsRefusedUntilForced(t *testing.T) {
 	}
 	h.apply(a, backend.Unchanged)
 	h.want("Done a - - -")
-	wantError(t, h.try(bad, false), errdefs.Failure, "failed to boot on this host before")
+	wantError(t, h.try(bad, false), errdefs.Failure, "failed on this host before")
 
 	testkit.Must(t, h.try(bad, true))
 	h.boot()

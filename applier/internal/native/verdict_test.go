@@ -128,7 +128,7 @@ func TestAFailedUpdateIsRolledBackAndRefused(t *testing.T) {
 		t.Errorf("the status has %+v, and the journal %+v", failed, last)
 	}
 	_, err := m.applyWith(update.ApplyOptions{Request: next})
-	wantCause(t, err, "failed to boot on this host before")
+	wantCause(t, err, "failed on this host before")
 	_, err = m.applyWith(update.ApplyOptions{Request: next, Force: true})
 	wantCause(t, err, "")
 	wantCause(t, m.boot(nil), "")
@@ -240,7 +240,7 @@ func TestALostRegistryBansAnImageUnlessItIsDownForAll(t *testing.T) {
 				wantCause(t, errors.New(m.wantBooted(1, 1, backend.ReasonRolledBack).Message), "one more try")
 				fallBack()
 			}
-			wantCause(t, m.try(next, false), "failed to boot on this host before")
+			wantCause(t, m.try(next, false), "failed on this host before")
 		})
 	}
 }

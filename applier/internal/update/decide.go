@@ -78,7 +78,7 @@ func decideApply(s *backend.State, wanted *backend.Deployment, force bool) (step
 		return keep, nil
 	}
 	if failed := banned(s, wanted); failed != nil && !force && (!staged || s.RollbackQueued) {
-		return 0, errdefs.Mark(ErrFailedBefore, fmt.Errorf("%s failed to boot on this host before: %s", wanted.Digest, failed.Cause))
+		return 0, errdefs.Mark(ErrFailedBefore, fmt.Errorf("%s failed on this host before: %s", wanted.Digest, failed.Cause))
 	}
 	return stage, nil
 }
@@ -258,7 +258,7 @@ func checkRollback(s *backend.State) error {
 	case s.Booted == nil || s.Rollback == nil:
 		return errors.New(none + ": apply the image that you want")
 	case fallback(s) == nil:
-		return fmt.Errorf("the only other deployment, %s, failed to boot: %s\napply the image that you want", s.Rollback.Digest, s.Rollback.Cause)
+		return fmt.Errorf("the only other deployment, %s, failed on this host: %s\napply the image that you want", s.Rollback.Digest, s.Rollback.Cause)
 	}
 	return nil
 }
@@ -329,7 +329,7 @@ func summarize(s *backend.State, badSettings error, findDrift func() ([]drift.Fi
 		if slices.Contains(s.Retry, s.Failed.Number) {
 			next = "the registry did not answer the previous deployment either, so the image gets one more try"
 		}
-		raise(backend.Degraded, backend.ReasonRolledBack, "%s failed to boot and was rolled back: %s; %s", s.Failed.Digest, s.Failed.Cause, next)
+		raise(backend.Degraded, backend.ReasonRolledBack, "%s failed on this host and was rolled back: %s; %s", s.Failed.Digest, s.Failed.Cause, next)
 	}
 	// Damage outranks all else, since it may be the cause of it.
 	defer func() {

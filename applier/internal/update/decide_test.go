@@ -149,15 +149,15 @@ func TestDecisions(t *testing.T) {
 		{"b a a queued", apply("a", true), "stage"},
 		{"b a a queued", apply("b", false), "stay"},
 		{"a a a queued", apply("a", false), "stay"},
-		{"a - - banned=b", apply("b", false), "failed to boot on this host before: it hung"},
-		{"a - - banned=B", apply("b", false), "failed to boot on this host before"},
+		{"a - - banned=b", apply("b", false), "failed on this host before: it hung"},
+		{"a - - banned=B", apply("b", false), "failed on this host before"},
 		{"a - - banned=b", apply("b", true), "stage"},
 		{"a - - banned=a", apply("a", false), "stay"},
 		{"a b - banned=b", apply("b", false), "keep"},
-		{"a b b queued bad-rollback banned=b", apply("b", false), "failed to boot on this host before"},
+		{"a b b queued bad-rollback banned=b", apply("b", false), "failed on this host before"},
 
 		{"a - - banned=b retry=b", apply("b", false), "stage"},
-		{"a - - banned=b retry=c", apply("b", false), "failed to boot on this host before"},
+		{"a - - banned=b retry=c", apply("b", false), "failed on this host before"},
 
 		{"a - - damaged", status(0, nil), "Degraded/Damaged."},
 		{"- a - damaged", status(0, nil), "Degraded/Damaged."},
@@ -201,7 +201,7 @@ func TestDecisions(t *testing.T) {
 		{"a - -", rollback, "apply the image that you want"},
 		{"- a -", rollback, "apply the image that you want"},
 		{"a b -", rollback, "apply the booted image"},
-		{"a - b bad-rollback", rollback, "failed to boot: it hung"},
+		{"a - b bad-rollback", rollback, "failed on this host: it hung"},
 
 		{"a - - trial", drop, allowed},
 		{"b - a", drop, allowed},

@@ -208,6 +208,28 @@ func TestAMountedLayerIsRepaired(t *testing.T) {
 	p.Root.WantFile("/etc/local", "edit")
 }
 
+func TestStatusNamesRepairForADamagedRecordOfAConfig(t *testing.T) {
+	t.Parallel()
+	p := newPatient(t)
+	p.cut(inLayers+"/usr/lib/hostlayer/configs/50-*.json", 0)
+	p.Run("status").Want(t, 0, "Degraded", "50-app.json", "hostlayer-applier repair")
+	p.repair(0, "50-app.json")
+	p.wantSound()
+}
+
+func TestRepairOnAFullDiskSaysWhatItNeeds(t *testing.T) {
+	t.Parallel()
+	host := onSmallDisk(t, rig.NewPipeline(t).Light().Build(zeroConfig("/usr/a", mib)))
+	p := &patient{Host: host, t: t}
+	p.remove(inLayers + "/usr/a")
+	if os.WriteFile(host.Disk().Path("fill"), make([]byte, 8*mib), 0o600) == nil {
+		t.Fatal("the disk is not full")
+	}
+	p.repair(4, "1 damaged path could not be repaired", "short by", "free some space")
+	p.remove("fill")
+	p.repair(0, "/usr/a")
+}
+
 func TestRepairFollowsNoLinkOutOfALayer(t *testing.T) {
 	t.Parallel()
 	p := newPatient(t)

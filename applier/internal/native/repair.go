@@ -340,8 +340,13 @@ func (r *repair) finish(context.Context) error {
 	if s.booted != nil {
 		r.forgetDamage(s.booted.Deployment)
 	}
+	// On a full disk this error would hide why the damage is left.
+	if err = r.noteFound(r.result.Unrepaired); err != nil && len(r.result.Unrepaired) > 0 {
+		r.Log.Warnf("`status` may not show the damage that is left: %v", err)
+		err = nil
+	}
 	// A repair that was killed may have left its writes to this one to sync.
-	return cmp.Or(r.noteFound(r.result.Unrepaired), durable.SyncFS(r.Root.Path()), durable.SyncFS(s.partition.Dir))
+	return cmp.Or(err, durable.SyncFS(r.Root.Path()), durable.SyncFS(s.partition.Dir))
 }
 
 // forgetDamage has d's mounts look at their layers again. They remember a file that was missing.

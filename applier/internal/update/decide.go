@@ -351,7 +351,9 @@ func summarize(s *backend.State, badSettings error, findDrift func() ([]drift.Fi
 	if s.Booted.Failure != "" && !s.Checking && status.State != backend.Degraded {
 		raise(backend.Degraded, backend.ReasonUnhealthy, "the booted deployment failed its health check: %s; `hostlayer-applier health` checks again", s.Booted.Failure)
 	}
-	if findings, err := findDrift(); err != nil {
+	if findings, err := findDrift(); errors.Is(err, backend.ErrDamaged) {
+		raise(backend.Degraded, backend.ReasonUnreadable, "the check for drift failed: %v; run `hostlayer-applier repair`", err)
+	} else if err != nil {
 		raise(backend.Degraded, backend.ReasonUnreadable, "the check for drift failed: %v", err)
 	} else if len(findings) > 0 {
 		raise(backend.Degraded, backend.ReasonDrift, "%v; `hostlayer-applier verify` shows how", checkDrift(findings, nil))

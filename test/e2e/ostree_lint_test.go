@@ -12,6 +12,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/internal/smallbase"
 	"github.com/hostlayer/hostlayer/internal/testkit"
+	"github.com/hostlayer/hostlayer/test/internal/bootc"
 	"github.com/hostlayer/hostlayer/test/internal/rig"
 )
 
@@ -72,7 +73,7 @@ var bootcLints = map[string]struct {
 	}},
 	"etc-usretc": {"/usr/etc/a", func(r lintTree) bool { return r.isDir("/etc") && r.isDir("/usr/etc") }},
 	"bootc-kargs": {"/usr/lib/bootc/kargs.d/a.toml", func(r lintTree) bool {
-		_, err := readKargsDir(string(r))
+		_, err := bootc.KernelArguments(string(r))
 		return err != nil
 	}},
 	"kernel": {"/usr/lib/modules/7/vmlinuz", func(r lintTree) bool {
@@ -166,7 +167,7 @@ func TestLayersPassEveryBootcLint(t *testing.T) {
 	if rules := root.complaints(); len(rules) > 0 {
 		t.Errorf("bootc would complain of %q", rules)
 	}
-	if args, _ := readKargsDir(string(root)); !slices.Equal(args, []string{"nosmt", `a="b c"`, `d=\e`}) {
+	if args, _ := bootc.KernelArguments(string(root)); !slices.Equal(args, []string{"nosmt", `a="b c"`, `d=\e`}) {
 		t.Errorf("bootc would read the kernel arguments %q", args)
 	}
 	for link, target := range map[string]string{"/lib": "usr/lib", "/usr/local": "../var/usrlocal", "/opt": "var/opt", "/home": "var/home", "/root": "var/roothome"} {

@@ -16,7 +16,7 @@ import (
 	"strings"
 
 	"github.com/hostlayer/hostlayer/internal/kargs"
-	"github.com/hostlayer/hostlayer/layers"
+	"github.com/hostlayer/hostlayer/test/internal/bootc"
 )
 
 // The stand-ins follow what the source and the manuals of the real programs say,
@@ -204,8 +204,8 @@ func (h *ostreeHost) bootc(out io.Writer, args []string) error {
 	if err := h.pull(next); err != nil {
 		return err
 	}
-	old, oldErr := readKargsDir(h.disk.Path(h.booted.dir()))
-	now, err := readKargsDir(h.disk.Path(next.dir()))
+	old, oldErr := bootc.KernelArguments(h.disk.Path(h.booted.dir()))
+	now, err := bootc.KernelArguments(h.disk.Path(next.dir()))
 	// The older releases cut the entry's arguments at every space, and keep a repeat.
 	plain, present := version.before("1.11.0"), slices.Clone(h.booted.kargs)
 	if plain {
@@ -349,20 +349,4 @@ func fromGRUB(args []string) string {
 		words = append(words, arg)
 	}
 	return kargs.Join(words)
-}
-
-// readKargsDir reads an image's kargs.d as bootc does. Of TOML it knows one
-// line of strings, whose escapes are those of JSON.
-func readKargsDir(root string) (args []string, err error) {
-	files, _ := filepath.Glob(root + filepath.Dir(layers.KargsPath) + "/*.toml")
-	for _, file := range files {
-		text, err := os.ReadFile(file)
-		list, found := bytes.CutPrefix(text, []byte("kargs = "))
-		var words []string
-		if err != nil || !found || json.Unmarshal(list, &words) != nil {
-			return nil, fmt.Errorf("%s does not parse", file)
-		}
-		args = append(args, kargs.Split(strings.Join(words, " "))...)
-	}
-	return args, nil
 }

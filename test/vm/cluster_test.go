@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/hostlayer/hostlayer/internal/testkit"
+	"github.com/hostlayer/hostlayer/test/internal/kube"
 	"github.com/hostlayer/hostlayer/test/internal/rig"
 )
 
@@ -31,11 +32,10 @@ type cluster struct {
 
 func freePort(t *testing.T) string {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	address, err := kube.FreeAddress()
 	testkit.Must(t, err)
-	_, port, err := net.SplitHostPort(listener.Addr().String())
+	_, port, err := net.SplitHostPort(address)
 	testkit.Must(t, err)
-	testkit.Must(t, listener.Close())
 	return port
 }
 

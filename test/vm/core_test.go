@@ -45,7 +45,11 @@ var dropInAsFile = rig.Config("50-firstboot", "3.1.0", `
 	  files: [{path: `+dropIn+`, mode: 0644, filesystem: root, contents: {source: "`+rig.DataURL("[Service]\nEnvironment=FROM=drop-in\n")+`"}}]
 `)
 
-var foundingConfig = rig.Config("50-firstboot", "3.1.0", `
+var foundingConfig = founding("50-firstboot", `[{name: override.conf, contents: "[Service]\nEnvironment=FROM=drop-in\n"}]`)
+
+// founding returns the config of the founding faults, with the drop-ins of firstboot.service.
+func founding(name, dropIns string) string {
+	return rig.Config(name, "3.1.0", `
 	storage:
 	  files: [{path: `+caFile+`, contents: {source: "data:,new"}}]
 	  links: [{path: `+caLink+`, target: `+caFile+`, hard: true}]
@@ -57,8 +61,9 @@ var foundingConfig = rig.Config("50-firstboot", "3.1.0", `
 	      dropins: [{name: 10-env.conf, contents: "[Service]\n"}]
 	    - name: firstboot.service
 	      enabled: true
-	      dropins: [{name: override.conf, contents: "[Service]\nEnvironment=FROM=drop-in\n"}]
+	      dropins: `+dropIns+`
 `)
+}
 
 // TestCoreLife is the life of one host, and the part that CI runs.
 func TestCoreLife(t *testing.T) {

@@ -15,20 +15,6 @@ const (
 	bootEntries = "ls /boot/loader/entries | wc -l"
 )
 
-// foundingConfigWithFile is foundingConfig before its drop-in moves, when that is in dropInAsFile.
-var foundingConfigWithFile = rig.Config("40-founding", "3.1.0", `
-	storage:
-	  files: [{path: `+caFile+`, contents: {source: "data:,new"}}]
-	  links: [{path: `+caLink+`, target: `+caFile+`, hard: true}]
-	systemd:
-	  units:
-	    - {name: openvswitch.service, enabled: true}
-	    - {name: ovsdb-server.service, enabled: true}
-	    - {name: firstboot.service, enabled: true}
-	    - name: pivot.service
-	      dropins: [{name: 10-env.conf, contents: "[Service]\n"}]
-`)
-
 // ostreeRelease returns the configs of an application that has a file in /etc and two in /var, and reads them at boot.
 func ostreeRelease(name string, more ...string) []string {
 	return append([]string{
@@ -56,7 +42,7 @@ func (m *machine) wantRelease(name string) {
 func TestOstreeLife(t *testing.T) {
 	t.Parallel()
 	pipeline, m := newOstreeMachine(t, vendorServices...)
-	one := pipeline.Build(ostreeRelease("one", foundingConfigWithFile, dropInAsFile, rig.FileConfig("70-old", "/etc/old.conf", "old", "/opt/old/file", "old"))...)
+	one := pipeline.Build(ostreeRelease("one", founding("40-founding", "[]"), dropInAsFile, rig.FileConfig("70-old", "/etc/old.conf", "old", "/opt/old/file", "old"))...)
 	two := pipeline.Build(ostreeRelease("two", foundingConfig)...)
 	bad := pipeline.Build(ostreeRelease("bad", foundingConfig, rig.FileConfig("70-new", "/etc/new.d/file", "new"),
 		rig.UnitConfig("70-broken", "broken.service", service("ExecStart=/bin/false")))...)

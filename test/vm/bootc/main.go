@@ -20,6 +20,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/hostlayer/hostlayer/test/internal/bootc"
 )
 
 const stateroot = "default"
@@ -96,7 +98,7 @@ func switchTo(s *status, image reference) error {
 	if err := unix.Mount("", string(running), "", unix.MS_REMOUNT|unix.MS_BIND, ""); err != nil {
 		return err
 	}
-	booted, err := kernelArguments("/")
+	booted, err := bootc.KernelArguments("/")
 	if err != nil {
 		return err
 	}

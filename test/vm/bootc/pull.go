@@ -7,18 +7,15 @@ import (
 	"bufio"
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/hostlayer/hostlayer/internal/kargs"
 	"github.com/hostlayer/hostlayer/internal/registry"
+	"github.com/hostlayer/hostlayer/test/internal/bootc"
 )
 
 type imported struct {
@@ -57,7 +54,7 @@ func (root sysroot) pull(image reference) (result imported, err error) {
 		return result, err
 	}
 	result.digest = img.Digest.String()
-	if result.kernelArguments, err = kernelArguments(stack); err == nil {
+	if result.kernelArguments, err = bootc.KernelArguments(stack); err == nil {
 		result.commit, err = ostree(nil, "commit", "--repo="+repo, "--orphan", "--link-checkout-speedup", "--consume", "--tree=dir="+stack)
 	}
 	return result, err
@@ -107,19 +104,4 @@ func filter(from *tar.Reader, sink io.Writer) error {
 			return err
 		}
 	}
-}
-
-// kernelArguments reads a tree's kargs.d. Of TOML it knows one line of strings, whose escapes are those of JSON.
-func kernelArguments(tree string) (args []string, err error) {
-	files, _ := filepath.Glob(filepath.Join(tree, "usr/lib/bootc/kargs.d/*.toml"))
-	for _, file := range files {
-		text, err := os.ReadFile(file)
-		list, found := bytes.CutPrefix(text, []byte("kargs = "))
-		var words []string
-		if err != nil || !found || json.Unmarshal(list, &words) != nil {
-			return nil, fmt.Errorf("%s does not parse", file)
-		}
-		args = append(args, kargs.Split(strings.Join(words, " "))...)
-	}
-	return args, nil
 }

@@ -76,7 +76,7 @@ func TestAPinnedDeploymentOutlastsUpdates(t *testing.T) {
 	}
 	host.Root.Write("/etc/local", "changed")
 	host.Run("gc").Want(t, 0)
-	host.Pull("apply", pipeline.Build(appVersion("5")), "--min-free", "1P").Want(t, 4, "the pinned deployments [1] hold 2", "unpin")
+	host.Pull("apply", pipeline.Build(appVersion("5")), "--min-free", "1P").Want(t, 4, "the pinned deployments hold 2", "unpin 1")
 
 	host.Run("rollback", "--to", "2").Want(t, 2, "this host has 4, 3, 1")
 	host.Run("rollback", "--to", "1").Want(t, 0, one.Digest, "/etc/local")

@@ -81,7 +81,10 @@ func adviseOnSpace(err *backend.SpaceError, text string) string {
 		text += fmt.Sprintf("\n`hostlayer-applier gc` would free %s\n`hostlayer-applier gc --rollback` would free %s", err.GCFrees, frees)
 	}
 	if len(err.Pinned) > 0 && err.PinsFree != "nothing" {
-		text += fmt.Sprintf("\nthe pinned deployments %v hold %s: `hostlayer-applier unpin N` lets one go", err.Pinned, err.PinsFree)
+		text += "\nthe pinned deployments hold " + err.PinsFree
+		for _, n := range err.Pinned {
+			text += fmt.Sprintf("\n`hostlayer-applier unpin %d` lets deployment %d go", n, n)
+		}
 	}
 	return text + "\nfree some space, or lower the reserve with --min-free"
 }

@@ -246,6 +246,10 @@ func editArguments(present, appended, deleted []string) ([]string, error) {
 			next = append(next, arg)
 		}
 	}
+	_, hadRoot := kargs.Lookup(present, "root")
+	if _, hasRoot := kargs.Lookup(next, "root"); hadRoot && !hasRoot {
+		return nil, errdefs.Errorf(errdefs.BadInput, "the host cannot boot without root=: append another in the same command")
+	}
 	return next, nil
 }
 

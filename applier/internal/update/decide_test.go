@@ -247,3 +247,13 @@ func TestDecisions(t *testing.T) {
 		}
 	}
 }
+
+func TestRootArgumentIsOnlyReplaced(t *testing.T) {
+	present := []string{"root=/dev/sda2", "quiet"}
+	if _, err := editArguments(present, nil, []string{"root"}); err == nil || !strings.Contains(err.Error(), "without root=") {
+		t.Errorf("deleting root= gave %v, want a refusal", err)
+	}
+	if next, err := editArguments(present, []string{"root=LABEL=root"}, []string{"root"}); err != nil || strings.Join(next, " ") != "quiet root=LABEL=root" {
+		t.Errorf("replacing root= gave %q and %v", next, err)
+	}
+}

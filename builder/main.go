@@ -6,6 +6,7 @@ import (
 
 	"github.com/hostlayer/hostlayer/builder/internal/cli"
 	"github.com/hostlayer/hostlayer/internal/command"
+	"github.com/hostlayer/hostlayer/internal/parallel"
 )
 
 // Main runs the hostlayer command on the arguments that follow the program's
@@ -16,5 +17,6 @@ func Main(args []string) int {
 		return 0
 	}
 	command.DelayFirstCollection(64)
+	parallel.KeepSpare()
 	return command.Run(cli.Root(), args)
 }

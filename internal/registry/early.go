@@ -17,7 +17,8 @@ type Early struct {
 
 // OpenEarly starts one attempt, which reports nothing. A local image is left
 // alone, since it keeps nobody waiting and an archive is unpacked to be opened.
-func OpenEarly(ctx context.Context, ref Ref, opts Options) *Early {
+// If the attempt succeeds, then is called, and ends before Open or Close does.
+func OpenEarly(ctx context.Context, ref Ref, opts Options, then func(*Image)) *Early {
 	e := &Early{opts: opts}
 	if !ref.Remote() {
 		return e
@@ -28,6 +29,7 @@ func OpenEarly(ctx context.Context, ref Ref, opts Options) *Early {
 		defer close(e.done)
 		if e.img, e.err = Open(ctx, ref, opts); e.err == nil {
 			e.img.opts = e.opts
+			then(e.img)
 		}
 	}()
 	return e

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"runtime"
 	"sync"
 	"sync/atomic"
 
@@ -17,6 +16,8 @@ import (
 
 	"github.com/hostlayer/hostlayer/builder/internal/cache"
 	"github.com/hostlayer/hostlayer/internal/notice"
+	"github.com/hostlayer/hostlayer/internal/parallel"
+	"github.com/hostlayer/hostlayer/layers"
 )
 
 // Options say where indexes are kept.
@@ -27,6 +28,9 @@ type Options struct {
 	// Memory, if set, is asked first.
 	Memory *Memory
 	Log    *notice.Log
+
+	// cachedOnly makes a layer that neither Memory nor Cache has an error.
+	cachedOnly bool
 }
 
 // Memory keeps the layers of the indexes that were opened with it, one after another.
@@ -51,6 +55,8 @@ type Index struct {
 	// large holds fetched files that are too large for the cache.
 	large   map[*entry]string
 	fetched int64
+	// seedUsage is nil until the layers stacked so far are measured.
+	seedUsage *layers.Usage
 }
 
 // blob is a layer of the image, to be read when its index is not enough.
@@ -92,7 +98,7 @@ func (s *slot) wrap(err error) error {
 }
 
 // workers keeps a few transfers going on a small machine, and memory bounded on a large one.
-func workers() int { return min(max(runtime.GOMAXPROCS(0), 4), 8) }
+func workers() int { return min(max(parallel.Workers(), 4), 8) }
 
 func open(ctx context.Context, blobs []blob, opts Options) (*Index, error) {
 	ix := &Index{ctx: ctx, opts: opts, root: newDir(), large: map[*entry]string{}}
@@ -155,6 +161,9 @@ func (ix *Index) load(ctx context.Context, s *slot) error {
 	if data, err := ix.opts.Cache.GetIndex(ctx, s.name(), maxEncodedSize); err == nil && ix.adopt(s, data, "cached") {
 		return nil
 	}
+	if ix.opts.cachedOnly {
+		return fs.ErrNotExist
+	}
 	s.unsaved = true
 	if ix.opts.Remote != nil {
 		data, err := ix.opts.Remote.GetIndex(ctx, s.name(), maxEncodedSize)
@@ -201,5 +210,6 @@ func (ix *Index) Extend(sum, diffID digest.Digest, read func(context.Context, fu
 		return err
 	}
 	ix.slots, ix.distinct = append(ix.slots, s), append(ix.distinct, s)
+	ix.seedUsage = nil
 	return ix.stack(len(ix.slots)-1, s.index)
 }

@@ -44,6 +44,30 @@ func TestWarmCacheReadsNoLayer(t *testing.T) {
 	img.wantReads(t, 0)
 }
 
+func TestCachedOnlyReadsNoLayer(t *testing.T) {
+	img, disk := imageOf(sample(t)), cache.Dir{Path: t.TempDir()}
+	early := Options{Cache: disk, Memory: &Memory{}, cachedOnly: true}
+	if _, err := open(t.Context(), img.blobs, early); err == nil {
+		t.Error("an empty cache gave an index")
+	}
+	img.wantReads(t, 0)
+	testkit.Must(t, img.open(t, Options{Cache: disk}).Save())
+	img.wantReads(t, 1)
+	wantFile(t, img.open(t, early), "/etc/passwd", "root")
+	img.wantReads(t, 0)
+}
+
+func TestSeedCountsAnAddedLayer(t *testing.T) {
+	img := imageOf(archive(t, file("var/a", "a")), archive(t, file("var/b", "b")))
+	ix, err := open(t.Context(), img.blobs[:1], Options{})
+	testkit.Must(t, err)
+	before, top := ix.Needs().Seed, img.blobs[1]
+	testkit.Must(t, ix.Extend(top.digest, top.diffID, top.read))
+	if got, want := ix.Needs().Seed, img.open(t, Options{}).Needs().Seed; got != want || got == before {
+		t.Errorf("the seed went from %+v to %+v, want %+v", before, got, want)
+	}
+}
+
 func TestDamagedEntryIsRebuilt(t *testing.T) {
 	img, opts := imageOf(sample(t)), Options{Cache: cache.Dir{Path: t.TempDir()}}
 	ix := img.open(t, opts)

@@ -17,6 +17,18 @@ func Open(ctx context.Context, img *registry.Image, opts Options) (*Index, error
 	return OpenLayers(ctx, img, all, opts)
 }
 
+// OpenCached is Open for an image that may turn out unwanted or untrusted. It makes
+// no request and says nothing, and returns nil where that is not enough.
+func OpenCached(ctx context.Context, img *registry.Image, opts Options) *Index {
+	ix, err := Open(ctx, img, Options{Cache: opts.Cache, Memory: opts.Memory, cachedOnly: true})
+	if err != nil {
+		return nil
+	}
+	ix.opts = opts
+	ix.seed() // Every build asks for it.
+	return ix
+}
+
 // OpenLayers is Open for the numbered layers alone.
 func OpenLayers(ctx context.Context, img *registry.Image, layers []int, opts Options) (*Index, error) {
 	diffIDs := img.Config.RootFS.DiffIDs

@@ -33,6 +33,11 @@ func (ix *Index) bootFile(name string) layers.BootFile {
 
 // seed counts each name of a hard link, since a copy need not keep them linked.
 func (ix *Index) seed() layers.Usage {
+	ix.mu.Lock()
+	defer ix.mu.Unlock()
+	if ix.seedUsage != nil {
+		return *ix.seedUsage
+	}
 	var meter tarball.Meter
 	count := func(name string, n tree.Node) {
 		head := tar.Header{Typeflag: tar.TypeReg, Name: name, Size: n.Size, Linkname: n.Target}
@@ -47,5 +52,6 @@ func (ix *Index) seed() layers.Usage {
 			tree.Each(ix, dir, count)
 		}
 	}
-	return meter.Needs().Usage
+	ix.seedUsage = new(meter.Needs().Usage)
+	return *ix.seedUsage
 }

@@ -53,7 +53,27 @@ func (d *draft) chooseBase(src Source, problems *problem.List) (registry.Ref, bo
 	return configured, true
 }
 
-func (d *draft) openBase(ctx context.Context, src Source, early *registry.Early, problems *problem.List) (err error) {
+// earlyBase opens Source.Base while the configs are read, which may name another.
+type earlyBase struct {
+	*registry.Early
+	ref registry.Ref
+	// index is that of the early image, if it was cached.
+	index *base.Index
+}
+
+func openEarly(ctx context.Context, src Source, repo *cache.Repo) *earlyBase {
+	// chooseBase reports a reference that does not parse, and indexBase an image that cannot be stripped.
+	likely, _ := registry.Parse(src.Base)
+	e := &earlyBase{ref: likely}
+	e.Early = registry.OpenEarly(ctx, likely, src.Registry, func(img *registry.Image) {
+		if stripped, err := image.Strip(img); err == nil {
+			e.index = base.OpenCached(ctx, stripped.Image, src.indexOptions(repo))
+		}
+	})
+	return e
+}
+
+func (d *draft) openBase(ctx context.Context, src Source, early *earlyBase, problems *problem.List) (err error) {
 	ref, ok := d.chooseBase(src, problems)
 	if !ok {
 		return nil
@@ -64,10 +84,14 @@ func (d *draft) openBase(ctx context.Context, src Source, early *registry.Early,
 	if d.opened, err = early.Open(ctx, ref); err != nil {
 		return fmt.Errorf("base: %w", err)
 	}
-	return d.indexBase(ctx, src, problems)
+	if ref != early.ref {
+		return d.indexBase(ctx, src, nil, problems)
+	}
+	return d.indexBase(ctx, src, early.index, problems)
 }
 
-func (d *draft) indexBase(ctx context.Context, src Source, problems *problem.List) (err error) {
+// indexBase checks d.opened. index is its index, or nil if that is still to be opened.
+func (d *draft) indexBase(ctx context.Context, src Source, index *base.Index, problems *problem.List) (err error) {
 	ref := d.opened.Ref
 	if err := d.opened.CheckPolicy(ctx); err != nil {
 		return err
@@ -85,9 +109,10 @@ func (d *draft) indexBase(ctx context.Context, src Source, problems *problem.Lis
 	if count := len(d.base.Image.Manifest.Layers); d.room(src, 0) < 1 {
 		return errdefs.Errorf(errdefs.BadInput, "the base has %d layers, and an image may have %d in all: squash some of the base's", count, maxLayers)
 	}
-	index, err := base.Open(ctx, d.base.Image, src.indexOptions(d.repo))
-	if err != nil {
-		return fmt.Errorf("index the base: %w", err)
+	if index == nil {
+		if index, err = base.Open(ctx, d.base.Image, src.indexOptions(d.repo)); err != nil {
+			return fmt.Errorf("index the base: %w", err)
+		}
 	}
 	if _, _, squashed := tree.Find(index, layers.SummaryPath); squashed {
 		return image.Buried(ref)

@@ -94,12 +94,12 @@ func Run(ctx context.Context, opts Options, problems *problem.List) (*Result, er
 	checkNotInput(opts.MachineConfigOut, drafts[0].input, problems)
 	checkNotInput(opts.ProvisioningOut, drafts[0].input, problems)
 	checkOwnKey(drafts[0], targets.Refs(), opts.Signing, problems)
-	programs := programsFor(drafts, opts.Source, problems)
+	checkPrograms(drafts, problems)
 	if err := Verdict(problems, opts.Strict); err != nil {
 		return nil, err
 	}
 
-	out, err := packAll(ctx, drafts, programs, opts)
+	out, err := packAll(ctx, drafts, opts)
 	if err != nil {
 		return nil, err
 	}

@@ -41,6 +41,8 @@ type draft struct {
 	base     image.Base
 	index    *base.Index
 	rendered *render.Image
+	// applier is findApplier, run once.
+	applier func() applier
 	// made are the top layers of index, which buildah made: the packages, and then the regenerated files.
 	made []*cache.PackagesLayer
 	// regenerate is what the packages file asks for.
@@ -54,9 +56,7 @@ func prepare(ctx context.Context, src Source, needBase bool, problems *problem.L
 	if err != nil {
 		return nil, err
 	}
-	// chooseBase reports a reference that does not parse.
-	likely, _ := registry.Parse(src.Base)
-	early := registry.OpenEarly(ctx, likely, src.Registry)
+	early := openEarly(ctx, src, repo)
 	defer early.Close()
 	d := &draft{input: src.Load(ctx, problems), repo: repo, downloads: &src.Shared.downloads}
 	if src.ForMCO {
@@ -208,7 +208,7 @@ func (d *draft) sibling(ctx context.Context, src Source, instance registry.Insta
 	}
 	own := problem.List{Advise: problems.Advise}
 	src.Packages.cachedOnly = src.Packages.cachedOnly || stopped(problems, src.Strict)
-	if err = other.indexBase(ctx, src, &own); err == nil {
+	if err = other.indexBase(ctx, src, nil, &own); err == nil {
 		err = other.compose(ctx, src, &own)
 	}
 	known := problems.All()

@@ -15,7 +15,6 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/publish"
 	"github.com/hostlayer/hostlayer/internal/durable"
 	"github.com/hostlayer/hostlayer/internal/errdefs"
-	"github.com/hostlayer/hostlayer/internal/hostfiles"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/space"
 	"github.com/hostlayer/hostlayer/internal/tarball"
@@ -38,10 +37,10 @@ type outputFile struct {
 }
 
 // packAll makes the image in memory.
-func packAll(ctx context.Context, drafts []*draft, programs []hostfiles.Programs, opts Options) (_ *output, err error) {
+func packAll(ctx context.Context, drafts []*draft, opts Options) (_ *output, err error) {
 	out := &output{caches: []cached{drafts[0].downloads}}
-	for i, d := range drafts {
-		one, err := d.pack(ctx, opts, programs[i])
+	for _, d := range drafts {
+		one, err := d.pack(ctx, opts)
 		if err != nil {
 			return nil, err
 		}

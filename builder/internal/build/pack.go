@@ -14,29 +14,45 @@ import (
 	"github.com/hostlayer/hostlayer/layers"
 )
 
-// programsFor returns the host programs of each draft, which are empty where it takes none.
-func programsFor(drafts []*draft, src Source, problems *problem.List) []hostfiles.Programs {
-	programs := make([]hostfiles.Programs, len(drafts))
-	for i, d := range drafts {
-		if !src.NoApplier && d.index != nil {
-			programs[i] = findPrograms(src.ApplierDir, d.base.Image.Config.Architecture, problems)
-		}
-	}
-	return programs
+// applier is a draft's applier layer before it is packed. It is zero where the draft takes none.
+type applier struct {
+	programs hostfiles.Programs
+	layer    *cache.ApplierLayer
+	// err wraps ErrNoPrograms where the programs were not found.
+	err error
 }
 
-func findPrograms(dir, arch string, problems *problem.List) (programs hostfiles.Programs) {
+func (d *draft) findApplier(src Source) (a applier) {
+	if src.NoApplier || d.index == nil {
+		return a
+	}
 	var err error
-	if dir == "" {
-		dir, err = hostfiles.BesideExecutable()
+	if a.programs, err = findPrograms(src.ApplierDir, d.base.Image.Config.Architecture); err != nil {
+		return applier{err: errdefs.Mark(ErrNoPrograms, err)}
 	}
-	if err == nil {
-		programs, err = hostfiles.Find(dir, arch)
-	}
+	files, err := a.programs.Files(d.index)
 	if err != nil {
-		problems.Errorf(problem.Place{}, "%v", errdefs.Mark(ErrNoPrograms, err))
+		return applier{err: errdefs.Errorf(errdefs.BadInput, "place the applier in the base: %w", err)}
 	}
-	return programs
+	a.layer, a.err = cache.NewApplier(files, src.Cache, d.repo)
+	return a
+}
+
+func findPrograms(dir, arch string) (_ hostfiles.Programs, err error) {
+	if dir == "" {
+		if dir, err = hostfiles.BesideExecutable(); err != nil {
+			return hostfiles.Programs{}, err
+		}
+	}
+	return hostfiles.Find(dir, arch)
+}
+
+func checkPrograms(drafts []*draft, problems *problem.List) {
+	for _, d := range drafts {
+		if err := d.applier().err; errors.Is(err, ErrNoPrograms) {
+			problems.Errorf(problem.Place{}, "%v", err)
+		}
+	}
 }
 
 // packed is one platform's image, and what making it adds to the caches.
@@ -46,21 +62,15 @@ type packed struct {
 }
 
 // pack makes the image in memory.
-func (d *draft) pack(ctx context.Context, opts Options, programs hostfiles.Programs) (*packed, error) {
+func (d *draft) pack(ctx context.Context, opts Options) (*packed, error) {
 	out := &packed{caches: []cached{d.index}}
-	var (
-		group   errgroup.Group
-		applier *cache.ApplierLayer
-	)
-	if !opts.NoApplier {
-		files, err := programs.Files(d.index)
-		if err != nil {
-			return nil, errdefs.Errorf(errdefs.BadInput, "place the applier in the base: %w", err)
-		}
-		group.Go(func() (err error) {
-			applier, err = cache.PackApplier(ctx, files, opts.Cache, d.repo)
-			return err
-		})
+	own := d.applier()
+	if own.err != nil {
+		return nil, own.err
+	}
+	var group errgroup.Group
+	if own.layer != nil {
+		group.Go(func() error { return own.layer.Pack(ctx) })
 	}
 	var trees []image.Tree
 	for _, layer := range d.rendered.Configs {
@@ -70,9 +80,9 @@ func (d *draft) pack(ctx context.Context, opts Options, programs hostfiles.Progr
 	if err = errors.Join(err, group.Wait()); err != nil {
 		return nil, err
 	}
-	if applier != nil {
-		added = append([]image.Layer{applier.Layer}, added...)
-		out.caches = append(out.caches, applier)
+	if own.layer != nil {
+		added = append([]image.Layer{own.layer.Layer}, added...)
+		out.caches = append(out.caches, own.layer)
 	}
 
 	needs, made := d.madeLayers()
@@ -80,7 +90,7 @@ func (d *draft) pack(ctx context.Context, opts Options, programs hostfiles.Progr
 	for _, layer := range d.made {
 		out.caches = append(out.caches, layer)
 	}
-	needs.Init, needs.StateFiles = int64(len(programs.Init)), d.rendered.StateFiles
+	needs.Init, needs.StateFiles = int64(len(own.programs.Init)), d.rendered.StateFiles
 	if d.osImageURL != "" {
 		opts.Provenance.BaseName = d.osImageURL
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/hostlayer/hostlayer/builder/internal/cache"
 	"github.com/hostlayer/hostlayer/builder/internal/image"
@@ -49,6 +50,11 @@ func (d *draft) compose(ctx context.Context, src Source, problems *problem.List)
 		if err := d.addRegenerated(ctx, src, problems); err != nil {
 			return err
 		}
+	}
+	d.applier = sync.OnceValue(func() applier { return d.findApplier(src) })
+	if !src.Packages.cachedOnly {
+		// Rendering leaves a processor free to read the programs.
+		go d.applier()
 	}
 	return d.render(src, problems)
 }

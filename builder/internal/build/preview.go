@@ -55,11 +55,11 @@ func NewPreview(ctx context.Context, src Source, problems *problem.List) (_ *Pre
 			closeAll()
 		}
 	}()
-	programs := programsFor(drafts, src, problems)
+	checkPrograms(drafts, problems)
 	if err := Verdict(problems, src.Strict); err != nil {
 		return nil, err
 	}
-	out, err := packAll(ctx, drafts, programs, Options{Source: src})
+	out, err := packAll(ctx, drafts, Options{Source: src})
 	if err != nil {
 		return nil, err
 	}

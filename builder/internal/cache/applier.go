@@ -25,27 +25,31 @@ type ApplierLayer struct {
 	files []tarball.File
 }
 
-// PackApplier returns the layer of files, from a cache if it is there. It writes
-// nothing. repo may be nil.
-func PackApplier(ctx context.Context, files []tarball.File, disk Dir, repo *Repo) (_ *ApplierLayer, err error) {
+// NewApplier reads files to name their layer, and asks no cache. repo may be nil.
+func NewApplier(files []tarball.File, disk Dir, repo *Repo) (_ *ApplierLayer, err error) {
 	a := &ApplierLayer{cachedLayer{kind: Applier, disk: disk, repo: repo}, files}
 	if a.name, err = applierKey(files); err != nil {
 		return nil, fmt.Errorf("applier layer: %w", err)
 	}
-	if a.onDisk = a.find(ctx, disk); a.onDisk {
-		return a, nil
+	return a, nil
+}
+
+// Pack sets Layer, from a cache if it is there. It writes nothing.
+func (a *ApplierLayer) Pack(ctx context.Context) error {
+	if a.onDisk = a.find(ctx, a.disk); a.onDisk {
+		return nil
 	}
-	if a.inRepo = repo != nil && a.find(ctx, repo); a.inRepo {
+	if a.inRepo = a.repo != nil && a.find(ctx, a.repo); a.inRepo {
 		a.unsaved = &image.Layer{Blob: a.Layer.Blob}
-		return a, nil
+		return nil
 	}
-	packed, err := tarball.Pack(files)
+	packed, err := tarball.Pack(a.files)
 	if err != nil {
-		return nil, fmt.Errorf("applier layer: %w", err)
+		return fmt.Errorf("applier layer: %w", err)
 	}
 	a.set(layers.RoleApplier, image.Describe(packed), image.Loaded(packed.Blob))
 	a.unsaved = &a.Layer
-	return a, nil
+	return nil
 }
 
 // find takes only the compressed blob's digest and size from a repository. The

@@ -29,8 +29,9 @@ func TestAPublishedApplierIsMountedAndNotPacked(t *testing.T) {
 	repo, err := NewRepo(host+"/cache", options(t))
 	testkit.Must(t, err)
 	pack := func(program string) *ApplierLayer {
-		a, err := PackApplier(t.Context(), []tarball.File{tarball.Regular("/applier", 0o755, []byte(program))}, Dir{}, repo)
+		a, err := NewApplier([]tarball.File{tarball.Regular("/applier", 0o755, []byte(program))}, Dir{}, repo)
 		testkit.Must(t, err)
+		testkit.Must(t, a.Pack(t.Context()))
 		return a
 	}
 	first := pack("program")
@@ -103,8 +104,9 @@ func TestApplierCache(t *testing.T) {
 	disk := Dir{Path: t.TempDir()}
 	files := []tarball.File{tarball.Regular("/applier", 0o755, []byte("program"))}
 	pack := func(files []tarball.File) *ApplierLayer {
-		a, err := PackApplier(t.Context(), files, disk, nil)
+		a, err := NewApplier(files, disk, nil)
 		testkit.Must(t, err)
+		testkit.Must(t, a.Pack(t.Context()))
 		return a
 	}
 	cold := pack(files)

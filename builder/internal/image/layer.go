@@ -2,13 +2,13 @@ package image
 
 import (
 	"fmt"
-	"runtime"
 	"strings"
 
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hostlayer/hostlayer/internal/parallel"
 	"github.com/hostlayer/hostlayer/internal/registry"
 	"github.com/hostlayer/hostlayer/internal/tarball"
 	"github.com/hostlayer/hostlayer/layers"
@@ -53,7 +53,7 @@ func Loaded(data []byte) func() ([]byte, error) { return func() ([]byte, error) 
 func Pack(trees []Tree) ([]Layer, error) {
 	packed := make([]Layer, len(trees))
 	var group errgroup.Group
-	group.SetLimit(runtime.GOMAXPROCS(0))
+	group.SetLimit(parallel.Workers())
 	for i, tree := range trees {
 		group.Go(func() error {
 			layer, err := tarball.Pack(tree.Files)

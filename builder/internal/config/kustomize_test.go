@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -150,6 +151,14 @@ func TestAnOverlayFetchesAndRunsNothingUnasked(t *testing.T) {
 		_, problems := all.read(t, prod)
 		wantOnly(t, problems, "error*this is remote")
 	}
+	tagged := transformer + "\noptions: !a {}"
+	for _, all := range []folder{
+		overlay("transformers: [t]", folder{"prod/t": tagged}),
+		overlay("transformers:\n- "+strconv.Quote(tagged), nil),
+	} {
+		_, problems := all.read(t, prod)
+		wantOnly(t, problems, "error*the tag !a")
+	}
 	if requests.Load() > 0 {
 		t.Errorf("%d requests were made", requests.Load())
 	}
@@ -200,6 +209,35 @@ func TestOverlayLimits(t *testing.T) {
 	} {
 		_, problems := all.read(t, prod)
 		wantOnly(t, problems, "error*"+want)
+	}
+}
+
+// kustomize follows an alias into its own anchor until the stack overflows.
+func TestNoOtherFaultHidesAnEndlessAlias(t *testing.T) {
+	const endless = "kind: A\nmetadata: &m {name: a, b: *m}\n"
+	resource := func(text string) folder { return overlay("", folder{"base/a.yaml": text}) }
+	transformer := "transformers:\n- |\n  apiVersion: builtin\n  kind: PatchTransformer\n  metadata: {name: t}\n  patch: " + strconv.Quote(endless)
+	for name, c := range map[string]struct {
+		files folder
+		place string
+	}{
+		"as a key":              {resource("kind: A\nmetadata: &m {name: a, *m}"), "a.yaml:2"},
+		"as an explicit key":    {resource("kind: A\nmetadata: &m {name: a, ?*m}"), "a.yaml:2"},
+		"after a tag":           {resource("x: !a b\n" + endless), "a.yaml:3"},
+		"after a broken end":    {resource("kind: B\n...\n[\n---\n" + endless), "a.yaml:6"},
+		"in an inline patch":    {overlay(jsonPatch("x: !a b\n"+endless), nil), "kustomization.yaml:5"},
+		"in inline transformer": {overlay(transformer, nil), "kustomization.yaml:4"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, problems := c.files.read(t, prod)
+			wantOnly(t, problems, c.place+": error*limit of")
+		})
+	}
+
+	// A file that a generator only copies need not be YAML that hostlayer can read.
+	_, problems := overlay("configMapGenerator: [{name: c, files: [c.yaml]}]", folder{"prod/c.yaml": "a: &a !Ref b\nc: *a\nd: {{ builtin }}"}).read(t, prod)
+	if problems.Count(problem.Error) > 0 {
+		t.Error(problems.All())
 	}
 }
 

@@ -19,12 +19,6 @@ const (
 	maxDepth = 100
 	// MaxMarks bounds the memory of parsing; see Marks.
 	MaxMarks = 1_000_000
-	// maxAliasNodes and maxAliasBytes bound what aliases may expand to.
-	maxAliasNodes = 200_000
-	maxAliasBytes = 64 << 20
-
-	aliasNodesPerByte = 10
-	aliasBytesPerByte = 100
 )
 
 // Limits on the input. A cluster refuses a MachineConfig of more than 1.5 MiB.
@@ -92,6 +86,10 @@ func tooDeep(line int) *fault {
 	return &fault{line, fmt.Sprintf("values nest deeper than the limit of %d levels; flatten them, and let no alias refer to itself", maxDepth)}
 }
 
+func tooManyMarks() *fault {
+	return &fault{0, fmt.Sprintf("the file is past the limit of %d keys and list items; pass only MachineConfigs, with large contents in base64", MaxMarks)}
+}
+
 // Marks counts the punctuation that can start a value. The YAML parser builds
 // a whole tree before any limit can look at it, and this bounds that tree.
 func Marks(data []byte) int {
@@ -129,7 +127,7 @@ func parse(data []byte, root Cursor) ([]*Node, []*fault) {
 		return nil, []*fault{{line, "the file is not UTF-8 text, nor UTF-16 with a byte order mark; save it as UTF-8"}}
 	}
 	if Marks(text) > MaxMarks {
-		return nil, []*fault{{0, fmt.Sprintf("the file is past the limit of %d keys and list items; pass only MachineConfigs, with large contents in base64", MaxMarks)}}
+		return nil, []*fault{tooManyMarks()}
 	}
 	if start := bytes.TrimSpace(text); len(start) == 0 || (start[0] != '{' && start[0] != '[') {
 		return parseYAML(text)

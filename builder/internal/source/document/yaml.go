@@ -30,8 +30,7 @@ func isYAMLFile(name string) bool {
 
 func parseYAML(text []byte) (nodes []*Node, faults []*fault) {
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
-	// The allowance grows with the file, so that many small files cannot add up to a bomb.
-	c := converter{nodes: min(aliasNodesPerByte*len(text), maxAliasNodes), bytes: min(aliasBytesPerByte*len(text), maxAliasBytes)}
+	c := newConverter(text)
 	for {
 		var document yaml.Node
 		err := decoder.Decode(&document)
@@ -131,18 +130,6 @@ func templateFault(text []byte, from int) *fault {
 	}
 	if from > 0 {
 		return templateFault(text, 0)
-	}
-	return nil
-}
-
-// converter has what the aliases of one file may still expand to.
-type converter struct{ nodes, bytes int }
-
-func (c *converter) expand(node *yaml.Node) *fault {
-	c.nodes--
-	c.bytes -= len(node.Value)
-	if c.nodes < 0 || c.bytes < 0 {
-		return &fault{node.Line, fmt.Sprintf("aliases expand past the limit of %d values, %d MiB or %d times the file; write the values out", maxAliasNodes, maxAliasBytes>>20, aliasBytesPerByte)}
 	}
 	return nil
 }

@@ -103,10 +103,12 @@ func (b *builder) open(path string) (*file, error) {
 			f.data = text
 		}
 	}
-	// kustomize expands aliases without a limit, and a transformer's config may name a URL.
-	if mayHaveAliases(f.data) || isPluginConfig(f.data) {
-		f.parse()
-		b.refuseLimits(&f.problems, problem.Place{File: f.name})
+	b.checkAliases(f.data, problem.Place{File: f.name})
+	// A transformer's config may name a URL.
+	if !b.refused && isPluginConfig(f.data) {
+		if f.parse(); builtinVersion().Match(f.data) {
+			b.refuseUnread(f)
+		}
 		for _, at := range f.documents {
 			if at.Get("apiVersion").Value() == konfig.BuiltinPluginApiVersion {
 				b.checkPaths(at)
@@ -120,6 +122,8 @@ func (b *builder) open(path string) (*file, error) {
 func isYAML(name string) bool {
 	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name)))
 }
+
+var builtinVersion = document.Pattern(`(?m)^apiVersion: *["']?` + konfig.BuiltinPluginApiVersion)
 
 func isPluginConfig(data []byte) bool {
 	return bytes.Contains(data, []byte(konfig.BuiltinPluginApiVersion))

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"path/filepath"
-	"strings"
 
 	"sigs.k8s.io/kustomize/api/konfig"
 
@@ -72,18 +71,10 @@ func (b *builder) measure(dir string, known map[string]size) (total size) {
 	return total
 }
 
-var alias = document.Pattern(`[\s\[{,:]\*[\w-]`)
-
-func mayHaveAliases(data []byte) bool {
-	return bytes.IndexByte(data, '&') >= 0 && bytes.IndexByte(data, '*') >= 0 && alias().Match(data)
-}
-
-// refuseLimits stops the build if parsing has met a limit.
-func (b *builder) refuseLimits(found *problem.List, at problem.Place) {
-	for _, p := range found.All() {
-		if strings.Contains(p.Message, "the limit of") {
-			at.Line = cmp.Or(at.Line, p.Line)
-			b.refuse(at, "%s", p.Message)
-		}
+// checkAliases bounds them, since kustomize does not. A place with no line gets that of the fault.
+func (b *builder) checkAliases(data []byte, at problem.Place) {
+	if line, err := document.CheckAliases(data); err != nil {
+		at.Line = cmp.Or(at.Line, line)
+		b.refuse(at, "%v", err)
 	}
 }

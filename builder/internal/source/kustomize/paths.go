@@ -11,12 +11,17 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 )
 
-func (b *builder) checkKustomization(f *file) {
-	f.parse()
-	if f.problems.Count(problem.Error) > 0 {
+// refuseUnread stops at a file that parsing has found fault with, since its paths cannot be checked.
+func (b *builder) refuseUnread(f *file) {
+	if !b.refused && f.problems.Count(problem.Error) > 0 {
 		b.refused = true
 		b.problems.Add(f.problems.All()...)
 	}
+}
+
+func (b *builder) checkKustomization(f *file) {
+	f.parse()
+	b.refuseUnread(f)
 	for _, at := range f.documents {
 		b.checkPaths(at)
 		for _, list := range []string{"resources", "bases"} {
@@ -105,11 +110,30 @@ func (b *builder) checkPaths(at document.Cursor) {
 		}
 	})
 	at.Find(func(n *document.Node) bool {
-		if mayHaveAliases([]byte(n.Text)) {
-			var found problem.List
-			document.Parse("", []byte(n.Text), &found)
-			b.refuseLimits(&found, problem.Place{File: at.Place.File, Line: n.Line})
-		}
+		b.checkInline(n.Text, problem.Place{File: at.Place.File, Line: n.Line})
 		return false
 	})
+}
+
+// checkInline checks the aliases of text that may be YAML. A transformer given inline
+// must be readable, so that its paths are checked, and may hold a patch in turn.
+func (b *builder) checkInline(text string, at problem.Place) {
+	if b.checkAliases([]byte(text), at); b.refused || !isPluginConfig([]byte(text)) {
+		return
+	}
+	var found problem.List
+	documents := document.Parse(at.File, []byte(text), &found)
+	for _, p := range found.All() {
+		if p.Severity == problem.Error && builtinVersion().MatchString(text) {
+			b.refuse(at, "%s", p.Message)
+		}
+	}
+	for _, inner := range documents {
+		if inner.Is(document.Map) {
+			inner.Find(func(n *document.Node) bool {
+				b.checkInline(n.Text, at)
+				return b.refused
+			})
+		}
+	}
 }

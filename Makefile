@@ -74,11 +74,11 @@ compat-goldens: ## Have the released programs write their fixtures again (root)
 
 FUZZTIME ?= 2m
 
-# go test fuzzes one target a run.
+# go test fuzzes one target a run. Left alone, it spends up to a minute on shrinking each new input.
 fuzz: ## Run each fuzz target for FUZZTIME
 	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' . | sort | while IFS=': ' read -r file _ target; do \
 		echo "== $$target in $${file%/*}"; \
-		$(GO) test -tags $(TAGS) -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) "$${file%/*}" || exit; \
+		$(GO) test -tags $(TAGS) -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 100x "$${file%/*}" || exit; \
 	done
 
 vet: ## Run go vet, on every suite too

@@ -152,12 +152,14 @@ func TestAnOverlayFetchesAndRunsNothingUnasked(t *testing.T) {
 		wantOnly(t, problems, "error*this is remote")
 	}
 	tagged := transformer + "\noptions: !a {}"
-	for _, all := range []folder{
-		overlay("transformers: [t]", folder{"prod/t": tagged}),
-		overlay("transformers:\n- "+strconv.Quote(tagged), nil),
+	indented := "  " + strings.ReplaceAll(tagged, "\n", "\n  ")
+	for place, all := range map[string]folder{
+		"prod/t:5":             overlay("transformers: [t]", folder{"prod/t": indented}),
+		"prod/d/t:5":           overlay("transformers: [d]", folder{"prod/d/kustomization.yaml": "resources: [t]", "prod/d/t": tagged}),
+		"kustomization.yaml:9": overlay("Transformers:\n- |\n"+indented, nil),
 	} {
 		_, problems := all.read(t, prod)
-		wantOnly(t, problems, "error*the tag !a")
+		wantOnly(t, problems, place+": error*the tag !a")
 	}
 	if requests.Load() > 0 {
 		t.Errorf("%d requests were made", requests.Load())
@@ -226,7 +228,7 @@ func TestNoOtherFaultHidesAnEndlessAlias(t *testing.T) {
 		"after a tag":           {resource("x: !a b\n" + endless), "a.yaml:3"},
 		"after a broken end":    {resource("kind: B\n...\n[\n---\n" + endless), "a.yaml:6"},
 		"in an inline patch":    {overlay(jsonPatch("x: !a b\n"+endless), nil), "kustomization.yaml:5"},
-		"in inline transformer": {overlay(transformer, nil), "kustomization.yaml:4"},
+		"in inline transformer": {overlay(transformer, nil), "kustomization.yaml:8"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, problems := c.files.read(t, prod)
@@ -235,7 +237,7 @@ func TestNoOtherFaultHidesAnEndlessAlias(t *testing.T) {
 	}
 
 	// A file that a generator only copies need not be YAML that hostlayer can read.
-	_, problems := overlay("configMapGenerator: [{name: c, files: [c.yaml]}]", folder{"prod/c.yaml": "a: &a !Ref b\nc: *a\nd: {{ builtin }}"}).read(t, prod)
+	_, problems := overlay("configMapGenerator: [{name: c, files: [c.yaml]}]", folder{"prod/c.yaml": "a: &a !Ref b\nc: *a\napiVersion: builtin\nd: {{ e }}"}).read(t, prod)
 	if problems.Count(problem.Error) > 0 {
 		t.Error(problems.All())
 	}

@@ -65,6 +65,10 @@ func (b *builder) ReadFile(path string) ([]byte, error) {
 	} else if b.resources[asked] {
 		b.addResource(f)
 	}
+	// A folder that is listed as a plugin has the configs as its resources.
+	if (b.plugins[asked] || b.resources[asked]) && isPluginConfig(f.data) {
+		b.refuseUnread(f)
+	}
 	b.size.reads++
 	b.checkSize(b.size, f.name)
 	if b.last = f; b.refused {
@@ -106,9 +110,7 @@ func (b *builder) open(path string) (*file, error) {
 	b.checkAliases(f.data, problem.Place{File: f.name})
 	// A transformer's config may name a URL.
 	if !b.refused && isPluginConfig(f.data) {
-		if f.parse(); builtinVersion().Match(f.data) {
-			b.refuseUnread(f)
-		}
+		f.parse()
 		for _, at := range f.documents {
 			if at.Get("apiVersion").Value() == konfig.BuiltinPluginApiVersion {
 				b.checkPaths(at)
@@ -122,8 +124,6 @@ func (b *builder) open(path string) (*file, error) {
 func isYAML(name string) bool {
 	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name)))
 }
-
-var builtinVersion = document.Pattern(`(?m)^apiVersion: *["']?` + konfig.BuiltinPluginApiVersion)
 
 func isPluginConfig(data []byte) bool {
 	return bytes.Contains(data, []byte(konfig.BuiltinPluginApiVersion))

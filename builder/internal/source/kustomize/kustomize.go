@@ -63,9 +63,10 @@ type builder struct {
 	files  []*file
 	byPath map[string]*file
 	last   *file
-	// asked has the path by which kustomize asked for a file, and resources the paths that are listed as such.
-	asked     map[string]string
-	resources map[string]bool
+	// asked has the path by which kustomize asked for a file.
+	asked map[string]string
+	// resources and plugins have the paths that are listed as such.
+	resources, plugins map[string]bool
 	// size is what kustomize has read so far.
 	size size
 	// refused is set once a reason to stop has been reported.
@@ -98,7 +99,7 @@ func newBuilder(ctx context.Context, dir string, opts Options, problems *problem
 	}
 	b := &builder{
 		FileSystem: filesys.MakeFsOnDisk(), Options: opts, ctx: ctx, problems: problems,
-		byPath: map[string]*file{}, asked: map[string]string{}, resources: map[string]bool{},
+		byPath: map[string]*file{}, asked: map[string]string{}, resources: map[string]bool{}, plugins: map[string]bool{},
 	}
 	if !filepath.IsAbs(dir) {
 		workDir, _, err := b.FileSystem.CleanedAbs(".")

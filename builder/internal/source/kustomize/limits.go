@@ -78,3 +78,11 @@ func (b *builder) checkAliases(data []byte, at problem.Place) {
 		b.refuse(at, "%v", err)
 	}
 }
+
+// checkInlineAliases does that for each text below at, since any may be a patch.
+func (b *builder) checkInlineAliases(at document.Cursor) {
+	at.Find(func(n *document.Node) bool {
+		b.checkAliases([]byte(n.Text), problem.Place{File: at.Place.File, Line: n.Line})
+		return b.refused
+	})
+}

@@ -1,6 +1,7 @@
 package kustomize
 
 import (
+	"cmp"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -11,19 +12,19 @@ import (
 	"github.com/hostlayer/hostlayer/builder/internal/source/document"
 )
 
-// refuseUnread stops at a file that parsing has found fault with, since its paths cannot be checked.
+// refuseUnread stops at a file that cannot be parsed, since its paths cannot be checked.
 func (b *builder) refuseUnread(f *file) {
-	if !b.refused && f.problems.Count(problem.Error) > 0 {
+	if f.parse(); !b.refused && f.problems.Count(problem.Error) > 0 {
 		b.refused = true
 		b.problems.Add(f.problems.All()...)
 	}
 }
 
 func (b *builder) checkKustomization(f *file) {
-	f.parse()
 	b.refuseUnread(f)
 	for _, at := range f.documents {
 		b.checkPaths(at)
+		b.checkPlugins(at, f.dir)
 		for _, list := range []string{"resources", "bases"} {
 			for _, entry := range at.At(list).Items() {
 				b.resources[filepath.Join(f.dir, entry.Value())] = true
@@ -109,31 +110,31 @@ func (b *builder) checkPaths(at document.Cursor) {
 			b.refuse(at.Place, "this is remote, and nothing is fetched for an overlay; %v", ErrRemote)
 		}
 	})
-	at.Find(func(n *document.Node) bool {
-		b.checkInline(n.Text, problem.Place{File: at.Place.File, Line: n.Line})
-		return false
-	})
+	b.checkInlineAliases(at)
 }
 
-// checkInline checks the aliases of text that may be YAML. A transformer given inline
-// must be readable, so that its paths are checked, and may hold a patch in turn.
-func (b *builder) checkInline(text string, at problem.Place) {
-	if b.checkAliases([]byte(text), at); b.refused || !isPluginConfig([]byte(text)) {
+// checkPlugins notes the files that a kustomization lists as configs of plugins, and
+// checks those that it gives inline, which may hold a patch in turn.
+func (b *builder) checkPlugins(kustomization document.Cursor, dir string) {
+	if !kustomization.Is(document.Map) {
 		return
 	}
-	var found problem.List
-	documents := document.Parse(at.File, []byte(text), &found)
-	for _, p := range found.All() {
-		if p.Severity == problem.Error && builtinVersion().MatchString(text) {
-			b.refuse(at, "%s", p.Message)
+	for _, list := range kustomization.Children {
+		if !slices.Contains([]string{"generators", "transformers", "validators"}, strings.ToLower(list.Key)) {
+			continue
 		}
-	}
-	for _, inner := range documents {
-		if inner.Is(document.Map) {
-			inner.Find(func(n *document.Node) bool {
-				b.checkInline(n.Text, at)
-				return b.refused
-			})
+		for _, entry := range kustomization.Field(list).Items() {
+			b.plugins[filepath.Join(dir, entry.Value())] = true
+			if b.refused || !strings.Contains(entry.Text, ": ") || !isPluginConfig([]byte(entry.Text)) {
+				continue
+			}
+			// Blank lines give the text the line numbers of its file.
+			line := cmp.Or(int(entry.TextLine), entry.Place.Line)
+			inline := &file{name: entry.Place.File, data: []byte(strings.Repeat("\n", line-1) + entry.Text)}
+			b.refuseUnread(inline)
+			for _, at := range inline.documents {
+				b.checkInlineAliases(at)
+			}
 		}
 	}
 }

@@ -74,12 +74,8 @@ compat-goldens: ## Have the released programs write their fixtures again (root)
 
 FUZZTIME ?= 2m
 
-# go test fuzzes one target a run. Left alone, it spends up to a minute on shrinking each new input.
 fuzz: ## Run each fuzz target for FUZZTIME
-	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' . | sort | while IFS=': ' read -r file _ target; do \
-		echo "== $$target in $${file%/*}"; \
-		$(GO) test -tags $(TAGS) -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 100x "$${file%/*}" || exit; \
-	done
+	test/fuzz.sh $(GO) test -tags $(TAGS) -fuzztime $(FUZZTIME)
 
 vet: ## Run go vet, on every suite too
 	$(GO) vet -tags $(TAGS),real,vm,faults,bench,dist,packages,compat,cluster ./...
